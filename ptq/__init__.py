@@ -1,0 +1,29 @@
+"""Continual reinforcement learning with permanent and transient values."""
+
+from jaxtyping import install_import_hook as _install_import_hook
+
+# Signatures are checked while JAX traces, so compiled steps pay nothing.
+with _install_import_hook(
+    [f"ptq.{name}" for name in ("features", "permanent", "transient", "rules", "agents", "envs")],
+    "beartype.beartype",
+):
+    from ptq import envs
+    from ptq._errors import ConfigError, RunError
+    from ptq._trees import NonTrainable
+    from ptq.agents.base import AbstractAgent
+    from ptq.agents.permanent_transient import PTQ
+    from ptq.agents.pqn import PQN
+    from ptq.features.minhash import MinHash
+    from ptq.features.tokens import AbstractTokenizer, GridTokens
+    from ptq.permanent.base import AbstractPermanent
+    from ptq.permanent.mlp import PermanentMLP
+    from ptq.permanent.norm import AbstractNorm, BatchRenorm, RunningNorm
+    from ptq.rules.consolidation import Consolidation, Visits
+    from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
+    from ptq.rules.optimizer import Optimizer
+    from ptq.rules.schedule import LinearSchedule
+    from ptq.transient.base import AbstractTransient
+    from ptq.transient.iht import IndexHashTable
+    from ptq.transient.memory import HashedMemory
+    from ptq.transient.slots import SlotTables
+    from ptq.transient.table import Address

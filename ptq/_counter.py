@@ -1,0 +1,27 @@
+"""A count that passes 2³² without JAX's 64-bit mode."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt32
+
+
+class Counter(eqx.Module):
+    """An unsigned 64-bit count in two words."""
+
+    high: UInt32[Array, "*batch"]
+    low: UInt32[Array, "*batch"]
+
+    def __init__(self, value: int = 0, shape: tuple[int, ...] = ()) -> None:
+        self.high, self.low = (jnp.full(shape, np.uint32(word)) for word in divmod(value, 2**32))
+
+    def add(self, amount: int) -> "Counter":
+        low = self.low + np.uint32(amount)
+        high = self.high + (low < self.low).astype(jnp.uint32)
+        return eqx.tree_at(lambda counter: (counter.high, counter.low), self, (high, low))
+
+    def to_float(self) -> Float[Array, "*batch"]:
+        return self.high.astype(jnp.float32) * 2.0**32 + self.low.astype(jnp.float32)
+
+    def to_numpy(self) -> np.ndarray:
+        return np.asarray(np.asarray(self.high, np.int64) * 2**32 + np.asarray(self.low, np.int64))

@@ -1,0 +1,39 @@
+"""Compile a function of many tiny operations into one CPU kernel."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.custom_batching import sequential_vmap
+from jax.experimental.xla_metadata import set_xla_metadata
+
+# The attribute below is XLA's own and undocumented, so it is used only where it has been tested.
+_TESTED_JAX = ((0, 10), (0, 11))
+
+
+def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """On CPU, run `function` as a single kernel, and in a loop under `vmap`.
+
+    XLA's CPU runtime schedules each operation by itself, which costs more than the arithmetic when
+    arrays are tiny. It already merges small loops by marking them `xla_cpu_small_call`; this puts
+    the same mark on a whole call. Such a kernel cannot hold the scatters that batching would
+    introduce, hence the loop. Other devices get `function` unchanged.
+
+    `function` takes and returns pytrees of arrays, and its first output must be used.
+    """
+    if jax.default_backend() != "cpu" or jax.__version_info__[:2] not in _TESTED_JAX:
+        return function
+
+    @jax.jit
+    def call(*args: Any) -> Any:
+        # XLA aborts on a kernel with an unused argument, so all of them are also results.
+        return function(*args), jax.lax.optimization_barrier(args)
+
+    @sequential_vmap
+    def marked(*args: Any) -> Any:
+        (first, *rest), structure = jax.tree.flatten(call(*args)[0])
+        # Metadata on a value lands on the operation that produced it: the call.
+        first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
+        return jax.tree.unflatten(structure, [first, *rest])
+
+    return marked

@@ -1,0 +1,57 @@
+"""Small pytree helpers."""
+
+import copy
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+T = TypeVar("T")
+
+
+def replace(module: T, **fields: Any) -> T:
+    """A copy of a module with some fields changed, whatever its `__init__` takes."""
+    module = copy.copy(module)
+    for name, value in fields.items():
+        getattr(module, name)  # A misspelt field raises here.
+        object.__setattr__(module, name, value)
+    return module
+
+
+def strongly_typed(tree: T) -> T:
+    """Drop weak types, which a checkpoint does not keep and which change the compiled program."""
+
+    def cast(leaf: Any) -> Any:
+        weak = isinstance(leaf, jax.Array) and leaf.weak_type
+        return jnp.asarray(leaf, leaf.dtype) if weak else leaf
+
+    return jax.tree.map(cast, tree)
+
+
+def scan(step: Any, carry: T, xs: Any) -> tuple[T, Any]:
+    """`lax.scan` over a carry that may hold other leaves than arrays, as users' modules do."""
+    arrays, static = eqx.partition(carry, eqx.is_array)
+
+    def on_arrays(arrays: Any, x: Any) -> tuple[Any, Any]:
+        carry, y = step(eqx.combine(arrays, static), x)
+        return eqx.filter(carry, eqx.is_array), y
+
+    arrays, ys = jax.lax.scan(on_arrays, arrays, xs)
+    return eqx.combine(arrays, static), ys
+
+
+class NonTrainable(eqx.Module):
+    """Base class for a part of a permanent learner that optimisers must leave alone."""
+
+
+def split_trainable(model: T) -> tuple[T, T]:
+    """The floating-point arrays outside any `NonTrainable`, and everything else."""
+    return eqx.partition(
+        model, eqx.is_inexact_array, is_leaf=lambda node: isinstance(node, NonTrainable)
+    )
+
+
+def join_trainable(parameters: T, rest: T) -> T:
+    """The inverse of `split_trainable`."""
+    return eqx.combine(parameters, rest, is_leaf=lambda node: isinstance(node, NonTrainable))

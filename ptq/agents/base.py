@@ -1,0 +1,50 @@
+"""What every agent offers."""
+
+import abc
+from typing import Any, TypeVar
+
+import equinox as eqx
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
+
+from ptq.envs.base import Transition
+
+A = TypeVar("A", bound="AbstractAgent")
+
+
+class AbstractAgent(eqx.Module):
+    """A learner for one or more parallel environments.
+
+    A *view* is what the agent has worked out about the current observations. The loop carries it
+    from call to call, so that nothing is computed twice:
+
+        agent, view = agent.start(obs)
+        for each rollout:
+            for each of agent.period steps:
+                states, transition, _ = env.step_batch(states, agent.act(view, key), key)
+                agent, view, record = agent.learn(view, transition)
+            agent, view, metrics = agent.end_rollout(view, stacked_records, key)
+    """
+
+    period: eqx.AbstractVar[int]
+
+    @abc.abstractmethod
+    def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
+        """Q(obs, ·) for one observation. Nothing is learned."""
+
+    @abc.abstractmethod
+    def start(self: A, obs: Shaped[ArrayLike, "envs ..."]) -> tuple[A, Any]:
+        """Meet the first observations. Returns the agent and its view."""
+
+    @abc.abstractmethod
+    def act(self, view: Any, key: PRNGKeyArray) -> Int[Array, " envs"]:
+        """An action for each environment."""
+
+    @abc.abstractmethod
+    def learn(self: A, view: Any, transition: Transition) -> tuple[A, Any, Any]:
+        """Learn from one step. Returns the agent, its next view and a record for `end_rollout`."""
+
+    @abc.abstractmethod
+    def end_rollout(
+        self: A, view: Any, records: Any, key: PRNGKeyArray
+    ) -> tuple[A, Any, dict[str, Float[Array, ""]]]:
+        """Learn from `period` stacked records. Returns the agent, its view and named metrics."""

@@ -1,0 +1,147 @@
+"""Permanent-transient Q-learning: Algorithm 6 of the paper."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
+
+from ptq._checks import as_rate, check_shape
+from ptq._counter import Counter
+from ptq._trees import replace
+from ptq.agents.base import AbstractAgent
+from ptq.envs.base import Transition
+from ptq.permanent.base import AbstractPermanent
+from ptq.rules.consolidation import Consolidation, Visits
+from ptq.rules.exploration import AbstractExploration, paper_exploration
+from ptq.rules.targets import q_learning_targets, taken
+from ptq.transient.base import AbstractTransient
+
+
+class _View(eqx.Module):
+    obs: Shaped[Array, "envs ..."]
+    address: Any
+    permanent_values: Float[Array, "envs actions"]
+
+
+class PTQ(AbstractAgent):
+    """Q = Q_P + Q_T.
+
+    After each step the transient learns from δ = r + γ · max Q(s′, ·) − Q(s, a). After each rollout
+    the consolidation rule moves what it has learned into the permanent.
+
+    Parallel environments all put s′, then all read δ, then all update. The first observations of
+    new episodes are put last. Each observation is addressed once and meets the network once.
+
+    Args:
+        permanent: The slow learner.
+        transient: The fast learner.
+        consolidation: The rule that joins them. Its period is the length of a rollout.
+        transient_lr: α. The transient moves by α·δ.
+        gamma: The discount.
+        exploration: By default the paper's: ε from 0.1 to 0.005 over 100M steps.
+    """
+
+    permanent: AbstractPermanent
+    transient: AbstractTransient
+    consolidation: Consolidation
+    exploration: AbstractExploration
+    transient_lr: Float[Array, ""]
+    gamma: Float[Array, ""]
+    steps: Counter
+
+    def __init__(
+        self,
+        permanent: AbstractPermanent,
+        transient: AbstractTransient,
+        consolidation: Consolidation,
+        transient_lr: ArrayLike,
+        *,
+        gamma: ArrayLike = 0.99,
+        exploration: AbstractExploration | None = None,
+    ) -> None:
+        self.permanent = permanent
+        self.transient = transient
+        self.consolidation = consolidation.init(permanent)
+        self.exploration = paper_exploration() if exploration is None else exploration
+        self.transient_lr = as_rate("transient_lr", transient_lr)
+        self.gamma = as_rate("gamma", gamma, high=1)
+        self.steps = Counter()
+
+    @property
+    def period(self) -> int:
+        return self.consolidation.period
+
+    def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
+        return self._add_transient(self.permanent.values(obs), self.transient.address(obs))
+
+    def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["PTQ", _View]:
+        view = self._view(jnp.asarray(obs))
+        transient = self.transient.put_batch(view.address, jnp.ones(len(view.obs), bool))
+        return replace(self, transient=transient), view
+
+    def act(self, view: _View, key: PRNGKeyArray) -> Int[Array, " envs"]:
+        values = jax.vmap(self._add_transient)(view.permanent_values, view.address)
+        keys = jax.random.split(key, len(values))
+        return jax.vmap(self.exploration, (0, None, 0))(values, self.steps.to_float(), keys)
+
+    def learn(
+        self, view: _View, transition: Transition
+    ) -> tuple["PTQ", _View, tuple[Visits, Float[Array, " envs"]]]:
+        check_shape("transition.next_obs", transition.next_obs, view.obs.shape)
+        action, reached_obs, done = transition.action, transition.reached_obs, transition.done
+        ahead = self._view(transition.next_obs)
+        # s′ is the next observation unless an episode ended, and has no value if it terminated.
+        address = _redo(done, self.transient.address, reached_obs, ahead.address)
+        reached = _redo(
+            transition.truncated, self.permanent.values, reached_obs, ahead.permanent_values
+        )
+
+        transient = self.transient.put_batch(address, jnp.ones_like(done))
+        read = jax.vmap(transient.get)
+        targets = q_learning_targets(
+            transition.reward, transition.terminated, reached + read(address), self.gamma
+        )
+        errors = targets - taken(view.permanent_values + read(view.address), action)
+        transient = transient.update_batch(view.address, action, self.transient_lr * errors)
+        transient = transient.put_batch(ahead.address, done)
+
+        visits = Visits(view.obs, view.address, action, taken(view.permanent_values, action))
+        agent = replace(self, transient=transient, steps=self.steps.add(len(action)))
+        return agent, ahead, (visits, errors)
+
+    def end_rollout(
+        self, view: _View, records: tuple[Visits, Float[Array, "period envs"]], key: PRNGKeyArray
+    ) -> tuple["PTQ", _View, dict[str, Float[Array, ""]]]:
+        visits, errors = records
+        consolidation, permanent, transient, metrics = self.consolidation(
+            self.permanent, self.transient, visits, self.steps.to_float(), key
+        )
+        transient, memory_metrics = transient.report()
+        agent = replace(self, permanent=permanent, transient=transient, consolidation=consolidation)
+        view = replace(view, permanent_values=jax.vmap(permanent.values)(view.obs))
+        return agent, view, {"td_error": jnp.abs(errors).mean(), **metrics, **memory_metrics}
+
+    def _view(self, obs: Shaped[Array, "envs ..."]) -> _View:
+        return _View(
+            obs, jax.vmap(self.transient.address)(obs), jax.vmap(self.permanent.values)(obs)
+        )
+
+    def _add_transient(
+        self, permanent_values: Float[Array, " actions"], address: Any
+    ) -> Float[Array, " actions"]:
+        transient_values = self.transient.get(address)
+        check_shape("transient.get(address)", transient_values, permanent_values.shape)
+        return permanent_values + transient_values
+
+
+def _redo(
+    needed: Bool[Array, " envs"],
+    function: Callable[[Array], Any],
+    obs: Shaped[Array, "envs ..."],
+    known: Any,
+) -> Any:
+    """`function` of each observation if any environment needs it, and otherwise `known`."""
+    return jax.lax.cond(needed.any(), lambda: jax.vmap(function)(obs), lambda: known)

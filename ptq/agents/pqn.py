@@ -1,0 +1,107 @@
+"""PQN, the paper's baseline."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
+
+from ptq._checks import Size, as_rate, as_size, check_shape
+from ptq._counter import Counter
+from ptq._trees import replace
+from ptq.agents.base import AbstractAgent
+from ptq.envs.base import Transition
+from ptq.permanent.base import AbstractPermanent
+from ptq.rules.exploration import AbstractExploration, paper_exploration
+from ptq.rules.optimizer import Optimizer, as_optimizer, shuffled_minibatches
+from ptq.rules.targets import q_learning_targets, taken
+
+_Record = tuple[Array, Array, Array, Array, Array]  # s, a, r, terminated, s′
+
+
+class PQN(AbstractAgent):
+    """Q-learning on each rollout, with no replay or target network (Gallici et al., 2025).
+
+    One pass over shuffled minibatches lowers ½ (Q(s, a) − r − γ · max Q(s′, ·))². s and s′ go
+    through the network together, in training mode, and the target carries no gradient.
+
+    Args:
+        permanent: The network.
+        optimizer: An optax optimiser or a `ptq.Optimizer`.
+        period: Steps per environment in a rollout.
+        minibatches: Gradient steps per rollout. Must divide `period * num_envs`.
+        gamma: The discount.
+        exploration: By default the paper's: ε from 0.1 to 0.005 over 100M steps.
+    """
+
+    permanent: AbstractPermanent
+    optimizer: Optimizer
+    exploration: AbstractExploration
+    gamma: Float[Array, ""]
+    steps: Counter
+    period: int = eqx.field(static=True)
+    minibatches: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        permanent: AbstractPermanent,
+        optimizer: Optimizer | optax.GradientTransformation,
+        period: Size = 32,
+        minibatches: Size = 8,
+        *,
+        gamma: ArrayLike = 0.99,
+        exploration: AbstractExploration | None = None,
+    ) -> None:
+        self.permanent = permanent
+        self.optimizer = as_optimizer(optimizer).init(permanent)
+        self.exploration = paper_exploration() if exploration is None else exploration
+        self.gamma = as_rate("gamma", gamma, high=1)
+        self.steps = Counter()
+        self.period = as_size("period", period)
+        self.minibatches = as_size("minibatches", minibatches)
+
+    def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
+        return self.permanent.values(obs)
+
+    def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["PQN", Shaped[Array, "envs ..."]]:
+        return self, jnp.asarray(obs)
+
+    def act(self, view: Shaped[Array, "envs ..."], key: PRNGKeyArray) -> Int[Array, " envs"]:
+        values = jax.vmap(self.values)(view)
+        keys = jax.random.split(key, len(values))
+        return jax.vmap(self.exploration, (0, None, 0))(values, self.steps.to_float(), keys)
+
+    def learn(
+        self, view: Shaped[Array, "envs ..."], transition: Transition
+    ) -> tuple["PQN", Shaped[Array, "envs ..."], _Record]:
+        check_shape("transition.next_obs", transition.next_obs, view.shape)
+        t = transition
+        record = view, t.action, t.reward, t.terminated, t.reached_obs
+        return replace(self, steps=self.steps.add(len(view))), t.next_obs, record
+
+    def end_rollout(
+        self, view: Shaped[Array, "envs ..."], records: _Record, key: PRNGKeyArray
+    ) -> tuple["PQN", Shaped[Array, "envs ..."], dict[str, Float[Array, ""]]]:
+        minibatches = shuffled_minibatches(records, self.minibatches, key)
+        optimizer, permanent, metrics = self.optimizer.fit(
+            self.permanent, self._loss, minibatches, self.steps.to_float()
+        )
+        return replace(self, permanent=permanent, optimizer=optimizer), view, metrics
+
+    def _loss(
+        self, permanent: AbstractPermanent, minibatch: _Record
+    ) -> tuple[Float[Array, ""], tuple[AbstractPermanent, dict[str, Float[Array, ""]]]]:
+        obs, actions, rewards, terminated, reached_obs = minibatch
+        permanent, both = permanent.training_values(jnp.concatenate([obs, reached_obs]))
+        values, next_values = jnp.split(both, 2)
+        targets = q_learning_targets(rewards, terminated, next_values, self.gamma)
+        chosen = taken(values, actions)
+        errors = jax.lax.stop_gradient(targets) - chosen
+        loss = 0.5 * jnp.square(errors).mean()
+        metrics = {
+            "loss": loss,
+            "td_error": jnp.abs(errors).mean(),
+            "q_permanent": jnp.abs(chosen).mean(),
+        }
+        return loss, (permanent, metrics)

@@ -1,0 +1,28 @@
+"""Environments, behind one interface."""
+
+from typing import Any
+
+from ptq._errors import ConfigError
+from ptq.envs.base import AbstractEnvironment, Outcome, Transition
+from ptq.envs.craftax import CraftaxClassic
+from ptq.features.layout import Layout, OneHot, Scalar
+
+__all__ = [
+    "AbstractEnvironment",
+    "CraftaxClassic",
+    "Layout",
+    "OneHot",
+    "Outcome",
+    "Scalar",
+    "Transition",
+    "make",
+]
+
+_ENVIRONMENTS = {"craftax-classic": CraftaxClassic}
+
+
+def make(name: str, **options: Any) -> AbstractEnvironment:
+    """The environment of that name. `options` go to its constructor."""
+    if name not in _ENVIRONMENTS:
+        raise ConfigError(f"unknown environment {name!r}; choose from {', '.join(_ENVIRONMENTS)}")
+    return _ENVIRONMENTS[name](**options)

@@ -1,0 +1,126 @@
+"""The one environment interface."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
+
+from ptq.features.layout import Layout
+
+
+class Outcome(eqx.Module):
+    """What one step of one environment gives.
+
+    Attributes:
+        obs: The observation after the step. At the end of an episode, the true final one.
+        reward: The step's reward.
+        terminated: The episode ended by the task's rules, so nothing follows.
+        truncated: The episode was cut short, as by a time limit, so values still bootstrap.
+        info: Named scalars. Those of an episode's last step become columns of `episodes.csv`.
+    """
+
+    obs: Shaped[Array, "..."]
+    reward: Float[Array, ""]
+    terminated: Bool[Array, ""]
+    truncated: Bool[Array, ""]
+    info: dict[str, Shaped[Array, ""]]
+
+    def __init__(
+        self,
+        obs: Shaped[ArrayLike, "..."],
+        reward: Shaped[ArrayLike, ""],
+        terminated: Bool[ArrayLike, ""] = False,
+        truncated: Bool[ArrayLike, ""] = False,
+        info: dict[str, Shaped[ArrayLike, ""]] | None = None,
+    ) -> None:
+        self.obs = jnp.asarray(obs)
+        self.reward = jnp.asarray(reward, jnp.float32)
+        self.terminated = jnp.asarray(terminated)
+        self.truncated = jnp.asarray(truncated) & ~self.terminated
+        self.info = {name: jnp.asarray(value) for name, value in (info or {}).items()}
+
+
+class Transition(eqx.Module):
+    """One step of several environments, after those whose episode ended were reset.
+
+    Attributes:
+        action: The action taken.
+        reward: Its reward.
+        terminated: As in `Outcome`.
+        truncated: As in `Outcome`.
+        reached_obs: s′, the observation that the action led to.
+        next_obs: The observation to act on next: s′, or the first of a new episode.
+    """
+
+    action: Int[Array, " envs"]
+    reward: Float[Array, " envs"]
+    terminated: Bool[Array, " envs"]
+    truncated: Bool[Array, " envs"]
+    reached_obs: Shaped[Array, "envs *obs"]
+    next_obs: Shaped[Array, "envs *obs"]
+
+    @property
+    def done(self) -> Bool[Array, "*batch"]:
+        return self.terminated | self.truncated
+
+
+class AbstractEnvironment(eqx.Module):
+    """A task, written for one environment. Its state is any pytree of arrays."""
+
+    layout: eqx.AbstractVar[Layout]
+    num_actions: eqx.AbstractVar[int]
+
+    @property
+    def obs_size(self) -> int:
+        return self.layout.size
+
+    @abc.abstractmethod
+    def reset(self, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
+        """The state and observation that start an episode."""
+
+    @abc.abstractmethod
+    def step(
+        self, state: Any, action: Int[ArrayLike, ""], key: PRNGKeyArray
+    ) -> tuple[Any, Outcome]:
+        """The next state and the outcome. It never resets."""
+
+    def score(self, means: dict[str, float]) -> dict[str, Any]:
+        """The task's own figures for `summary.json`, from the means of episode columns."""
+        return {}
+
+    def reset_batch(self, num_envs: int, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
+        """States and observations for `num_envs` environments."""
+        return jax.lax.map(lambda key: self.reset(key), jax.random.split(key, num_envs))
+
+    def step_batch(
+        self, states: Any, actions: Int[ArrayLike, " envs"], key: PRNGKeyArray
+    ) -> tuple[Any, Transition, dict[str, Shaped[Array, " envs"]]]:
+        """Step every environment, and reset those whose episode ended.
+
+        Returns:
+            The new states, the transition, and each outcome's `info`.
+        """
+        actions = jnp.asarray(actions)
+        step_keys, reset_keys = jax.random.split(key, (2, len(actions)))
+        states, outcome = jax.vmap(self.step)(states, actions, step_keys)
+
+        # A reset can cost many steps, so it runs only for the environments that need one.
+        def reset_one(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+            pending, batch = carry
+            index = jnp.argmax(pending)
+            fresh = self.reset(reset_keys[index])
+            batch = jax.tree.map(lambda rows, row: rows.at[index].set(row), batch, fresh)
+            return pending.at[index].set(False), batch
+
+        _, (states, next_obs) = jax.lax.while_loop(
+            lambda carry: carry[0].any(),
+            reset_one,
+            (outcome.terminated | outcome.truncated, (states, outcome.obs)),
+        )
+        transition = Transition(
+            actions, outcome.reward, outcome.terminated, outcome.truncated, outcome.obs, next_obs
+        )
+        return states, transition, outcome.info

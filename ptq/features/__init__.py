@@ -1,0 +1,1 @@
+"""Observations to vectors or token sets."""

@@ -1,0 +1,102 @@
+"""Observations as sets of integer tokens."""
+
+import abc
+import math
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped, UInt32
+
+from ptq._checks import Size, as_size, check_shape
+from ptq._errors import ConfigError
+from ptq.features.layout import Layout, OneHot, Scalar
+
+
+class AbstractTokenizer(eqx.Module):
+    """Turns one observation into a set of tokens."""
+
+    @abc.abstractmethod
+    def __call__(
+        self, obs: Shaped[ArrayLike, "..."]
+    ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:
+        """Candidate tokens, and a mask of those in the set. No token is in the set twice."""
+
+
+class GridTokens(AbstractTokenizer):
+    """A token for each (cell, channel) that is set, and one for each value after the grid.
+
+    A grid token is the value's index in the flat observation, and the other fields number their
+    levels on from there, so distinct facts have distinct tokens.
+
+    Args:
+        layout: The environment's description of its observation.
+        crop: Side of the central square to keep. `None` keeps the whole grid.
+    """
+
+    layout: Layout = eqx.field(static=True)
+    crop: int | None = eqx.field(static=True)
+
+    def __init__(self, layout: Layout, crop: Size | None = None) -> None:
+        self.layout = layout
+        self.crop = None if crop is None else as_size("crop", crop)
+        sides = (layout.rows, layout.columns)
+        if self.crop and any(side < self.crop or (side - self.crop) % 2 for side in sides):
+            raise ConfigError(f"crop {crop} cannot be centred in a {sides[0]}x{sides[1]} grid")
+
+    def __call__(
+        self, obs: Shaped[ArrayLike, " obs"]
+    ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:
+        check_shape("obs", obs, (self.layout.size,))
+        obs = jnp.asarray(obs, jnp.float32)
+        shape = self.layout.grid_shape
+        grid_size = math.prod(shape)
+        window = tuple(
+            slice((side - self.crop) // 2, (side + self.crop) // 2) if self.crop else slice(None)
+            for side in shape[:2]
+        )
+        grid = obs[:grid_size].reshape(shape)[window]
+        first_tokens = np.arange(grid_size).reshape(shape)[window]
+
+        tokens, masks = [], []
+        channel = 0
+        for field in self.layout.cell:
+            level, present = _level(field, grid[..., channel : channel + field.size])
+            tokens.append(level + first_tokens[..., channel])
+            masks.append(present)
+            channel += field.size
+        index = first_token = grid_size
+        for field in self.layout.extras:
+            level, present = _level(field, obs[index : index + field.size])
+            tokens.append(level + first_token)
+            masks.append(present)
+            index += field.size
+            first_token += field.levels
+        return (
+            jnp.concatenate([part.ravel() for part in tokens]).astype(jnp.uint32),
+            jnp.concatenate([part.ravel() for part in masks]),
+        )
+
+    def decode(
+        self, tokens: UInt32[ArrayLike, " tokens"], mask: Bool[ArrayLike, " tokens"]
+    ) -> dict[str | tuple[str, int, int], int]:
+        """The facts in a token set: `{(name, row, column): level}` and `{name: level}`."""
+        facts = [
+            ((field.name, row, column), level)
+            for row in range(self.layout.rows)
+            for column in range(self.layout.columns)
+            for field in self.layout.cell
+            for level in range(field.levels)
+        ] + [(field.name, level) for field in self.layout.extras for level in range(field.levels)]
+        return dict(facts[token] for token in np.asarray(tokens)[np.asarray(mask)])
+
+
+def _level(
+    field: Scalar | OneHot, values: Float[Array, "*cells size"]
+) -> tuple[Int[Array, "*cells"], Bool[Array, "*cells"]]:
+    if isinstance(field, Scalar):
+        # Round, because counts may have passed through float16 and fall just short.
+        level = jnp.clip(jnp.round(values[..., 0] / field.step), 0, field.levels - 1)
+        return level.astype(jnp.int32), jnp.ones(level.shape, bool)
+    level = jnp.where(values > 0.5, jnp.arange(field.levels, dtype=jnp.int32), -1).max(axis=-1)
+    return jnp.maximum(level, 0), level >= 0

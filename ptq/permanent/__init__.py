@@ -1,0 +1,1 @@
+"""Slow learners, trained by gradient steps."""

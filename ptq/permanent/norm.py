@@ -1,0 +1,130 @@
+"""Input normalisation."""
+
+import abc
+from typing import TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from ptq._checks import Size, as_rate, as_size, check_shape
+from ptq._trees import NonTrainable, replace
+
+N = TypeVar("N", bound="AbstractNorm")
+
+
+class AbstractNorm(eqx.Module):
+    """A normalisation that may gather statistics while training."""
+
+    @abc.abstractmethod
+    def __call__(self, x: Float[ArrayLike, " size"]) -> Float[Array, " size"]:
+        """Normalise one input, for acting."""
+
+    def train(
+        self: N, x: Float[ArrayLike, "batch size"]
+    ) -> tuple[N, Float[Array, "batch size"]]:
+        """The module with its statistics advanced, and the normalised minibatch."""
+        return self, jax.vmap(self)(x)
+
+
+class NoNorm(AbstractNorm):
+    """Leaves the input as it is."""
+
+    def __call__(self, x: Float[ArrayLike, " size"]) -> Float[Array, " size"]:
+        return jnp.asarray(x)
+
+
+class _Moments(NonTrainable):
+    """Exponential averages of the minibatches' means and variances, from 0 and 1."""
+
+    mean: Float[Array, " size"]
+    variance: Float[Array, " size"]
+    momentum: Float[Array, ""]
+    calls: Int[Array, ""]
+
+    def __init__(self, size: Size, momentum: ArrayLike) -> None:
+        self.mean = jnp.zeros(as_size("size", size), jnp.float32)
+        self.variance = jnp.ones_like(self.mean)
+        self.momentum = as_rate("momentum", momentum, high=1)
+        self.calls = jnp.zeros((), jnp.int32)
+
+    def advance(self, mean: Float[Array, " size"], variance: Float[Array, " size"]) -> "_Moments":
+        return replace(
+            self,
+            mean=self.momentum * self.mean + (1 - self.momentum) * mean,
+            variance=self.momentum * self.variance + (1 - self.momentum) * variance,
+            calls=jnp.minimum(self.calls, 2**31 - 2) + 1,  # Saturates: only warm-up reads it.
+        )
+
+
+class BatchRenorm(AbstractNorm):
+    """Batch renormalisation (Ioffe, 2017), with a learned gain and bias.
+
+    Acting uses the running μ and σ. Training uses the minibatch's μ_B and σ_B:
+
+        x̂ = r · (x − μ_B) / σ_B + d      r = clip(σ_B / σ, 1/3, 3)      d = clip((μ_B − μ) / σ, ±5)
+
+    where r and d carry no gradient, and are 1 and 0 for the first `warmup` calls. With small
+    minibatches the clips bind and the two modes disagree; `RunningNorm` has no such gap.
+    """
+
+    gain: Float[Array, " size"]
+    bias: Float[Array, " size"]
+    moments: _Moments
+    epsilon: float = eqx.field(static=True)
+    warmup: int = eqx.field(static=True)
+
+    def __init__(
+        self, size: Size, *, momentum: ArrayLike = 0.999, epsilon: float = 1e-3, warmup: Size = 1000
+    ) -> None:
+        self.moments = _Moments(size, momentum)
+        self.gain = jnp.ones(size, jnp.float32)
+        self.bias = jnp.zeros(size, jnp.float32)
+        self.epsilon = epsilon
+        self.warmup = as_size("warmup", warmup, low=0)
+
+    def __call__(self, x: Float[ArrayLike, " size"]) -> Float[Array, " size"]:
+        check_shape("x", x, self.gain.shape)
+        sigma = jnp.sqrt(self.moments.variance + self.epsilon)
+        return (x - self.moments.mean) / sigma * self.gain + self.bias
+
+    def train(
+        self, x: Float[ArrayLike, "batch size"]
+    ) -> tuple["BatchRenorm", Float[Array, "batch size"]]:
+        x = jnp.asarray(x)
+        check_shape("x", x, (len(x), *self.gain.shape))
+        mean, variance = x.mean(axis=0), x.var(axis=0)
+        batch_sigma = jnp.sqrt(variance + self.epsilon)
+        sigma = jnp.sqrt(self.moments.variance + self.epsilon)
+        warm = self.moments.calls >= self.warmup
+        r = jnp.where(warm, jnp.clip(batch_sigma / sigma, 1 / 3, 3), 1.0)
+        d = jnp.where(warm, jnp.clip((mean - self.moments.mean) / sigma, -5, 5), 0.0)
+        r, d = jax.lax.stop_gradient((r, d))
+        normalised = (x - mean) / batch_sigma * r + d
+        advanced = replace(self, moments=self.moments.advance(mean, variance))
+        return advanced, normalised * self.gain + self.bias
+
+
+class RunningNorm(AbstractNorm):
+    """(x − μ) / √(σ² + ε) with running μ and σ², the same for acting and training."""
+
+    moments: _Moments
+    epsilon: float = eqx.field(static=True)
+
+    def __init__(self, size: Size, *, momentum: ArrayLike = 0.999, epsilon: float = 1e-2) -> None:
+        self.moments = _Moments(size, momentum)
+        self.epsilon = epsilon
+
+    def __call__(self, x: Float[ArrayLike, " size"]) -> Float[Array, " size"]:
+        check_shape("x", x, self.moments.mean.shape)
+        return (x - self.moments.mean) / jnp.sqrt(self.moments.variance + self.epsilon)
+
+    def train(
+        self, x: Float[ArrayLike, "batch size"]
+    ) -> tuple["RunningNorm", Float[Array, "batch size"]]:
+        x = jnp.asarray(x)
+        normalised = jax.vmap(self)(x)
+        # About the running mean, because a minibatch of similar states has little spread itself.
+        spread = jnp.square(x - self.moments.mean).mean(axis=0)
+        return replace(self, moments=self.moments.advance(x.mean(axis=0), spread)), normalised

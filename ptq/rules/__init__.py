@@ -1,0 +1,1 @@
+"""Targets, schedules, exploration, optimisation and consolidation."""

@@ -1,0 +1,92 @@
+"""Moving knowledge from the transient part into the permanent one."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real, Shaped
+
+from ptq._checks import Size, as_rate, as_size
+from ptq._trees import replace
+from ptq.permanent.base import AbstractPermanent
+from ptq.rules.optimizer import Optimizer, as_optimizer, shuffled_minibatches
+from ptq.rules.targets import taken
+from ptq.transient.base import AbstractTransient
+
+
+class Visits(eqx.Module):
+    """State-action pairs as they were met. In a rollout, `*batch` is `period envs`."""
+
+    obs: Shaped[Array, "..."]
+    address: Any
+    action: Int[Array, "*batch"]
+    permanent_value: Float[Array, "*batch"]  # Q_P(s, a) when the action was chosen.
+
+
+class Consolidation(eqx.Module):
+    """Teach the permanent what the transient has learned, then decay the transient.
+
+        target = Q_P(s, a) as stored while acting + Q_T(s, a) as it is now
+
+    The targets are frozen, and one pass over shuffled minibatches lowers ½ (Q_P − target)².
+
+    Args:
+        optimizer: An optax optimiser or a `ptq.Optimizer`.
+        period: Steps per environment between consolidations: the length of a rollout.
+        minibatches: Gradient steps per consolidation. Must divide `period * num_envs`.
+        decay: What the transient values are multiplied by afterwards.
+    """
+
+    optimizer: Optimizer
+    decay: Float[Array, ""]
+    period: int = eqx.field(static=True)
+    minibatches: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        optimizer: Optimizer | optax.GradientTransformation,
+        period: Size = 32,
+        minibatches: Size = 8,
+        decay: ArrayLike = 0.95,
+    ) -> None:
+        self.optimizer = as_optimizer(optimizer)
+        self.period = as_size("period", period)
+        self.minibatches = as_size("minibatches", minibatches)
+        self.decay = as_rate("decay", decay, high=1)
+
+    def init(self, permanent: AbstractPermanent) -> "Consolidation":
+        """The rule with its optimiser ready for `permanent`. `PTQ` calls this."""
+        return replace(self, optimizer=self.optimizer.init(permanent))
+
+    def __call__(
+        self,
+        permanent: AbstractPermanent,
+        transient: AbstractTransient,
+        rollout: Visits,
+        steps: Real[ArrayLike, ""],
+        key: PRNGKeyArray,
+    ) -> tuple["Consolidation", AbstractPermanent, AbstractTransient, dict[str, Float[Array, ""]]]:
+        """The new rule, the taught permanent, the decayed transient, and metrics."""
+        residuals = taken(jax.vmap(jax.vmap(transient.get))(rollout.address), rollout.action)
+        examples = rollout.obs, rollout.action, rollout.permanent_value + residuals
+        minibatches = shuffled_minibatches(examples, self.minibatches, key)
+        optimizer, permanent, loss = self.optimizer.fit(permanent, _loss, minibatches, steps)
+        metrics = {
+            "loss": loss,
+            "q_permanent": jnp.abs(rollout.permanent_value).mean(),
+            "q_transient": jnp.abs(residuals).mean(),
+        }
+        # The decay must wait for the reads above, or XLA copies the tables to keep them readable.
+        transient = transient.decay(self.decay + 0 * metrics["q_transient"])
+        return replace(self, optimizer=optimizer), permanent, transient, metrics
+
+
+def _loss(
+    permanent: AbstractPermanent, minibatch: tuple[Array, Array, Array]
+) -> tuple[Float[Array, ""], tuple[AbstractPermanent, Float[Array, ""]]]:
+    obs, actions, targets = minibatch
+    permanent, values = permanent.training_values(obs)
+    loss = 0.5 * jnp.square(taken(values, actions) - targets).mean()
+    return loss, (permanent, loss)

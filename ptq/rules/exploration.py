@@ -1,0 +1,42 @@
+"""From action values to an action."""
+
+import abc
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real
+
+from ptq.rules.schedule import LinearSchedule, as_schedule
+
+
+class AbstractExploration(eqx.Module):
+    """A behaviour policy."""
+
+    @abc.abstractmethod
+    def __call__(
+        self, values: Float[ArrayLike, " actions"], steps: Real[ArrayLike, ""], key: PRNGKeyArray
+    ) -> Int[Array, ""]:
+        """The action to take, after `steps` environment steps."""
+
+
+class EpsilonGreedy(AbstractExploration):
+    """Any action with probability ε, and otherwise a best one. Ties are broken at random."""
+
+    epsilon: LinearSchedule
+
+    def __init__(self, epsilon: ArrayLike | LinearSchedule) -> None:
+        self.epsilon = as_schedule("epsilon", epsilon, high=1.0)
+
+    def __call__(
+        self, values: Float[ArrayLike, " actions"], steps: Real[ArrayLike, ""], key: PRNGKeyArray
+    ) -> Int[Array, ""]:
+        values = jnp.asarray(values)
+        draws = jax.random.uniform(key, (len(values) + 1,), jnp.float32)
+        allowed = (draws[0] < self.epsilon(steps)) | (values == values.max())
+        return jnp.argmax(jnp.where(allowed, draws[1:], -1.0)).astype(jnp.int32)
+
+
+def paper_exploration() -> EpsilonGreedy:
+    """ε falling from 0.1 to 0.005 over 100M steps."""
+    return EpsilonGreedy(LinearSchedule(0.1, 0.005, 1e8))

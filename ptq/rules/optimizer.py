@@ -1,0 +1,111 @@
+"""Gradient steps on a permanent learner."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Real
+
+from ptq._checks import as_rate
+from ptq._errors import ConfigError
+from ptq._trees import join_trainable, replace, scan, split_trainable
+from ptq.rules.schedule import LinearSchedule, as_schedule
+
+M = TypeVar("M")
+
+
+class Optimizer(eqx.Module):
+    """An optax transformation, its state, and a learning rate that is an array leaf.
+
+    Args:
+        transformation: An optax optimiser. Its updates are multiplied by `learning_rate`, so give
+            it a rate of 1 if you pass one here: `Optimizer(optax.radam(1.0), 1e-4)`.
+        learning_rate: A number, or a schedule over environment steps. Unlike a rate inside the
+            transformation, it can be swept with `vmap` and is checked on resume.
+        max_norm: If given, gradients are first scaled down to at most this global norm. On CPU
+            that is faster than chaining `optax.clip_by_global_norm`.
+    """
+
+    transformation: optax.GradientTransformation = eqx.field(static=True)
+    learning_rate: LinearSchedule
+    max_norm: Float[Array, ""] | None
+    state: Any
+
+    def __init__(
+        self,
+        transformation: optax.GradientTransformation,
+        learning_rate: ArrayLike | LinearSchedule = 1.0,
+        max_norm: ArrayLike | None = None,
+    ) -> None:
+        self.transformation = transformation
+        self.learning_rate = as_schedule("learning_rate", learning_rate)
+        self.max_norm = None if max_norm is None else as_rate("max_norm", max_norm)
+        self.state = None
+
+    def init(self, model: Any) -> "Optimizer":
+        """The optimiser with a fresh state for `model`."""
+        return replace(self, state=self.transformation.init(split_trainable(model)[0]))
+
+    def fit(
+        self,
+        model: M,
+        loss: Callable[[M, Any], tuple[Array, tuple[M, Any]]],
+        minibatches: Any,
+        steps: Real[ArrayLike, ""],
+    ) -> tuple["Optimizer", M, Any]:
+        """Take a gradient step on each minibatch in turn.
+
+        Args:
+            model: What to train.
+            loss: `(model, minibatch) -> (loss, (model with new statistics, metrics))`.
+            minibatches: A pytree whose leading axis runs over minibatches.
+            steps: Environment steps so far, for the schedule.
+
+        Returns:
+            The new optimiser, the new model, and the metrics averaged over minibatches.
+        """
+        if self.state is None:
+            raise ValueError("the optimiser has no state yet: call `init(model)` first")
+        rate = self.learning_rate(steps)
+
+        def descend(carry: tuple[M, Any], minibatch: Any) -> tuple[tuple[M, Any], Any]:
+            model, state = carry
+            parameters, rest = split_trainable(model)
+
+            def objective(parameters: M) -> tuple[Float[Array, ""], tuple[M, Any]]:
+                return loss(join_trainable(parameters, rest), minibatch)
+
+            gradients, (model, metrics) = eqx.filter_grad(objective, has_aux=True)(parameters)
+            if self.max_norm is not None:
+                gradients = _clip(gradients, self.max_norm)
+            updates, state = self.transformation.update(gradients, state, parameters)  # pyright: ignore[reportArgumentType]
+            parameters = jax.tree.map(lambda old, update: old + rate * update, parameters, updates)
+            return (join_trainable(parameters, split_trainable(model)[1]), state), metrics
+
+        (model, state), metrics = scan(descend, (model, self.state), minibatches)
+        return replace(self, state=state), model, jax.tree.map(lambda x: x.mean(axis=0), metrics)
+
+
+def _clip(gradients: M, max_norm: Float[Array, ""]) -> M:
+    norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))
+    factor = jnp.where(norm > max_norm, max_norm / norm, 1.0)
+    return jax.tree.map(lambda leaf: factor * leaf, gradients)
+
+
+def as_optimizer(optimizer: Optimizer | optax.GradientTransformation) -> Optimizer:
+    return optimizer if isinstance(optimizer, Optimizer) else Optimizer(optimizer)
+
+
+def shuffled_minibatches(rollout: Any, count: int, key: PRNGKeyArray) -> Any:
+    """Deal arrays of shape `[period, envs, ...]` into `[count, size, ...]`, in random order."""
+    period, num_envs = jax.tree.leaves(rollout)[0].shape[:2]
+    if period * num_envs % count:
+        raise ConfigError(
+            f"minibatches ({count}) must divide a rollout of period x num_envs = "
+            f"{period} x {num_envs} steps"
+        )
+    order = jax.random.permutation(key, period * num_envs).reshape(count, -1)
+    return jax.tree.map(lambda x: x.reshape(period * num_envs, *x.shape[2:])[order], rollout)

@@ -1,0 +1,87 @@
+"""The compiled part of training: pure functions from one state to the next."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+
+from ptq._counter import Counter
+from ptq._trees import replace, scan, strongly_typed
+from ptq.agents.base import AbstractAgent
+from ptq.envs.base import AbstractEnvironment
+
+
+class RunState(eqx.Module):
+    """Everything that decides the rest of a run. A checkpoint holds all its arrays."""
+
+    agent: AbstractAgent
+    view: Any
+    env_states: Any
+    returns: Float[Array, " envs"]  # Of the episodes in progress.
+    lengths: Counter
+    key: PRNGKeyArray
+
+
+class Trace(eqx.Module):
+    """What rollouts leave for the logs. Episode fields matter only where `done` is set."""
+
+    done: Bool[Array, "*rollouts period envs"]
+    returns: Float[Array, "*rollouts period envs"]
+    lengths: Counter
+    info: dict[str, Shaped[Array, "*rollouts period envs"]]
+    metrics: dict[str, Float[Array, "*rollouts"]]
+
+
+def initial_state(
+    agent: AbstractAgent, env: AbstractEnvironment, num_envs: int, key: PRNGKeyArray
+) -> RunState:
+    reset_key, key = jax.random.split(key)
+    env_states, obs = env.reset_batch(num_envs, reset_key)
+    agent, view = agent.start(obs)
+    returns, lengths = jnp.zeros(num_envs, jnp.float32), Counter(shape=(num_envs,))
+    return strongly_typed(RunState(agent, view, env_states, returns, lengths, key))
+
+
+@eqx.filter_jit  # Traced once, though `advance` needs its shapes before it calls it.
+def rollout(state: RunState, env: AbstractEnvironment) -> tuple[RunState, Trace]:
+    """`agent.period` steps of every environment, then the agent's end-of-rollout learning."""
+
+    def step(state: RunState, keys: Array) -> tuple[RunState, Any]:
+        actions = state.agent.act(state.view, keys[0])
+        env_states, transition, info = env.step_batch(state.env_states, actions, keys[1])
+        agent, view, record = state.agent.learn(state.view, transition)
+        done = transition.done
+        totals = state.returns + transition.reward, state.lengths.add(1)
+        returns, lengths = jax.tree.map(lambda total: jnp.where(done, 0, total), totals)
+        state = RunState(agent, view, env_states, returns, lengths, state.key)
+        return state, (record, (done, *totals, info))
+
+    key, steps_key, end_key = jax.random.split(state.key, 3)
+    keys = jax.random.split(steps_key, (state.agent.period, 2))
+    state, (records, episodes) = scan(step, state, keys)
+    agent, view, metrics = state.agent.end_rollout(state.view, records, end_key)
+    state = replace(state, agent=agent, view=view, key=key)
+    return strongly_typed((state, Trace(*episodes, metrics)))
+
+
+def advance(
+    state: RunState, env: AbstractEnvironment, count: Int[Array, ""], capacity: int
+) -> tuple[RunState, Trace]:
+    """Run `count` rollouts, at most `capacity`, which is the length of the trace returned.
+
+    The count is an argument of the compiled program and not part of it, so how a run is cut into
+    calls cannot change its result.
+    """
+    arrays, static = eqx.partition(state, eqx.is_array)
+    shapes = eqx.filter_eval_shape(rollout, state, env)[1]
+    traces = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), shapes)
+
+    def body(index: Array, carry: tuple[Any, Trace]) -> tuple[Any, Trace]:
+        state, trace = rollout(eqx.combine(carry[0], static), env)
+        traces = jax.tree.map(lambda rows, row: rows.at[index].set(row), carry[1], trace)
+        return eqx.filter(state, eqx.is_array), traces
+
+    arrays, traces = jax.lax.fori_loop(0, count, body, (arrays, traces))
+    return eqx.combine(arrays, static), traces

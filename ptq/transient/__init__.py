@@ -1,0 +1,1 @@
+"""Fast learners, updated after every transition."""

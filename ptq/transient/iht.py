@@ -1,0 +1,39 @@
+"""The index hash table."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, Real
+
+from ptq._checks import Size, as_size
+from ptq.transient.table import AbstractTable, Address
+
+
+class IndexHashTable(AbstractTable):
+    """Hashed rows with no tags or slots, so observations that collide share their values.
+
+    `get` adds one row from each of the T tables, and `update` gives each of them step / T.
+    """
+
+    values: Float[Array, "tables bins actions"]
+    scale: Float[Array, ""]
+    num_tables: int = eqx.field(static=True)
+    num_bins: int = eqx.field(static=True)
+
+    def __init__(self, num_tables: Size, num_bins: Size, num_actions: Size) -> None:
+        self.num_tables = as_size("num_tables", num_tables)
+        self.num_bins = as_size("num_bins", num_bins)
+        shape = (self.num_tables, self.num_bins, as_size("num_actions", num_actions))
+        self.values = jnp.zeros(shape, jnp.float32)
+        self.scale = jnp.ones((), jnp.float32)
+
+    def get(self, address: Address) -> Float[Array, " actions"]:
+        self._check(address)
+        return self.scale * self.values[jnp.arange(self.num_tables), address.bins].sum(axis=0)
+
+    def update_batch(
+        self, addresses: Address, actions: Int[ArrayLike, " envs"], steps: Real[ArrayLike, " envs"]
+    ) -> "IndexHashTable":
+        self._check(addresses, jnp.size(actions))
+        shares = jnp.asarray(steps, jnp.float32)[:, None] / self.num_tables
+        amounts = jnp.broadcast_to(shares, addresses.bins.shape)
+        return self._add(addresses.bins, jnp.asarray(actions), amounts)

@@ -1,0 +1,65 @@
+"""The paper's transient memory: tokens, MinHash and tables."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, Shaped
+
+from ptq._errors import ConfigError
+from ptq._trees import replace
+from ptq.features.minhash import MinHash, mix
+from ptq.features.tokens import AbstractTokenizer
+from ptq.transient.base import AbstractTransient
+from ptq.transient.table import AbstractTable, Address
+
+
+class HashedMemory(AbstractTransient):
+    """Tables addressed by locality-sensitive hashing.
+
+    The signature of an observation's tokens is cut into one band per table, and each band hashes
+    to a bin. Sets of Jaccard similarity J share a band of R = hashes / tables values with
+    probability J^R, so short bands make similar observations neighbours.
+    """
+
+    tokenizer: AbstractTokenizer
+    minhash: MinHash
+    tables: AbstractTable
+
+    def __check_init__(self) -> None:
+        if self.minhash.num_hashes % self.tables.num_tables:
+            raise ConfigError(
+                f"{self.minhash.num_hashes} hashes cannot be cut into equal bands for "
+                f"{self.tables.num_tables} tables"
+            )
+
+    def address(self, obs: Shaped[ArrayLike, "..."]) -> Address:
+        tokens, mask = self.tokenizer(obs)
+        positions = mix(jnp.arange(self.minhash.num_hashes, dtype=jnp.uint32))
+        bands = mix(self.minhash(tokens, mask) ^ positions).reshape(self.tables.num_tables, -1)
+        bins = bands.sum(axis=1, dtype=jnp.uint32) % np.uint32(self.tables.num_bins)
+        return Address(bins=bins, tag=self.minhash.tag(tokens, mask))
+
+    def get(self, address: Address) -> Float[Array, " actions"]:
+        return self.tables.get(address)
+
+    def put(self, address: Address) -> "HashedMemory":
+        return replace(self, tables=self.tables.put(address))
+
+    def put_batch(self, addresses: Address, mask: Bool[ArrayLike, " envs"]) -> "HashedMemory":
+        return replace(self, tables=self.tables.put_batch(addresses, mask))
+
+    def update(
+        self, address: Address, action: Int[ArrayLike, ""], step: Real[ArrayLike, ""]
+    ) -> "HashedMemory":
+        return replace(self, tables=self.tables.update(address, action, step))
+
+    def update_batch(
+        self, addresses: Address, actions: Int[ArrayLike, " envs"], steps: Real[ArrayLike, " envs"]
+    ) -> "HashedMemory":
+        return replace(self, tables=self.tables.update_batch(addresses, actions, steps))
+
+    def decay(self, factor: Real[ArrayLike, ""]) -> "HashedMemory":
+        return replace(self, tables=self.tables.decay(factor))
+
+    def report(self) -> tuple["HashedMemory", dict[str, Float[Array, ""]]]:
+        tables, metrics = self.tables.report()
+        return replace(self, tables=tables), metrics
