@@ -22,8 +22,40 @@ with _install_import_hook(
     from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
     from ptq.rules.optimizer import Optimizer
     from ptq.rules.schedule import LinearSchedule
+    from ptq.run.train import RunResult, train
     from ptq.transient.base import AbstractTransient
     from ptq.transient.iht import IndexHashTable
     from ptq.transient.memory import HashedMemory
     from ptq.transient.slots import SlotTables
     from ptq.transient.table import Address
+
+__all__ = [
+    "PQN",
+    "PTQ",
+    "AbstractAgent",
+    "AbstractExploration",
+    "AbstractNorm",
+    "AbstractPermanent",
+    "AbstractTokenizer",
+    "AbstractTransient",
+    "Address",
+    "BatchRenorm",
+    "ConfigError",
+    "Consolidation",
+    "EpsilonGreedy",
+    "GridTokens",
+    "HashedMemory",
+    "IndexHashTable",
+    "LinearSchedule",
+    "MinHash",
+    "NonTrainable",
+    "Optimizer",
+    "PermanentMLP",
+    "RunError",
+    "RunResult",
+    "RunningNorm",
+    "SlotTables",
+    "Visits",
+    "envs",
+    "train",
+]

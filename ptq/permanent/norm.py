@@ -21,9 +21,7 @@ class AbstractNorm(eqx.Module):
     def __call__(self, x: Float[ArrayLike, " size"]) -> Float[Array, " size"]:
         """Normalise one input, for acting."""
 
-    def train(
-        self: N, x: Float[ArrayLike, "batch size"]
-    ) -> tuple[N, Float[Array, "batch size"]]:
+    def train(self: N, x: Float[ArrayLike, "batch size"]) -> tuple[N, Float[Array, "batch size"]]:
         """The module with its statistics advanced, and the normalised minibatch."""
         return self, jax.vmap(self)(x)
 

@@ -25,9 +25,7 @@ class AbstractStore(eqx.Module):
         """Q_T(s, ·)."""
 
     @abc.abstractmethod
-    def update(
-        self: S, address: Any, action: Int[ArrayLike, ""], step: Real[ArrayLike, ""]
-    ) -> S:
+    def update(self: S, address: Any, action: Int[ArrayLike, ""], step: Real[ArrayLike, ""]) -> S:
         """Move Q_T(s, action) by `step`, which is α·δ."""
 
     @abc.abstractmethod

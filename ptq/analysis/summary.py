@@ -1,0 +1,27 @@
+"""A run's summary as text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def format_summary(summary: Mapping[str, Any]) -> str:
+    """The results in a `summary.json`, with the episodes that they cover."""
+    lines = [
+        f"{summary['steps']:,} steps at {summary['steps_per_second']:,.0f} steps/s, "
+        f"{summary['episodes']:,} episodes"
+    ]
+    if summary["mean_return"] is None:
+        return f"{lines[0]}\nNo episode ended in the last tenth of the steps, so there is no score."
+    lines += [
+        f"Over the {summary['final_episodes']:,} that ended in the last tenth of the steps:",
+        f"  Mean return         {summary['mean_return']:6.2f}",
+    ]
+    if "achievement_rates" in summary:
+        lines += [
+            f"  Percent of maximum  {summary['percent_of_maximum']:6.2f}%",
+            f"  Crafter score       {summary['crafter_score']:6.2f}%",
+            "Achievement rates:",
+        ]
+        rates = sorted(summary["achievement_rates"].items(), key=lambda item: -item[1])
+        lines += [f"  {name:<20}{rate:6.1f}%" for name, rate in rates]
+    return "\n".join(lines)

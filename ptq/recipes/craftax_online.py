@@ -1,0 +1,126 @@
+"""Learn Craftax-Classic online, from two environments and without replay."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+import jax
+import optax
+from jaxtyping import PRNGKeyArray
+
+import ptq
+from ptq.analysis.curves import plot_learning_curve
+from ptq.analysis.summary import format_summary
+from ptq.run import cli
+from ptq.run.config import Bounds, Count, Fraction, Rate, RunConfig, Steps
+
+__all__ = ["Config", "build", "main"]
+
+_QUICK = {"steps": 250_000, "width": 256, "depth": 2, "minibatches": 4}
+_IHT = {"num_bins": 65_536, "transient_lr": 0.8, "decay": 0.85}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(RunConfig):
+    """Learn Craftax-Classic online. The defaults shown are the paper's experiment, which takes
+    days on a CPU. `--preset quick` takes about five minutes on two cores."""
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "quick": _QUICK}
+
+    steps: Steps = 16_000_000
+    """Steps summed over environments, rounded up to whole rollouts. Takes 1e6, 16M or 200k."""
+    num_envs: Count = 2
+    """Parallel environments."""
+    agent: Literal["ptq-memory", "ptq-iht", "pqn"] = "ptq-memory"
+    """ptq-iht has its own defaults: 65,536 bins, a transient rate of 0.8 and a decay of 0.85."""
+    gamma: Fraction = 0.99
+    """The discount."""
+    epsilon_start: Fraction = 0.1
+    """The chance of a random action at first."""
+    epsilon_end: Fraction = 0.005
+    """The chance of a random action in the end."""
+    epsilon_horizon: Steps = 100_000_000
+    """Steps over which epsilon moves from start to end."""
+    width: Count = 1024
+    """Units in each hidden layer of the permanent network."""
+    depth: Annotated[int, Bounds(0, 256)] = 4
+    """Hidden layers of the permanent network."""
+    input_norm: Literal["batch-renorm", "running", "none"] = "batch-renorm"
+    """How the network normalises observations."""
+    lr: Rate = 1e-4
+    """The network's RAdam learning rate at first."""
+    lr_end: Rate = 0.0
+    """The learning rate in the end."""
+    lr_horizon: Steps = 500_000_000
+    """Steps over which the learning rate moves from start to end."""
+    max_grad_norm: Rate = 1.0
+    """Gradients are scaled down to at most this norm."""
+    period: Count = 32
+    """Steps per environment in a rollout. The network learns after each."""
+    minibatches: Count = 8
+    """Gradient steps per rollout. Must divide period x num-envs."""
+    transient_lr: Rate = 1.3
+    """The transient's step size, alpha, shared among the tables."""
+    decay: Fraction = 0.95
+    """What transient values are multiplied by after each consolidation."""
+    rho: Fraction = 0.85
+    """The weight of an observation's own slot; its bin's other slots share the rest."""
+    num_tables: Count = 2
+    """Hash tables in the memory."""
+    band_length: Count = 128
+    """MinHash values per table. With fewer, similar observations share a bin more often."""
+    num_bins: Count = 2048
+    """Bins in each table."""
+    num_slots: Count = 32
+    """Slots in each bin."""
+    crop: Count = 7
+    """Side of the central square of the view that is tokenized: 1, 3, 5 or 7."""
+
+    @classmethod
+    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        return super().defaults(chosen) | (_IHT if chosen.get("agent") == "ptq-iht" else {})
+
+    def check(self) -> None:
+        if self.period * self.num_envs % self.minibatches:
+            raise ptq.ConfigError(
+                f"--minibatches ({self.minibatches}) must divide a rollout of "
+                f"--period x --num-envs = {self.period * self.num_envs} steps"
+            )
+
+
+def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
+    """The agent and the environment."""
+    network_key, hash_key = jax.random.split(key)
+    env = ptq.envs.make("craftax-classic")
+    network = ptq.PermanentMLP(
+        env.obs_size, env.num_actions, c.width, c.depth, input_norm=c.input_norm, key=network_key
+    )
+    lr = ptq.LinearSchedule(c.lr, c.lr_end, float(c.lr_horizon))
+    optimizer = ptq.Optimizer(optax.radam(1.0), lr, max_norm=c.max_grad_norm)
+    epsilon = ptq.LinearSchedule(c.epsilon_start, c.epsilon_end, float(c.epsilon_horizon))
+    common: dict[str, Any] = {"gamma": c.gamma, "exploration": ptq.EpsilonGreedy(epsilon)}
+    if c.agent == "pqn":
+        return ptq.PQN(network, optimizer, c.period, c.minibatches, **common), env
+
+    if c.agent == "ptq-iht":
+        tables = ptq.IndexHashTable(c.num_tables, c.num_bins, env.num_actions)
+    else:
+        tables = ptq.SlotTables(c.num_tables, c.num_bins, c.num_slots, env.num_actions, c.rho)
+    minhash = ptq.MinHash(c.num_tables * c.band_length, key=hash_key)
+    memory = ptq.HashedMemory(ptq.GridTokens(env.layout, c.crop), minhash, tables)
+    consolidation = ptq.Consolidation(optimizer, c.period, c.minibatches, c.decay)
+    return ptq.PTQ(network, memory, consolidation, c.transient_lr, **common), env
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the recipe with these flags, or with the command line's."""
+    with cli.exit_on_error():
+        config = cli.parse(Config, "craftax_online", args)
+        result = cli.run(config, "craftax_online", build)
+        print(format_summary(result.summary))
+        title = f"{config.agent} on Craftax-Classic, seed {config.seed}"
+        print("Learning curve:", plot_learning_curve(result.out, result.summary["steps"], title))
+
+
+if __name__ == "__main__":
+    main()

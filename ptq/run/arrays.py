@@ -1,0 +1,93 @@
+"""A run's state as named arrays: what is saved, hashed and compared."""
+
+import dataclasses
+import hashlib
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+
+def is_array(leaf: Any) -> bool:
+    """An array, or the description of one."""
+    return eqx.is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
+
+
+def named_arrays(tree: Any) -> dict[str, Any]:
+    """Each array, or description of one, under its dotted path. PRNG keys become their words."""
+    named = {}
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if not is_array(leaf):
+            continue
+        if _is_key(leaf) and isinstance(leaf, jax.ShapeDtypeStruct):
+            words = jax.eval_shape(jax.random.key_data, leaf)
+            leaf = jax.ShapeDtypeStruct(words.shape, words.dtype, sharding=leaf.sharding)
+        elif _is_key(leaf):
+            leaf = jax.random.key_data(leaf)
+        if _name(path) in named:
+            raise ValueError(f"two arrays of the state are both called {_name(path)}")
+        named[_name(path)] = leaf
+    return named
+
+
+def from_named_arrays(like: T, named: dict[str, Any]) -> T:
+    """The inverse of `named_arrays`, for a tree of the same structure as `like`."""
+
+    def fill(path: Any, leaf: Any) -> Any:
+        if not is_array(leaf):
+            return leaf
+        array = named[_name(path)]
+        return jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array
+
+    return jax.tree.map_with_path(fill, like)
+
+
+def signature(array: Any) -> str:
+    """Such as `float32[2,17]`."""
+    return f"{array.dtype}[{','.join(map(str, array.shape))}]"
+
+
+def digest(tree: Any) -> str:
+    """SHA-256 of every array's name, type, shape and contents."""
+    total = hashlib.sha256()
+    for name, array in sorted(named_arrays(tree).items()):
+        total.update(f"{name} {signature(array)}".encode())
+        total.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return total.hexdigest()
+
+
+def non_finite(tree: Any) -> list[str]:
+    """Names of the arrays that hold a NaN or an infinity."""
+    return [name for name, x in named_arrays(tree).items() if not np.isfinite(np.asarray(x)).all()]
+
+
+def describe(name: str, node: Any) -> dict[str, str]:
+    """The classes, sizes, scalars and array shapes that a part was built with, by dotted path.
+
+    Functions are left out, and with them whatever an optax transformation closes over.
+    """
+    if is_array(node) and not _is_key(node):
+        return {name: str(np.asarray(node)) if node.shape == () else signature(node)}
+    if node is None or isinstance(node, bool | int | float | str):
+        return {name: str(node)}
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        found = {name: type(node).__name__}
+        children = [(field.name, getattr(node, field.name)) for field in dataclasses.fields(node)]
+    elif isinstance(node, dict | tuple | list):
+        found, children = {}, node.items() if isinstance(node, dict) else enumerate(node)
+    else:
+        return {}
+    for key, child in children:
+        found |= describe(f"{name}.{key}", child)
+    return found
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

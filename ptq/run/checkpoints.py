@@ -1,0 +1,157 @@
+"""Orbax checkpoints that appear whole or not at all, and are verified before they are read.
+
+Orbax alone loads a flipped bit without complaint, casts a changed type, and takes an empty folder
+for a checkpoint. So each one also gets a manifest of its arrays and checksums of its files.
+"""
+
+import hashlib
+import json
+import math
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from ptq._errors import ConfigError, RunError
+from ptq.run import files
+from ptq.run.arrays import from_named_arrays, named_arrays, signature
+
+T = TypeVar("T")
+
+_MANIFEST = "manifest.json"
+_CHECKSUMS = "SHA256SUMS"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A checkpoint whose checksums hold."""
+
+    path: Path
+    step: int
+    arrays: dict[str, str]
+    notes: dict[str, Any]
+
+    def load(self, like: T) -> T:
+        """The state, in the structure of `like` and on the devices of its leaves."""
+        from orbax.checkpoint import v1 as ocp  # Slow to import.
+
+        wanted = named_arrays(like)
+        for name in [*wanted, *self.arrays]:
+            stored = self.arrays.get(name, "absent")
+            now = signature(wanted[name]) if name in wanted else "absent"
+            if stored != now:
+                raise ConfigError(
+                    f"cannot resume: {name} is {stored} in {self.path}, but {now} in this run"
+                )
+        empty = {name: x for name, x in wanted.items() if not math.prod(x.shape)}
+        targets = {
+            name: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding)
+            for name, x in wanted.items()
+            if name not in empty
+        }
+        loaded: Any = ocp.load(self.path, targets)
+        for name, x in empty.items():
+            loaded[name] = jax.device_put(np.zeros(x.shape, x.dtype), x.sharding)
+        return from_named_arrays(like, loaded)
+
+
+class Checkpoints:
+    """The `checkpoints` folder of a run. The caller holds the run's lock."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.absolute()
+        self._scratch = self.root / ".partial"
+
+    def save(self, step: int, state: Any, copies: Iterable[Path], notes: dict[str, Any]) -> None:
+        """Store the arrays of `state`, copies of some files, and notes that JSON can hold."""
+        from orbax.checkpoint import v1 as ocp
+
+        arrays = named_arrays(state)
+        manifest = {name: signature(array) for name, array in arrays.items()}
+        draft = self._scratch / str(step)
+        try:
+            self._clear_scratch()
+            self._scratch.mkdir(parents=True)
+            ocp.save(draft, {name: x for name, x in arrays.items() if x.size})  # pyright: ignore[reportArgumentType]
+            for path in copies:
+                shutil.copyfile(path, draft / path.name)
+            files.write_json(draft / _MANIFEST, {"step": step, "arrays": manifest, "notes": notes})
+            _seal(draft)
+            draft.rename(self.root / str(step))
+            files.sync(self.root)
+        except Exception as error:  # Orbax and TensorStore report a full disk under many types.
+            cause = (str(error).splitlines() or [type(error).__name__])[0][:300]
+            raise RunError(f"could not save step {step} in {self.root}: {cause}") from error
+        finally:
+            self._clear_scratch()
+
+    def prune(self, keep: int) -> None:
+        """Delete all but the newest `keep`."""
+        for path in self._newest_first()[keep:]:
+            path.rename(self._scratch)  # So that a kill leaves no half-deleted checkpoint.
+            self._clear_scratch()
+
+    def newest_sound(self) -> tuple[Checkpoint | None, dict[Path, str]]:
+        """The newest sound checkpoint, and the faults of those after it. Nothing is changed.
+
+        Raises:
+            ConfigError: There are checkpoints, but none is sound.
+        """
+        damaged: dict[Path, str] = {}
+        for path in self._newest_first():
+            if (fault := _fault(path)) is None:
+                manifest = json.loads((path / _MANIFEST).read_bytes())
+                if manifest["step"] == int(path.name):
+                    return Checkpoint(path, **manifest), damaged
+                fault = f"it holds step {manifest['step']}"
+            damaged[path] = fault
+        if damaged:
+            faults = "; ".join(f"{path.name}: {fault}" for path, fault in damaged.items())
+            raise ConfigError(
+                f"every checkpoint in {self.root} is damaged ({faults}); nothing was changed"
+            )
+        return None, damaged
+
+    def _newest_first(self) -> list[Path]:
+        paths = [path for path in self.root.glob("[0-9]*") if path.name.isdecimal()]
+        return sorted(paths, key=lambda path: int(path.name), reverse=True)
+
+    def _clear_scratch(self) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _closing_line(listing: bytes) -> bytes:
+    """The list of checksums ends with its own, so that a cut or changed list is noticed."""
+    return f"# {hashlib.sha256(listing).hexdigest()}\n".encode()
+
+
+def _seal(folder: Path) -> None:
+    paths = sorted(folder.rglob("*"))
+    listing = "".join(
+        f"{files.sha256(path)}  {path.relative_to(folder).as_posix()}\n"
+        for path in paths
+        if path.is_file()
+    ).encode()
+    (folder / _CHECKSUMS).write_bytes(listing + _closing_line(listing))
+    for path in [*paths, folder / _CHECKSUMS, folder]:
+        files.sync(path)
+
+
+def _fault(folder: Path) -> str | None:
+    """What is wrong with a checkpoint's files, if anything."""
+    name = _CHECKSUMS
+    try:
+        lines = (folder / name).read_bytes().splitlines(keepends=True)
+        if len(lines) < 2 or lines[-1] != _closing_line(b"".join(lines[:-1])):
+            return f"{name} is corrupt"
+        for line in lines[:-1]:
+            checksum, name = line.decode().rstrip("\n").split("  ", 1)
+            if files.sha256(folder / name) != checksum:
+                return f"{name} fails its checksum"
+    except OSError as error:
+        return f"{name} cannot be read: {error.strerror}"
+    return None

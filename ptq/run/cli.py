@@ -1,0 +1,122 @@
+"""From a command line to a finished run."""
+
+import contextlib
+import dataclasses
+import sys
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import equinox as eqx
+import jax
+import tyro
+from jaxtyping import PRNGKeyArray
+
+from ptq._errors import ConfigError, RunError
+from ptq.agents.base import AbstractAgent
+from ptq.envs.base import AbstractEnvironment
+from ptq.run import machine
+from ptq.run.config import RunConfig, convert, flag, read_file, unknown
+from ptq.run.folder import RunFolder, refuse_changes
+from ptq.run.train import RunResult, train
+
+C = TypeVar("C", bound=RunConfig)
+
+
+@contextlib.contextmanager
+def exit_on_error() -> Iterator[None]:
+    """End with one line and an exit status, in place of a traceback."""
+    try:
+        yield
+    except (ConfigError, RunError, OSError) as error:
+        print("error:", *str(error).splitlines(), file=sys.stderr)
+        raise SystemExit(2 if isinstance(error, ConfigError) else 1) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+
+
+def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
+    """The settings: flags over the `--config` file, over a resumed run's own, over the preset."""
+    chosen = convert(cls, _flags(cls, recipe, sys.argv[1:] if args is None else args), None)
+    if path := chosen.get("config"):
+        chosen = _from_file(cls, recipe, read_file(path), path) | chosen
+    config = cls(**cls.defaults(chosen) | chosen)
+    folder = RunFolder(config.out)
+    if stored := folder.inspect(config.resume):
+        if stored["config"].get("recipe") != recipe:
+            raise ConfigError(f"cannot resume: {folder.path} is not a run of {recipe}")
+        earlier = _from_file(cls, recipe, stored["config"], folder.path / "config.json")
+        refuse_changes(earlier, chosen, flag)
+        config = cls(**earlier | chosen)
+    config.check()
+    return config
+
+
+def run(
+    config: C,
+    recipe: str,
+    build: Callable[[C, PRNGKeyArray], tuple[AbstractAgent, AbstractEnvironment]],
+) -> RunResult:
+    """Build the agent and the environment, if they fit in memory, and train."""
+    machine.tune_xla()
+    shapes = eqx.filter_eval_shape(lambda: build(config, jax.random.key(0)))
+    machine.require_memory(dict(zip(("agent", "env"), shapes, strict=True)), jax.devices()[0])
+    machine.use_compilation_cache()
+    build_key, run_key = jax.random.split(jax.random.key(config.seed))
+    settings = {"recipe": recipe, **dataclasses.asdict(config)}
+    for name in ("config", "out", "resume"):  # These say where a run is, not what it is.
+        del settings[name]
+    return train(
+        *build(config, build_key),
+        steps=config.steps,
+        num_envs=config.num_envs,
+        key=run_key,
+        seed=config.seed,
+        out=config.out,
+        resume=config.resume,
+        checkpoint_every=config.checkpoint_every,
+        keep_checkpoints=config.keep_checkpoints,
+        log_every=config.log_every,
+        config=settings,
+    )
+
+
+def _from_file(cls: type[C], recipe: str, raw: dict[str, Any], path: Path) -> dict[str, Any]:
+    if raw.get("recipe", recipe) != recipe:
+        raise ConfigError(f"{path} is for the recipe {raw['recipe']}, not {recipe}")
+    return convert(cls, {name: value for name, value in raw.items() if name != "recipe"}, path)
+
+
+def _flags(cls: type[C], recipe: str, args: Sequence[str]) -> dict[str, Any]:
+    """The flags that were given, as text, to be checked like a file's values."""
+    names = {flag(field.name): field.name for field in dataclasses.fields(cls)}
+    names |= {flag(f"no_{f.name}"): f.name for f in dataclasses.fields(cls) if f.type is bool}
+    given = [arg.split("=")[0].replace("_", "-") for arg in args if arg.startswith("--")]
+    for name in given:
+        if name not in names and name != "--help":
+            raise unknown("flag", name, list(names))
+
+    registry = tyro.constructors.ConstructorRegistry()
+
+    @registry.primitive_rule
+    def _(info: tyro.constructors.PrimitiveTypeInfo) -> Any:
+        if info.type is bool or dataclasses.is_dataclass(info.type):
+            return None
+        return tyro.constructors.PrimitiveConstructorSpec(
+            nargs=1,
+            metavar=_metavar(info.type),
+            instance_from_str=lambda words: words[0],
+            is_instance=lambda _: True,
+            str_from_instance=lambda value: [str(value)],
+        )
+
+    parsed = tyro.cli(cls, args=args, prog=f"python -m ptq.recipes.{recipe}", registry=registry)
+    return {names[name]: getattr(parsed, names[name]) for name in given}
+
+
+def _metavar(hint: Any) -> str:
+    options = typing.get_args(hint)
+    if typing.get_origin(hint) is Literal:
+        return "{" + ",".join(options) + "}"
+    return _metavar(options[0]) if options else getattr(hint, "__name__", "").upper()

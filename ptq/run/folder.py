@@ -1,0 +1,150 @@
+"""The run folder: who may write to it, and what it was started with."""
+
+import contextlib
+import importlib.metadata
+import json
+import platform
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from ptq._errors import ConfigError
+from ptq.run import files
+
+FORMAT_VERSION = 1
+
+# Settings that may change on resume, because none of them alters what is learned.
+ADJUSTABLE = ("steps", "checkpoint_every", "keep_checkpoints", "log_every")
+
+_PACKAGES = ("ptq", "jax", "jaxlib", "equinox", "optax", "craftax", "orbax-checkpoint", "numpy")
+_CONTENTS = ("config.json", "episodes.csv", "metrics.csv", "summary.json", "checkpoints")
+
+
+class RunFolder:
+    """A folder that holds one run, or is about to. `None` names a new one under `runs/`."""
+
+    def __init__(self, path: str | Path | None) -> None:
+        self._unnamed = path is None
+        self.path = Path(path if path is not None else f"runs/{time.strftime('%Y%m%d-%H%M%S')}")
+        self.path = self.path.expanduser()
+
+    def inspect(self, resume: bool) -> dict[str, Any] | None:
+        """The stored `config.json`, if there is a run to resume. Nothing is changed.
+
+        Raises:
+            ConfigError: The folder is unwritable, in use, or holds a run that may not be resumed.
+        """
+        if resume and self._unnamed:
+            raise ConfigError("--resume needs --out, the folder to continue")
+        with self._writing():
+            nearest = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
+            tempfile.TemporaryFile(dir=nearest).close()
+        if self._unnamed:
+            return None
+        with self._lock() if (self.path / ".lock").exists() else contextlib.nullcontext():
+            return self._stored(resume)
+
+    @contextlib.contextmanager
+    def claim(self, resume: bool) -> Iterator[dict[str, Any] | None]:
+        """Create the folder and hold its lock. Yields what `inspect` returns."""
+        with self._writing():
+            if self._unnamed:
+                self._make_new()
+            self.path.mkdir(parents=True, exist_ok=True)
+        with self._lock():
+            yield self._stored(resume)
+
+    def write_config(self, config: Mapping[str, Any], parts: dict[str, str], device: str) -> None:
+        versions = {"python": platform.python_version()}
+        for name in _PACKAGES:
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                versions[name] = importlib.metadata.version(name)
+        content = {"config": dict(config), "versions": versions, "device": device, "parts": parts}
+        with self._writing():
+            files.write_json(
+                self.path / "config.json", {"format_version": FORMAT_VERSION, **content}
+            )
+
+    def set_aside(self, path: Path) -> Path:
+        """Move something of the run's out of the way, and return its new place."""
+        (self.path / "damaged").mkdir(exist_ok=True)
+        return Path(shutil.move(path, files.unused(self.path / "damaged" / path.name)))
+
+    def _stored(self, resume: bool) -> dict[str, Any] | None:
+        present = [name for name in _CONTENTS if (self.path / name).exists()]
+        if not present:
+            return None
+        if not resume:
+            raise ConfigError(
+                f"{self.path} already holds a run ({present[0]}): "
+                "pass --resume to continue it, or choose another --out"
+            )
+        path = self.path / "config.json"
+        try:
+            stored = json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"cannot resume: {path} cannot be read: {error}") from error
+        return check_format(stored, path)
+
+    def _make_new(self) -> None:
+        base = self.path
+        while True:
+            self.path = files.unused(base)
+            with contextlib.suppress(FileExistsError):  # Another run took the name just now.
+                return self.path.mkdir(parents=True)
+
+    @contextlib.contextmanager
+    def _lock(self) -> Iterator[None]:
+        # The system drops this lock when its process dies, so none is ever left stale.
+        lock = filelock.FileLock(self.path / ".lock", timeout=1)
+        with self._writing():
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise ConfigError(
+                    f"{self.path} is in use: another process holds its lock"
+                ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ConfigError(f"cannot write to {self.path}: {error.strerror}") from error
+
+
+def check_format(stored: Any, path: Path) -> dict[str, Any]:
+    """The contents of a `config.json`, once they are known to be in a format that we read."""
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ConfigError(
+            f"{path} has format {version}, but this ptq reads up to {FORMAT_VERSION}: upgrade ptq"
+        )
+    if version != FORMAT_VERSION or not all(
+        isinstance(stored.get(section), dict) for section in ("config", "parts")
+    ):
+        raise ConfigError(f"{path} is not the config.json of a ptq run")
+    return stored
+
+
+def refuse_changes(
+    stored: Mapping[str, Any], now: Mapping[str, Any], label: Callable[[str], str] = str
+) -> None:
+    """Raise if a setting that both have differs, unless it is adjustable."""
+    changes = [
+        f"{label(name)} was {stored[name]} and is now {value}"
+        for name, value in now.items()
+        if name not in ADJUSTABLE and stored.get(name, value) != value
+    ]
+    if changes:
+        more = f"; and {len(changes) - 3} more" if len(changes) > 3 else ""
+        raise ConfigError(f"cannot resume with changed settings: {'; '.join(changes[:3])}{more}")

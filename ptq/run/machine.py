@@ -1,0 +1,84 @@
+"""The process and its device: memory, the compilation cache, compiler flags and signals."""
+
+import contextlib
+import math
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+from jax.experimental.compilation_cache import compilation_cache
+
+from ptq._errors import ConfigError
+from ptq.run.arrays import named_arrays, signature
+
+_SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
+
+
+def tune_xla() -> None:
+    """Have XLA compile small CPU loops into single kernels. Works only before JAX first runs."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if "xla_backend_extra_options" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} {_SMALL_LOOPS}".strip()
+
+
+def use_compilation_cache() -> None:
+    """Turn JAX's persistent cache on, unless the user has placed it or it cannot be written."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        try:
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ptq", "xla")
+            folder.mkdir(parents=True, exist_ok=True)
+        except (OSError, RuntimeError):  # RuntimeError: there is no home folder.
+            return
+        if not os.access(folder, os.W_OK):
+            return
+        compilation_cache.set_cache_dir(str(folder))
+        compilation_cache.reset_cache()
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        # Building an agent compiles dozens of small programs, which add up to seconds.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def require_memory(shapes: Any, device: Any) -> None:
+    """Refuse arrays that would not fit three times: as built, in training and being saved."""
+    arrays = named_arrays(shapes)
+    sizes = {name: math.prod(x.shape) * x.dtype.itemsize for name, x in arrays.items()}
+    needed, available = 3 * sum(sizes.values()), _available_bytes(device)
+    if needed > available:
+        name = max(sizes, key=sizes.__getitem__)
+        raise ConfigError(
+            f"too large for memory: the run needs about {needed / 2**30:,.1f} GiB and "
+            f"{available / 2**30:,.1f} GiB is available; its largest array is {name}, "
+            f"{signature(arrays[name])}"
+        )
+
+
+def _available_bytes(device: Any) -> int:
+    if limit := (device.memory_stats() or {}).get("bytes_limit"):
+        return limit
+    limits = [psutil.virtual_memory().available]
+    with contextlib.suppress(OSError):  # A container's or a cluster job's limit, on Linux.
+        group = Path("/proc/self/cgroup").read_text().splitlines()[-1].split(":", 2)[-1]
+        for folder in (Path(group), *Path(group).parents):
+            with contextlib.suppress(OSError, ValueError):
+                limits.append(int(Path(f"/sys/fs/cgroup{folder}", "memory.max").read_text()))
+    return min(limits)
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Collect SIGINT and SIGTERM in a list, for the caller to act on at a safe point."""
+    received: list[int] = []
+    previous = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            previous[number] = signal.signal(number, lambda number, _: received.append(number))
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,46 @@
+"""What a run shows while it works: a bar in a terminal, and plain lines anywhere else."""
+
+import math
+import sys
+import time
+
+from tqdm import tqdm
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+def notice(message: str) -> None:
+    """Print a line on standard error, above the bar if there is one."""
+    tqdm.write(message, file=sys.stderr)
+    sys.stderr.flush()
+
+
+class Progress:
+    """Steps done, steps per second, time left and recent return."""
+
+    def __init__(self, step: int, total: int, visible: bool) -> None:
+        self._first, self._total, self._visible = step, total, visible
+        self._began, self._last_line = time.monotonic(), -math.inf
+        self._bar = None
+        if visible and sys.stderr.isatty():
+            layout = "{percentage:3.0f}%|{bar}| {desc}"
+            self._bar = tqdm(total=total, initial=step, bar_format=layout, dynamic_ncols=True)
+
+    def update(self, step: int, recent_return: float | None) -> None:
+        now = time.monotonic()
+        rate = (step - self._first) / max(now - self._began, 1e-9)
+        left = tqdm.format_interval((self._total - step) / rate)
+        recent = "-" if recent_return is None else f"{recent_return:.2f}"
+        line = f"step {step:,}/{self._total:,}, {rate:,.0f} steps/s, {left} left, return {recent}"
+        if self._bar is not None:
+            self._bar.set_description_str(line, refresh=False)
+            self._bar.update(step - self._bar.n)
+        elif self._visible and (
+            now - self._last_line >= _SECONDS_BETWEEN_LINES or step == self._total
+        ):
+            self._last_line = now
+            notice(line)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
