@@ -64,7 +64,7 @@ class Transition(eqx.Module):
 
     @property
     def done(self) -> Bool[Array, "*batch"]:
-        return self.terminated | self.truncated
+        return jnp.logical_or(self.terminated, self.truncated)
 
 
 class AbstractEnvironment(eqx.Module):

@@ -90,13 +90,7 @@ def _from_file(cls: type[C], recipe: str, raw: dict[str, Any], path: Path) -> di
 
 def _flags(cls: type[C], recipe: str, args: Sequence[str]) -> dict[str, Any]:
     """The flags that were given, as text, to be checked like a file's values."""
-    names = {flag(field.name): field.name for field in dataclasses.fields(cls)}
-    names |= {flag(f"no_{f.name}"): f.name for f in dataclasses.fields(cls) if f.type is bool}
-    given = [arg.split("=")[0].replace("_", "-") for arg in args if arg.startswith("--")]
-    for name in given:
-        if name not in names and name != "--help":
-            raise unknown("flag", name, list(names))
-
+    given = _names_given(cls, args)
     registry = tyro.constructors.ConstructorRegistry()
 
     @registry.primitive_rule
@@ -112,7 +106,28 @@ def _flags(cls: type[C], recipe: str, args: Sequence[str]) -> dict[str, Any]:
         )
 
     parsed = tyro.cli(cls, args=args, prog=f"python -m ptq.recipes.{recipe}", registry=registry)
-    return {names[name]: getattr(parsed, names[name]) for name in given}
+    return {name: getattr(parsed, name) for name in given}
+
+
+def _names_given(cls: type[C], args: Sequence[str]) -> list[str]:
+    """The fields that `args` set. A slip gets one line here, where tyro would draw a panel."""
+    if {"-h", "--help"} & set(args):
+        return []
+    switches = [name for name, hint in typing.get_type_hints(cls).items() if hint is bool]
+    fields = {flag(field.name): field.name for field in dataclasses.fields(cls)}
+    fields |= {flag(f"no_{name}"): name for name in switches}
+    given, words = [], iter(args)
+    for word in words:
+        name, equals, _ = word.replace("_", "-").partition("=")
+        if name not in fields:
+            raise unknown("flag", word.partition("=")[0], list(fields))
+        if fields[name] in switches:
+            if equals:
+                raise ConfigError(f"{name} takes no value")
+        elif not equals and next(words, "--").startswith("--"):
+            raise ConfigError(f"{name} needs a value")
+        given.append(fields[name])
+    return given
 
 
 def _metavar(hint: Any) -> str:

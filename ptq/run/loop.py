@@ -13,6 +13,7 @@ from ptq._trees import replace, scan, strongly_typed
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 from ptq.run.arrays import is_array
+from ptq.run.machine import require_memory
 
 _STEPS_PER_TRACE = 16_384
 
@@ -75,7 +76,8 @@ class Program:
     """`rollout` in a compiled loop that works in place, on the device where the agent is.
 
     The number of rollouts is an argument of the compiled loop and not part of it, so how a run is
-    cut into calls cannot change its result. Making a `Program` traces, but compiles nothing.
+    cut into calls cannot change its result. Making a `Program` checks that it fits in memory, but
+    compiles nothing.
 
     Attributes:
         state: The shapes of the run's state.
@@ -92,22 +94,15 @@ class Program:
         self._env, key = self._place(env), self._place(key)
         self._origin = agent, self._env, num_envs, key
         state = eqx.filter_eval_shape(initial_state, *self._origin)
-        self.trace = eqx.filter_eval_shape(rollout, state, self._env)[1]
         shapes, self._static = eqx.partition(state, is_array)
         self._shapes = jax.tree.map(lambda x: x.update(sharding=self._sharding), shapes)
         self.state = eqx.combine(self._shapes, self._static)
+        views = jax.tree.map(lambda x: x.update(shape=(agent.period, *x.shape)), shapes.view)
+        require_memory({"state": shapes, "rollout": views}, self.device)
+        self.trace = eqx.filter_eval_shape(rollout, state, self._env)[1]
         self.rollout_steps = agent.period * num_envs
         self.capacity = max(1, _STEPS_PER_TRACE // self.rollout_steps)
         self._compiled = None
-
-    @property
-    def footprint(self) -> dict[str, Any]:
-        """The shapes of what a run holds: its state and, roughly, a rollout of views."""
-        views = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((self.state.agent.period, *x.shape), x.dtype),
-            self._shapes.view,
-        )
-        return {"state": self.state, "rollout": views}
 
     def start(self) -> RunState:
         """The state at step 0. It shares no memory with the agent, since `advance` reuses it."""

@@ -97,7 +97,6 @@ def train(
 
     began = time.monotonic()
     program = loop.Program(agent, env, num_envs, key)
-    machine.require_memory(program.footprint, program.device)
     with folder.claim(resume) as stored, _reporting_write_errors(folder):
         ledger, state = Ledger(folder, program.trace, settings), None
         if stored is not None:

@@ -1,0 +1,100 @@
+"""What holds for every agent."""
+
+import re
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import ptq
+from ptq._counter import Counter
+from ptq._trees import scan
+from ptq.run import loop
+from tests.toys import AGENTS, Probe, Walk, assert_close, make_agent
+
+KEY = jax.random.key(0)
+
+# With γ = 0.5. A row of None is a state that is never acted in.
+PROBES = {
+    "one step": (Probe([[-1, -1], [-1, -1]], [[1.0, -1.0], [0.0, 0.0]]), [[1, -1], None]),
+    "delayed reward": (Probe([[1, -1], [-1, -1]], [[0.0, 0.2], [0.0, 2.0]]), [[1, 0.2], [0, 2]]),
+    # Cut after two steps, always in state 1. Ending there would give Q(1, 1) = 1, and
+    # bootstrapping from the next episode's first state would give 4/3.
+    "time limit": (Probe([[1, 1], [1, 1]], [[0.0, 0.0], [0.0, 1.0]], 2), [[1, 1], [1, 2]]),
+}
+
+
+@eqx.filter_jit
+def play(agent, env, num_envs, rollouts, key):
+    state = loop.initial_state(agent, env, num_envs, key)
+    return scan(lambda state, _: loop.rollout(state, env), state, jnp.arange(rollouts))[0].agent
+
+
+@pytest.mark.parametrize("probe", PROBES)
+@pytest.mark.parametrize(("kind", "num_envs"), [*((kind, 2) for kind in AGENTS), ("slots", 1)])
+def test_agents_reach_known_values(kind, num_envs, probe):
+    env, expected = PROBES[probe]
+    lr = ptq.LinearSchedule(0.02, 0, 1500 * 8 * num_envs)
+    agent = play(make_agent(kind, env, lr=lr, epsilon=1, norm="none"), env, num_envs, 1500, KEY)
+    for obs, values in zip(np.eye(2), expected, strict=True):
+        if values is not None:
+            np.testing.assert_allclose(agent.values(obs), values, atol=0.03)
+            # The knowledge has moved into the permanent part.
+            np.testing.assert_allclose(agent.permanent.values(obs), values, atol=0.03)
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+def test_vmap_over_seeds_and_rates_equals_separate_runs(kind):
+    @eqx.filter_jit
+    def run(rate, key):
+        agent = make_agent(kind, Walk(), lr=rate / 50, alpha=rate, rho=rate, epsilon=1)
+        return play(agent, Walk(), 3, 4, key)
+
+    rates, keys = jnp.array([0.3, 0.9]), jax.random.split(KEY)
+    together = eqx.filter(eqx.filter_vmap(run)(rates, keys), eqx.is_array)
+    for index in range(2):
+        alone = run(rates[index], keys[index])
+        assert_close(jax.tree.map(lambda x, i=index: x[i], together), alone, 1e-4)
+
+
+def test_a_users_own_scan_learns_and_counts_past_32_bits():
+    env = Walk()
+    agent = make_agent("slots", env, epsilon=0.3, norm="none")
+    agent = eqx.tree_at(lambda agent: agent.steps, agent, Counter(2**32 - 100))
+
+    def step(carry, keys):
+        agent, view, states = carry
+        states, transition, _ = env.step_batch(states, agent.act(view, keys[0]), keys[1])
+        agent, view, record = agent.learn(view, transition)
+        return (agent, view, states), record
+
+    def rollout(carry, key):
+        keys = jax.random.split(key, (agent.period + 1, 2))
+        (learner, view, states), records = jax.lax.scan(step, carry, keys[1:])
+        learner, view, metrics = learner.end_rollout(view, records, keys[0, 0])
+        return (learner, view, states), metrics
+
+    states, obs = env.reset_batch(4, KEY)
+    (agent, _, _), _ = jax.lax.scan(
+        rollout, (*agent.start(obs), states), jax.random.split(KEY, 400)
+    )
+    assert agent.steps.to_numpy() == 2**32 - 100 + 400 * 8 * 4
+    assert jax.vmap(agent.values)(jnp.eye(7)[3:6]).argmax(axis=1).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("num_envs", [1, 2])
+@pytest.mark.parametrize("kind", ["slots", "iht"])
+def test_the_compiled_loop_copies_no_table(kind, num_envs):
+    program = loop.Program(make_agent(kind, Walk(), bins=4099), Walk(), num_envs, KEY)
+    operations = re.findall(r"%(\S+) = \w+\[2,4099\S* ([\w-]+)\(", program.compile().as_text())
+    assert operations
+    assert [name for name, operation in operations if "copy" in name + operation] == []
+
+
+def test_parts_that_disagree_on_the_actions_are_refused():
+    agent = make_agent("custom", Walk())
+    agent = eqx.tree_at(lambda agent: agent.transient.values, agent, jnp.zeros((7, 1)))
+    with pytest.raises(ValueError, match=r"transient.get.* shape \(1,\), expected \(2,\)"):
+        agent.values(np.zeros(7))

@@ -1,0 +1,80 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import ptq
+from ptq._counter import Counter
+from tests.toys import Table
+
+KEY = jax.random.key(0)
+
+
+class Frozen(ptq.NonTrainable):
+    offset: jax.Array
+
+
+class Tabular(ptq.AbstractPermanent):
+    table: jax.Array
+    frozen: Frozen
+
+    def values(self, obs):
+        return obs @ self.table + self.frozen.offset
+
+
+def consolidate(optimizer, minibatches=1):
+    """Two visits, to (state 0, action 1) and (state 1, action 0), with targets 1 + 2 and 5 + 4."""
+    permanent = Tabular(jnp.zeros((2, 2)), Frozen(jnp.zeros(())))
+    transient = Table(jnp.array([[0.0, 2.0], [4.0, 0.0]]), jnp.zeros(2), jnp.zeros(0))
+    states = jnp.array([[0], [1]])
+    visits = ptq.Visits(jax.nn.one_hot(states, 2), states, 1 - states, jnp.array([[1.0], [5.0]]))
+    rule = ptq.Consolidation(optimizer, period=2, minibatches=minibatches, decay=0.5)
+    return rule.init(permanent)(permanent, transient, visits, 50, KEY)[1:]
+
+
+def test_consolidation_by_hand():
+    permanent, transient, metrics = consolidate(optax.sgd(1.0))
+    assert permanent.table.tolist() == [[0, 1.5], [4.5, 0]]
+    assert permanent.frozen.offset == 0
+    assert transient.values.tolist() == [[0, 1], [2, 0]]
+    assert metrics == {"loss": (9 + 81) / 4, "q_permanent": 3, "q_transient": 3}
+
+
+def test_each_visit_is_used_once_at_the_scheduled_rate():
+    optimizer = ptq.Optimizer(optax.sgd(1.0), ptq.LinearSchedule(1, 0, 100))
+    assert consolidate(optimizer, minibatches=2)[0].table.tolist() == [[0, 1.5], [4.5, 0]]
+
+
+@pytest.mark.parametrize("max_norm", [1.0, 100.0])
+def test_clipping_equals_optax(max_norm):
+    ours = consolidate(ptq.Optimizer(optax.sgd(1.0), max_norm=max_norm))
+    theirs = consolidate(optax.chain(optax.clip_by_global_norm(max_norm), optax.sgd(1.0)))
+    np.testing.assert_allclose(ours[0].table, theirs[0].table, rtol=1e-6)
+
+
+def test_minibatches_must_divide_the_rollout():
+    with pytest.raises(ptq.ConfigError, match=r"minibatches \(3\)"):
+        consolidate(optax.sgd(1.0), minibatches=3)
+
+
+@pytest.mark.parametrize(("steps", "epsilon"), [(0, 0.8), (50, 0.4), (1000, 0)])
+def test_epsilon_greedy_follows_its_schedule_and_shares_ties(steps, epsilon):
+    policy = ptq.EpsilonGreedy(ptq.LinearSchedule(0.8, 0, 100))
+    values = jnp.array([1.0, 0.0, 1.0, -1.0])
+    actions = jax.vmap(lambda key: policy(values, steps, key))(jax.random.split(KEY, 20_000))
+    expected = epsilon / 4 + (1 - epsilon) * np.array([0.5, 0, 0.5, 0])
+    np.testing.assert_allclose(np.bincount(actions, minlength=4) / 20_000, expected, atol=0.012)
+
+
+@pytest.mark.parametrize("start", [2**31 - 1, 2**32 - 1, 2**40])
+def test_counters_and_schedules_pass_32_bits(start):
+    counter = eqx.filter_jit(Counter.add)(Counter(start), 1024)
+    assert counter.to_numpy() == start + 1024
+    assert ptq.LinearSchedule(1, 0, 2 * start)(counter.to_float()) == pytest.approx(0.5)
+
+
+def test_epsilon_is_a_probability():
+    with pytest.raises(ptq.ConfigError, match="epsilon"):
+        ptq.EpsilonGreedy(ptq.LinearSchedule(2, 0, 10))

@@ -1,0 +1,147 @@
+"""Small environments and agents, and a recipe on them: `python -m tests.toys`."""
+
+from dataclasses import dataclass
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+import ptq
+from ptq.envs import AbstractEnvironment, Layout, OneHot, Outcome
+from ptq.run import cli
+from ptq.run.arrays import named_arrays
+from ptq.run.config import Count, Rate, RunConfig
+
+RADAM = optax.radam(1.0)  # One object, so that agents share compiled programs.
+
+
+def one_hot_layout(states):
+    return Layout(extras=(OneHot("state", states),))
+
+
+class Walk(AbstractEnvironment):
+    """A noisy walk on a line. The right end pays and terminates; 12 steps truncate."""
+
+    layout: Layout = eqx.field(static=True, default=one_hot_layout(7))
+    num_actions: int = eqx.field(static=True, default=2)
+
+    def reset(self, key):
+        position = jax.random.randint(key, (), 0, 3)
+        return (position, jnp.int32(0)), jax.nn.one_hot(position, 7)
+
+    def step(self, state, action, key):
+        move = jnp.where(jax.random.uniform(key) < 0.2, 0, 2 * action - 1)
+        position, time = jnp.clip(state[0] + move, 0, 6), state[1] + 1
+        won = position == 6
+        obs = jax.nn.one_hot(position, 7)
+        return (position, time), Outcome(obs, won - 0.125, won, time >= 12, {"won": won})
+
+
+class Probe(AbstractEnvironment):
+    """A deterministic task from tables [state, action]. It starts in 0; state -1 terminates."""
+
+    successors: jax.Array = eqx.field(converter=jnp.array)
+    rewards: jax.Array = eqx.field(converter=jnp.array)
+    limit: jax.Array = eqx.field(converter=jnp.int32, default=1000)
+    layout: Layout = eqx.field(static=True, default=one_hot_layout(2))
+    num_actions: int = eqx.field(static=True, default=2)
+
+    def reset(self, key):
+        return (jnp.int32(0), jnp.int32(0)), jax.nn.one_hot(0, 2)
+
+    def step(self, state, action, key):
+        place, time = self.successors[state[0], action], state[1] + 1
+        reward = self.rewards[state[0], action]
+        return (place, time), Outcome(
+            jax.nn.one_hot(place, 2), reward, place < 0, time >= self.limit
+        )
+
+
+class Table(ptq.AbstractTransient):
+    """A user's transient, with a `put`, a Python number and an empty array among its leaves."""
+
+    values: jax.Array
+    visits: jax.Array
+    nothing: jax.Array
+    gain: float = 1.0
+
+    def address(self, obs):
+        return jnp.argmax(obs)
+
+    def put(self, address):
+        return eqx.tree_at(lambda t: t.visits, self, self.visits.at[address].add(1))
+
+    def get(self, address):
+        return self.values[address]
+
+    def update(self, address, action, step):
+        values = self.values.at[address, action].add(self.gain * step)
+        return eqx.tree_at(lambda t: t.values, self, values)
+
+    def decay(self, factor):
+        return eqx.tree_at(lambda t: t.values, self, factor * self.values)
+
+
+TRANSIENTS = ["slots", "iht", "custom"]
+AGENTS = [*TRANSIENTS, "pqn"]
+
+
+def make_transient(kind, env, bins=64, rho=0.85):
+    if kind == "custom":
+        shape = env.obs_size, env.num_actions
+        return Table(jnp.zeros(shape), jnp.zeros(env.obs_size, int), jnp.zeros((0, 3)))
+    if kind == "iht":
+        tables = ptq.IndexHashTable(2, bins, env.num_actions)
+    else:
+        tables = ptq.SlotTables(2, bins, 2, env.num_actions, rho)
+    minhash = ptq.MinHash(8, key=jax.random.key(1))
+    return ptq.HashedMemory(ptq.GridTokens(env.layout), minhash, tables)
+
+
+def make_agent(kind, env, *, lr=0.01, alpha=0.5, epsilon=0.5, width=16, norm="batch-renorm", **kw):
+    network = ptq.PermanentMLP(
+        env.obs_size, env.num_actions, width, 1, input_norm=norm, key=jax.random.key(0)
+    )
+    optimizer = ptq.Optimizer(RADAM, lr, max_norm=1)
+    common = {"gamma": 0.5, "exploration": ptq.EpsilonGreedy(epsilon)}
+    if kind == "pqn":
+        return ptq.PQN(network, optimizer, period=8, minibatches=2, **common)
+    consolidation = ptq.Consolidation(optimizer, period=8, minibatches=2, decay=0.7)
+    return ptq.PTQ(network, make_transient(kind, env, **kw), consolidation, alpha, **common)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    actual, expected = named_arrays(actual), named_arrays(expected)
+    assert actual.keys() == expected.keys()
+    for name in actual:
+        np.testing.assert_allclose(
+            actual[name], expected[name], rtol=tolerance, atol=tolerance, err_msg=name
+        )
+
+
+def contents(folder):
+    """Every file's bytes, to show that nothing was changed."""
+    files = [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(RunConfig):
+    num_envs: Count = 2
+    width: Count = 16
+    alpha: Rate = 0.5
+
+
+def build(config, key):
+    return make_agent("slots", Walk(), width=config.width, alpha=config.alpha, bins=2), Walk()
+
+
+def main(args=None):
+    with cli.exit_on_error():
+        return cli.run(cli.parse(Config, "toy", args), "toy", build)
+
+
+if __name__ == "__main__":
+    main()
