@@ -25,7 +25,8 @@ from literal import Literal
 
 import ptq
 from ptq.recipes.craftax_online import Config, build
-from ptq.run import loop, machine
+from ptq.run import machine
+from ptq.run.program import Program
 
 Runner = Callable[[int], Any]  # Runs that many rollouts, and returns arrays to wait for.
 
@@ -41,7 +42,7 @@ RATIOS = {
 
 def ours(config: Config) -> Runner:
     """The loop that `ptq.train` runs."""
-    program = loop.Program(*build(config, jax.random.key(0)), config.num_envs, jax.random.key(1))
+    program = Program(*build(config, jax.random.key(0)), config.num_envs, jax.random.key(1))
     state = program.start()
 
     def run(rollouts: int) -> Any:

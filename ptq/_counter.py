@@ -3,7 +3,7 @@
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, ArrayLike, Float, UInt32
 
 
 class Counter(eqx.Module):
@@ -23,5 +23,10 @@ class Counter(eqx.Module):
     def to_float(self) -> Float[Array, "*batch"]:
         return self.high.astype(jnp.float32) * 2.0**32 + self.low.astype(jnp.float32)
 
-    def to_numpy(self) -> np.ndarray:
-        return np.asarray(np.asarray(self.high, np.int64) * 2**32 + np.asarray(self.low, np.int64))
+    def __int__(self) -> int:
+        return int(join_words(self.high, self.low))
+
+
+def join_words(high: ArrayLike, low: ArrayLike) -> np.ndarray:
+    """A counter's words as 64-bit integers, on the host."""
+    return np.asarray(np.asarray(high, np.int64) * 2**32 + np.asarray(low, np.int64))

@@ -52,7 +52,7 @@ class MinHash(eqx.Module):
         """The signature of `tokens[mask]`. That of the empty set is 2³² − 1 throughout."""
         mixed = mix(jnp.asarray(tokens) ^ self.seeds[0])
 
-        def lower(signature: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
+        def lower(signature: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
             hashes = self.multipliers[:, None] * block[0] + self.offsets[:, None]
             return jnp.minimum(signature, jnp.where(block[1], hashes, _LARGEST).min(axis=1)), None
 

@@ -85,7 +85,7 @@ class BatchRenorm(AbstractNorm):
     def __call__(self, x: Float[ArrayLike, " size"]) -> Float[Array, " size"]:
         check_shape("x", x, self.gain.shape)
         sigma = jnp.sqrt(self.moments.variance + self.epsilon)
-        return (x - self.moments.mean) / sigma * self.gain + self.bias
+        return (jnp.asarray(x) - self.moments.mean) / sigma * self.gain + self.bias
 
     def train(
         self, x: Float[ArrayLike, "batch size"]
@@ -116,7 +116,7 @@ class RunningNorm(AbstractNorm):
 
     def __call__(self, x: Float[ArrayLike, " size"]) -> Float[Array, " size"]:
         check_shape("x", x, self.moments.mean.shape)
-        return (x - self.moments.mean) / jnp.sqrt(self.moments.variance + self.epsilon)
+        return (jnp.asarray(x) - self.moments.mean) / jnp.sqrt(self.moments.variance + self.epsilon)
 
     def train(
         self, x: Float[ArrayLike, "batch size"]

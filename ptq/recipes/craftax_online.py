@@ -16,7 +16,11 @@ from ptq.run.config import Bounds, Count, Fraction, Rate, RunConfig, Steps
 
 __all__ = ["Config", "build", "main"]
 
-_QUICK = {"steps": 250_000, "width": 256, "depth": 2, "minibatches": 4}
+_QUICK = {
+    **{"steps": 360_000, "width": 256, "depth": 2, "input_norm": "running", "minibatches": 4},
+    **{"lr": 2e-3, "lr_end": 5e-5, "lr_horizon": 360_000, "transient_lr": 1.0, "decay": 0.7},
+    **{"gamma": 0.9, "epsilon_start": 0.3, "epsilon_end": 0.02, "epsilon_horizon": 300_000},
+}
 _IHT = {"num_bins": 65_536, "transient_lr": 0.8, "decay": 0.85}
 
 

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 T = TypeVar("T")
+Arrays = dict[str, Any]  # Arrays, or descriptions of them, by dotted path.
 
 
 def is_array(leaf: Any) -> bool:
@@ -16,7 +17,7 @@ def is_array(leaf: Any) -> bool:
     return eqx.is_array(leaf) or isinstance(leaf, jax.ShapeDtypeStruct)
 
 
-def named_arrays(tree: Any) -> dict[str, Any]:
+def named_arrays(tree: Any) -> Arrays:
     """Each array, or description of one, under its dotted path. PRNG keys become their words."""
     named = {}
     for path, leaf in jax.tree.leaves_with_path(tree):
@@ -33,7 +34,7 @@ def named_arrays(tree: Any) -> dict[str, Any]:
     return named
 
 
-def from_named_arrays(like: T, named: dict[str, Any]) -> T:
+def from_named_arrays(like: T, named: Arrays) -> T:
     """The inverse of `named_arrays`, for a tree of the same structure as `like`."""
 
     def fill(path: Any, leaf: Any) -> Any:
@@ -50,18 +51,13 @@ def signature(array: Any) -> str:
     return f"{array.dtype}[{','.join(map(str, array.shape))}]"
 
 
-def digest(tree: Any) -> str:
+def digest(arrays: Arrays) -> str:
     """SHA-256 of every array's name, type, shape and contents."""
     total = hashlib.sha256()
-    for name, array in sorted(named_arrays(tree).items()):
+    for name, array in sorted(arrays.items()):
         total.update(f"{name} {signature(array)}".encode())
         total.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return total.hexdigest()
-
-
-def non_finite(tree: Any) -> list[str]:
-    """Names of the arrays that hold a NaN or an infinity."""
-    return [name for name, x in named_arrays(tree).items() if not np.isfinite(np.asarray(x)).all()]
 
 
 def describe(name: str, node: Any) -> dict[str, str]:
@@ -90,4 +86,4 @@ def _name(path: Any) -> str:
 
 
 def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -11,16 +11,14 @@ import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from ptq._errors import ConfigError, RunError
 from ptq.run import files
-from ptq.run.arrays import from_named_arrays, named_arrays, signature
-
-T = TypeVar("T")
+from ptq.run.arrays import Arrays, signature
 
 _MANIFEST = "manifest.json"
 _CHECKSUMS = "SHA256SUMS"
@@ -35,11 +33,10 @@ class Checkpoint:
     arrays: dict[str, str]
     notes: dict[str, Any]
 
-    def load(self, like: T) -> T:
-        """The state, in the structure of `like` and on the devices of its leaves."""
+    def load(self, wanted: Arrays) -> Arrays:
+        """The arrays, which must be exactly those described, on the devices described."""
         from orbax.checkpoint import v1 as ocp  # Slow to import.
 
-        wanted = named_arrays(like)
         for name in [*wanted, *self.arrays]:
             stored = self.arrays.get(name, "absent")
             now = signature(wanted[name]) if name in wanted else "absent"
@@ -53,10 +50,10 @@ class Checkpoint:
             for name, x in wanted.items()
             if name not in empty
         }
-        loaded: Any = ocp.load(self.path, targets)
+        loaded: Any = ocp.load(str(self.path), targets)
         for name, x in empty.items():
             loaded[name] = jax.device_put(np.zeros(x.shape, x.dtype), x.sharding)
-        return from_named_arrays(like, loaded)
+        return loaded
 
 
 class Checkpoints:
@@ -66,17 +63,18 @@ class Checkpoints:
         self.root = root.absolute()
         self._scratch = self.root / ".partial"
 
-    def save(self, step: int, state: Any, copies: Iterable[Path], notes: dict[str, Any]) -> None:
-        """Store the arrays of `state`, copies of some files, and notes that JSON can hold."""
+    def save(
+        self, step: int, arrays: Arrays, copies: Iterable[Path], notes: dict[str, Any]
+    ) -> None:
+        """Store arrays, copies of some files, and notes that JSON can hold."""
         from orbax.checkpoint import v1 as ocp
 
-        arrays = named_arrays(state)
         manifest = {name: signature(array) for name, array in arrays.items()}
         draft = self._scratch / str(step)
         try:
             self._clear_scratch()
             self._scratch.mkdir(parents=True)
-            ocp.save(draft, {name: x for name, x in arrays.items() if x.size})  # pyright: ignore[reportArgumentType]
+            ocp.save(str(draft), {name: x for name, x in arrays.items() if x.size})  # pyright: ignore[reportArgumentType]
             for path in copies:
                 shutil.copyfile(path, draft / path.name)
             files.write_json(draft / _MANIFEST, {"step": step, "arrays": manifest, "notes": notes})

@@ -79,6 +79,7 @@ def run(
         keep_checkpoints=config.keep_checkpoints,
         log_every=config.log_every,
         config=settings,
+        cache_trace=True,
     )
 
 

@@ -139,7 +139,7 @@ def _convert(hint: Any, value: Any, label: str) -> Any:
         raise ConfigError(f"{label} must be true or false, got {value!r}")
     if hint is not bool and not (isinstance(value, str) and value and "\0" not in value):
         raise ConfigError(f"{label} must be a name or a path, got {value!r}")
-    return Path(os.path.expanduser(value)) if hint is Path else value
+    return Path(os.path.expanduser(str(value))) if hint is Path else value
 
 
 def _number(kind: type, bounds: Bounds, value: Any, label: str) -> int | float:

@@ -10,11 +10,11 @@ import numpy as np
 from ptq._errors import ConfigError, RunError
 from ptq.envs.base import AbstractEnvironment
 from ptq.run import files
-from ptq.run.arrays import digest, non_finite
+from ptq.run.arrays import Arrays, digest
 from ptq.run.checkpoints import Checkpoint, Checkpoints
 from ptq.run.folder import RunFolder
 from ptq.run.logs import Logs
-from ptq.run.loop import RunState, Trace
+from ptq.run.loop import Trace
 from ptq.run.progress import notice
 
 
@@ -35,7 +35,7 @@ class Ledger:
         self._keep = config["keep_checkpoints"]
         self._summary = folder.path / "summary.json"
 
-    def restore(self, like: RunState, total: int) -> RunState | None:
+    def restore(self, like: Arrays, total: int) -> Arrays | None:
         """Go back to the newest sound checkpoint, if there is one. A refusal changes nothing."""
         checkpoint, damaged = self._checkpoints.newest_sound()
         if checkpoint is None:
@@ -64,27 +64,28 @@ class Ledger:
         trace = jax.device_get(trace)
         faults = [
             (int(rollout), name)
-            for name, values in trace.metrics.items()
+            for name, values in trace["metrics"].items()
             for rollout in np.flatnonzero(~np.isfinite(values[:count]))
         ]
         sound = min(faults)[0] if faults else count
-        rollout_steps = trace.done[0].size
+        rollout_steps = trace["done"][0].size
         self.logs.append(jax.tree.map(lambda rows: rows[:sound], trace), self.step)
         self.step += sound * rollout_steps
         if faults:
             raise self._diverged(min(faults)[1], self.step + rollout_steps)
 
-    def save(self, state: RunState) -> None:
+    def save(self, state: Arrays) -> None:
         if self.saved_step == self.step:
             return
-        if names := non_finite({"agent": state.agent}):
-            raise self._diverged(names[0], self.step)
+        for name, array in state.items():
+            if name.startswith("agent.") and not np.isfinite(np.asarray(array)).all():
+                raise self._diverged(name, self.step)
         notes = {"logs": self.logs.snapshot(), "seconds": self.seconds}
         self._checkpoints.save(self.step, state, self.logs.paths, notes)
         self.saved_step = self.step
         self._checkpoints.prune(self._keep)
 
-    def finish(self, state: RunState, env: AbstractEnvironment) -> dict[str, Any]:
+    def finish(self, state: Arrays, env: AbstractEnvironment) -> dict[str, Any]:
         """Close the logs, and write and return the summary."""
         self.logs.end_interval(self.step)
         episodes, final_episodes, means = self.logs.episode_means(after=self.step * 9 // 10)

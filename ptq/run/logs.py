@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ptq._counter import join_words
 from ptq._errors import ConfigError
 from ptq.run.loop import Trace
 
@@ -20,7 +21,7 @@ class Logs:
 
     Args:
         folder: The run folder.
-        trace: The shapes of one rollout's trace, which give the columns.
+        trace: The shapes of a trace, which give the columns.
         seed: What to put in the `seed` column.
         log_every: Steps between rows of metrics, rounded up to whole rollouts.
     """
@@ -29,11 +30,11 @@ class Logs:
         self.episodes = folder / "episodes.csv"
         self.metrics = folder / "metrics.csv"
         self._seed = seed
-        self._info, self._names = list(trace.info), list(trace.metrics)
+        self._info, self._names = list(trace["info"]), list(trace["metrics"])
         for ours, theirs in ((_EPISODE_COLUMNS, self._info), (_METRIC_COLUMNS, self._names)):
             if taken := set(ours) & set(theirs):
                 raise ConfigError(f"the column name {taken.pop()!r} is reserved by the run's logs")
-        period, self._num_envs = trace.done.shape[-2:]
+        period, self._num_envs = trace["done"].shape[-2:]
         self._rollout_steps = period * self._num_envs
         self._interval = -(-log_every // self._rollout_steps) * self._rollout_steps
         self._sums, self._rollouts = np.zeros(len(self._names)), 0
@@ -71,19 +72,23 @@ class Logs:
 
     def append(self, trace: Trace, step: int) -> None:
         """Log the rollouts of a trace, held in NumPy arrays, that began at `step`."""
-        ended = np.nonzero(trace.done)
+        ended = np.nonzero(trace["done"])
         rollouts, ticks, envs = (index.tolist() for index in ended)
         steps = [
             step + rollout * self._rollout_steps + (tick + 1) * self._num_envs
             for rollout, tick in zip(rollouts, ticks, strict=True)
         ]
-        values = [trace.returns, trace.lengths.to_numpy(), *(trace.info[n] for n in self._info)]
+        values = [
+            trace["returns"],
+            join_words(*trace["lengths"]),
+            *(trace["info"][n] for n in self._info),
+        ]
         columns = [steps, envs, *(_cells(np.asarray(column)[ended]) for column in values)]
         _write(self.episodes, ([self._seed, *row] for row in zip(*columns, strict=True)))
-        self._recent.extend(filter(np.isfinite, np.asarray(trace.returns)[ended].tolist()))
+        self._recent.extend(filter(np.isfinite, np.asarray(trace["returns"])[ended].tolist()))
 
-        for rollout in range(len(trace.done)):
-            self._sums += [trace.metrics[name][rollout] for name in self._names]
+        for rollout in range(len(trace["done"])):
+            self._sums += [trace["metrics"][name][rollout] for name in self._names]
             self._rollouts += 1
             step += self._rollout_steps
             if step % self._interval == 0:

@@ -26,17 +26,20 @@ def tune_xla() -> None:
         os.environ["XLA_FLAGS"] = f"{flags} {_SMALL_LOOPS}".strip()
 
 
+def cache_folder() -> Path | None:
+    """Where ptq keeps what it can make again, or `None` if that place cannot be written."""
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ptq")
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):  # RuntimeError: there is no home folder.
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
 def use_compilation_cache() -> None:
-    """Turn JAX's persistent cache on, unless the user has placed it or it cannot be written."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        try:
-            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ptq", "xla")
-            folder.mkdir(parents=True, exist_ok=True)
-        except (OSError, RuntimeError):  # RuntimeError: there is no home folder.
-            return
-        if not os.access(folder, os.W_OK):
-            return
-        compilation_cache.set_cache_dir(str(folder))
+    """Turn JAX's persistent cache on, in ptq's cache folder unless the user has placed it."""
+    if jax.config.values["jax_compilation_cache_dir"] is None and (folder := cache_folder()):
+        compilation_cache.set_cache_dir(str(folder / "xla"))
         compilation_cache.reset_cache()
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         # Building an agent compiles dozens of small programs, which add up to seconds.

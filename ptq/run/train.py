@@ -17,10 +17,11 @@ from ptq._checks import as_size
 from ptq._errors import RunError
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
-from ptq.run import loop, machine
-from ptq.run.arrays import describe
-from ptq.run.folder import RunFolder, refuse_changes
+from ptq.run import machine
+from ptq.run.arrays import Arrays, describe
+from ptq.run.folder import ADJUSTABLE, RunFolder, refuse_changes
 from ptq.run.ledger import Ledger
+from ptq.run.program import Program
 from ptq.run.progress import Progress, notice
 
 _SECONDS_PER_CALL = 1.0  # How long a signal or the progress bar may have to wait.
@@ -50,6 +51,7 @@ def train(
     keep_checkpoints: int = 3,
     log_every: int | float = 10_000,
     config: Mapping[str, Any] | None = None,
+    cache_trace: bool = False,
     progress: bool = True,
 ) -> RunResult:
     """Train an agent, with logs and checkpoints in a run folder.
@@ -69,6 +71,8 @@ def train(
         keep_checkpoints: How many checkpoints to keep.
         log_every: Steps between rows of `metrics.csv`.
         config: More settings to store in `config.json`. They may not change on resume.
+        cache_trace: Keep the traced loop on disk, so that a resume starts sooner. Only for a
+            script whose source files and `config` decide the agent and the environment in full.
         progress: Show progress on standard error.
 
     Raises:
@@ -96,7 +100,9 @@ def train(
     say = notice if progress else lambda message: None
 
     began = time.monotonic()
-    program = loop.Program(agent, env, num_envs, key)
+    fixed = {name: value for name, value in settings.items() if name not in (*ADJUSTABLE, "seed")}
+    identity = [fixed, parts | {"key": str(key.dtype)}] if cache_trace else None
+    program = Program(agent, env, num_envs, key, identity)
     with folder.claim(resume) as stored, _reporting_write_errors(folder):
         ledger, state = Ledger(folder, program.trace, settings), None
         if stored is not None:
@@ -117,17 +123,17 @@ def train(
         ledger.seconds["compiling"] += time.monotonic() - began
         with contextlib.closing(Progress(ledger.step, total, progress)) as bar:
             state = _run(program, state, ledger, total, settings["checkpoint_every"], bar)
-        return RunResult(state.agent, ledger.finish(state, env), folder.path)
+        return RunResult(program.agent(state), ledger.finish(state, env), folder.path)
 
 
 def _run(
-    program: loop.Program,
-    state: loop.RunState,
+    program: Program,
+    state: Arrays,
     ledger: Ledger,
     total: int,
     checkpoint_every: int | None,
     bar: Progress,
-) -> loop.RunState:
+) -> Arrays:
     per_rollout = program.rollout_steps
     interval = -(-(checkpoint_every or total) // per_rollout) * per_rollout
     count = 1

@@ -12,6 +12,7 @@ import ptq
 from ptq._counter import Counter
 from ptq._trees import scan
 from ptq.run import loop
+from ptq.run.program import Program
 from tests.toys import AGENTS, Probe, Walk, assert_close, make_agent
 
 KEY = jax.random.key(0)
@@ -80,14 +81,14 @@ def test_a_users_own_scan_learns_and_counts_past_32_bits():
     (agent, _, _), _ = jax.lax.scan(
         rollout, (*agent.start(obs), states), jax.random.split(KEY, 400)
     )
-    assert agent.steps.to_numpy() == 2**32 - 100 + 400 * 8 * 4
+    assert int(agent.steps) == 2**32 - 100 + 400 * 8 * 4
     assert jax.vmap(agent.values)(jnp.eye(7)[3:6]).argmax(axis=1).tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("num_envs", [1, 2])
 @pytest.mark.parametrize("kind", ["slots", "iht"])
 def test_the_compiled_loop_copies_no_table(kind, num_envs):
-    program = loop.Program(make_agent(kind, Walk(), bins=4099), Walk(), num_envs, KEY)
+    program = Program(make_agent(kind, Walk(), bins=4099), Walk(), num_envs, KEY)
     operations = re.findall(r"%(\S+) = \w+\[2,4099\S* ([\w-]+)\(", program.compile().as_text())
     assert operations
     assert [name for name, operation in operations if "copy" in name + operation] == []

@@ -71,7 +71,7 @@ def test_epsilon_greedy_follows_its_schedule_and_shares_ties(steps, epsilon):
 @pytest.mark.parametrize("start", [2**31 - 1, 2**32 - 1, 2**40])
 def test_counters_and_schedules_pass_32_bits(start):
     counter = eqx.filter_jit(Counter.add)(Counter(start), 1024)
-    assert counter.to_numpy() == start + 1024
+    assert int(counter) == start + 1024
     assert ptq.LinearSchedule(1, 0, 2 * start)(counter.to_float()) == pytest.approx(0.5)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import random
 import shutil
 
@@ -13,6 +14,7 @@ import pytest
 from orbax.checkpoint import v1 as ocp
 
 import ptq
+from ptq.run.arrays import named_arrays
 from ptq.run.checkpoints import Checkpoints
 from tests.toys import AGENTS, Probe, Walk, contents, make_agent
 
@@ -155,7 +157,7 @@ def test_refusals_name_their_cause(out):
 def test_a_checkpoint_loads_only_into_the_same_arrays(other, tmp_path):
     Checkpoints(tmp_path).save(1, {"a": jnp.ones(1), "b": jnp.zeros(3)}, [], {})
     with pytest.raises(ptq.ConfigError, match=r"b is float32\[3\]"):
-        Checkpoints(tmp_path).newest_sound()[0].load({"a": jnp.ones(1), "b": other})
+        Checkpoints(tmp_path).newest_sound()[0].load(named_arrays({"a": jnp.ones(1), "b": other}))
 
 
 def test_lost_and_edited_logs_come_back_and_the_edit_is_kept(out, finished):
@@ -168,7 +170,7 @@ def test_lost_and_edited_logs_come_back_and_the_edit_is_kept(out, finished):
 
 def test_a_failed_save_is_an_error_and_the_run_can_resume(out, tmp_path, monkeypatch):
     def full_disk(path, state):
-        path.mkdir()
+        os.mkdir(path)
         raise ValueError("No space left on device")
 
     with monkeypatch.context() as patch:

@@ -1,0 +1,78 @@
+"""Traced programs kept on disk. JAX's own cache saves compiling, but not tracing and lowering,
+which for Craftax take twice as long as loading the compiled code.
+
+An entry is used only while every Python file that was loaded when it was made is unchanged and
+would still be the one imported. A stale or damaged entry is ignored and replaced.
+"""
+
+import contextlib
+import hashlib
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+
+def exported(
+    folder: Path, identity: Any, export: Callable[[], jax.export.Exported]
+) -> jax.export.Exported:
+    """What `export()` returns, which the source code and `identity`, a JSON value, must decide."""
+    key = json.dumps([identity, sys.executable, jax.config.values], sort_keys=True, default=str)
+    path = folder / hashlib.sha256(key.encode()).hexdigest()
+    program = _read(path)
+    if program is None:
+        program = bytes(export().serialize())
+        with contextlib.suppress(OSError):
+            _write(path, program)
+    # A fresh program takes the same round trip, so that both compile to the same code.
+    return jax.export.deserialize(bytearray(program))
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        checksum, body = path.read_bytes().split(b"\n", 1)
+        if checksum != _checksum(body):
+            return None
+        header, program = body.split(b"\n", 1)
+        stamps, origins = json.loads(header)
+        unchanged = all(_stamp(file) == stamp for file, stamp in stamps.items())
+        return program if unchanged and all(_origin(n) == o for n, o in origins.items()) else None
+    except (OSError, ValueError):
+        return None
+
+
+def _write(path: Path, program: bytes) -> None:
+    modules = dict(sys.modules)
+    files = [getattr(module, "__dict__", {}).get("__file__") for module in modules.values()]
+    stamps = {file: _stamp(file) for file in files if file and os.path.isfile(file)}
+    if max(stamp[0] for stamp in stamps.values()) > psutil.Process().create_time() * 1e9:
+        return  # A file was edited after it may have been imported.
+    names = [name for name in modules if "." not in name and not name.startswith("_")]
+    origins = {name: origin for name in names if (origin := _origin(name))}
+    body = json.dumps([stamps, origins]).encode() + b"\n" + program
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(_checksum(body) + b"\n" + body)
+
+
+def _checksum(body: bytes) -> bytes:
+    return hashlib.sha256(body).hexdigest().encode()
+
+
+def _stamp(file: str) -> list[int]:
+    status = os.stat(file)
+    return [status.st_mtime_ns, status.st_size]
+
+
+def _origin(name: str) -> str | None:
+    """The file that `import name` loads."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except ValueError:  # The module was made by hand.
+        return None
+    return spec.origin if spec and spec.has_location else None
