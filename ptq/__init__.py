@@ -7,7 +7,7 @@ with _install_import_hook(
     [f"ptq.{name}" for name in ("features", "permanent", "transient", "rules", "agents", "envs")],
     "beartype.beartype",
 ):
-    from ptq import envs
+    from ptq import analysis, envs, theory
     from ptq._errors import ConfigError, RunError
     from ptq._trees import NonTrainable
     from ptq.agents.base import AbstractAgent
@@ -15,16 +15,26 @@ with _install_import_hook(
     from ptq.agents.pqn import PQN
     from ptq.features.minhash import MinHash
     from ptq.features.tokens import AbstractTokenizer, GridTokens
+    from ptq.features.vectors import (
+        AbstractFeatures,
+        ColumnFeatures,
+        FourierFeatures,
+        OneHotFeatures,
+    )
     from ptq.permanent.base import AbstractPermanent
+    from ptq.permanent.linear import LinearPermanent
     from ptq.permanent.mlp import PermanentMLP
     from ptq.permanent.norm import AbstractNorm, BatchRenorm, RunningNorm
-    from ptq.rules.consolidation import Consolidation, Visits
+    from ptq.rules.boundary import BoundaryConsolidation
+    from ptq.rules.consolidation import AbstractConsolidation, Consolidation, Visits
     from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
     from ptq.rules.optimizer import Optimizer
-    from ptq.rules.schedule import LinearSchedule
+    from ptq.rules.schedule import AbstractSchedule, LinearSchedule, PowerSchedule
+    from ptq.run.sweep import SweepResult, sweep
     from ptq.run.train import RunResult, train
     from ptq.transient.base import AbstractTransient
     from ptq.transient.iht import IndexHashTable
+    from ptq.transient.linear import LinearTransient
     from ptq.transient.memory import HashedMemory
     from ptq.transient.slots import SlotTables
     from ptq.transient.table import Address
@@ -33,29 +43,43 @@ __all__ = [
     "PQN",
     "PTQ",
     "AbstractAgent",
+    "AbstractConsolidation",
     "AbstractExploration",
+    "AbstractFeatures",
     "AbstractNorm",
     "AbstractPermanent",
+    "AbstractSchedule",
     "AbstractTokenizer",
     "AbstractTransient",
     "Address",
     "BatchRenorm",
+    "BoundaryConsolidation",
+    "ColumnFeatures",
     "ConfigError",
     "Consolidation",
     "EpsilonGreedy",
+    "FourierFeatures",
     "GridTokens",
     "HashedMemory",
     "IndexHashTable",
+    "LinearPermanent",
     "LinearSchedule",
+    "LinearTransient",
     "MinHash",
     "NonTrainable",
+    "OneHotFeatures",
     "Optimizer",
     "PermanentMLP",
+    "PowerSchedule",
     "RunError",
     "RunResult",
     "RunningNorm",
     "SlotTables",
+    "SweepResult",
     "Visits",
+    "analysis",
     "envs",
+    "sweep",
+    "theory",
     "train",
 ]

@@ -36,3 +36,29 @@ def as_rate(name: str, value: ArrayLike, high: float | int = math.inf) -> Float[
             span = "at least 0" if high == math.inf else f"in [0, {high:g}]"
             raise ConfigError(f"{name} must be finite and {span}, got {number:g}")
     return jnp.asarray(value, jnp.float32)
+
+
+def as_table(name: str, value: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """Finite numbers in double precision, broadcast to `shape` if one is given."""
+    try:
+        table = np.asarray(value, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{name} is not an array of numbers: {error}") from error
+    if not np.isfinite(table).all():
+        raise ConfigError(f"{name} holds a NaN or an infinity")
+    try:
+        return table if shape is None else np.broadcast_to(table, shape)
+    except ValueError:
+        raise ConfigError(f"{name} has shape {table.shape}, expected {shape}") from None
+
+
+def as_probabilities(name: str, table: np.ndarray) -> np.ndarray:
+    """The table, once each row along its last axis is known to be a distribution."""
+    bad = (table.min(axis=-1) < -1e-12) | (abs(table.sum(axis=-1) - 1) > 1e-5)
+    if bad.any():
+        index = tuple(np.argwhere(bad)[0].tolist())
+        raise ConfigError(
+            f"{name}{list(index) or ''} is not a probability distribution: it sums to "
+            f"{table[index].sum():g}, and its least entry is {table[index].min():g}"
+        )
+    return table

@@ -1,4 +1,4 @@
-"""Compile a function of many tiny operations into one CPU kernel."""
+"""Ways around the cost of tiny operations in XLA's CPU backend."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import jax
 from jax.custom_batching import sequential_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 
-# The attribute below is XLA's own and undocumented, so it is used only where it has been tested.
+# The hints below are XLA's own and undocumented, so they are used only where they were tested.
 _TESTED_JAX = ((0, 10), (0, 11))
 
 
@@ -21,7 +21,7 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     `function` takes and returns pytrees of arrays, and its first output must be used.
     """
-    if jax.default_backend() != "cpu" or jax.__version_info__[:2] not in _TESTED_JAX:
+    if not _hints_apply():
         return function
 
     @jax.jit
@@ -37,3 +37,13 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.tree.unflatten(structure, [first, *rest])
 
     return marked
+
+
+def compile_for_short_rows(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+    """Keep sums out of the YNNPACK library, which is ten times slower on rows of a few numbers."""
+    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+    return lowered.compile(dict(options) if _hints_apply() else None)
+
+
+def _hints_apply() -> bool:
+    return jax.default_backend() == "cpu" and jax.__version_info__[:2] in _TESTED_JAX

@@ -84,7 +84,7 @@ class Table(ptq.AbstractTransient):
         return eqx.tree_at(lambda t: t.values, self, factor * self.values)
 
 
-TRANSIENTS = ["slots", "iht", "custom"]
+TRANSIENTS = ["slots", "iht", "linear", "custom"]
 AGENTS = [*TRANSIENTS, "pqn"]
 
 
@@ -92,6 +92,8 @@ def make_transient(kind, env, bins=64, rho=0.85):
     if kind == "custom":
         shape = env.obs_size, env.num_actions
         return Table(jnp.zeros(shape), jnp.zeros(env.obs_size, int), jnp.zeros((0, 3)))
+    if kind == "linear":
+        return ptq.LinearTransient(ptq.ColumnFeatures(range(env.obs_size)), env.num_actions)
     if kind == "iht":
         tables = ptq.IndexHashTable(2, bins, env.num_actions)
     else:

@@ -14,8 +14,9 @@ from ptq._trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.permanent.base import AbstractPermanent
-from ptq.rules.consolidation import Consolidation, Visits
+from ptq.rules.consolidation import AbstractConsolidation, Visits
 from ptq.rules.exploration import AbstractExploration, paper_exploration
+from ptq.rules.schedule import AbstractSchedule
 from ptq.rules.targets import q_learning_targets, taken
 from ptq.transient.base import AbstractTransient
 
@@ -34,21 +35,22 @@ class PTQ(AbstractAgent):
 
     Parallel environments all put s′, then all read δ, then all update. The first observations of
     new episodes are put last. Each observation is addressed once and meets the network once.
+    With one action, Q is a state value and this is PT-TD prediction.
 
     Args:
         permanent: The slow learner.
         transient: The fast learner.
         consolidation: The rule that joins them. Its period is the length of a rollout.
-        transient_lr: α. The transient moves by α·δ.
+        transient_lr: α, a number or a schedule. The transient moves by α·δ.
         gamma: The discount.
         exploration: By default the paper's: ε from 0.1 to 0.005 over 100M steps.
     """
 
     permanent: AbstractPermanent
     transient: AbstractTransient
-    consolidation: Consolidation
+    consolidation: AbstractConsolidation
     exploration: AbstractExploration
-    transient_lr: Float[Array, ""]
+    transient_lr: Float[Array, ""] | AbstractSchedule
     gamma: Float[Array, ""]
     steps: Counter
 
@@ -56,17 +58,19 @@ class PTQ(AbstractAgent):
         self,
         permanent: AbstractPermanent,
         transient: AbstractTransient,
-        consolidation: Consolidation,
-        transient_lr: ArrayLike,
+        consolidation: AbstractConsolidation,
+        transient_lr: ArrayLike | AbstractSchedule,
         *,
         gamma: ArrayLike = 0.99,
         exploration: AbstractExploration | None = None,
     ) -> None:
         self.permanent = permanent
         self.transient = transient
-        self.consolidation = consolidation.init(permanent)
+        self.consolidation = consolidation.init(permanent, transient)
         self.exploration = paper_exploration() if exploration is None else exploration
-        self.transient_lr = as_rate("transient_lr", transient_lr)
+        if not isinstance(transient_lr, AbstractSchedule):
+            transient_lr = as_rate("transient_lr", transient_lr)
+        self.transient_lr = transient_lr
         self.gamma = as_rate("gamma", gamma, high=1)
         self.steps = Counter()
 
@@ -105,10 +109,13 @@ class PTQ(AbstractAgent):
             transition.reward, transition.terminated, reached + read(address), self.gamma
         )
         errors = targets - taken(view.permanent_values + read(view.address), action)
-        transient = transient.update_batch(view.address, action, self.transient_lr * errors)
+        rate = self.transient_lr
+        rate = rate(self.steps.to_float()) if isinstance(rate, AbstractSchedule) else rate
+        transient = transient.update_batch(view.address, action, rate * errors)
         transient = transient.put_batch(ahead.address, done)
 
-        visits = Visits(view.obs, view.address, action, taken(view.permanent_values, action))
+        ended = jnp.zeros_like(done) if transition.task_ended is None else transition.task_ended
+        visits = Visits(view.obs, view.address, action, taken(view.permanent_values, action), ended)
         agent = replace(self, transient=transient, steps=self.steps.add(len(action)))
         return agent, ahead, (visits, errors)
 

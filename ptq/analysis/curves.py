@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from ptq.analysis.plots import line_style, panels
+
 
 def plot_learning_curve(run: Path, steps: int, title: str) -> Path:
     """Write `learning_curve.png` in a run folder: the returns in its `episodes.csv`, by step."""
-    from matplotlib.figure import Figure  # Slow to import. Unlike pyplot, it needs no display.
-    from matplotlib.ticker import EngFormatter
+    from matplotlib.ticker import EngFormatter  # Slow to import.
 
     windows = 40
     counts, sums = np.zeros(windows), np.zeros((2, windows))
@@ -20,13 +21,11 @@ def plot_learning_curve(run: Path, steps: int, title: str) -> Path:
             counts[window] += 1
             sums[:, window] += int(step), float(total)
 
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    axes.plot(*(sums[:, counts > 0] / counts[counts > 0]), color="#0072B2", marker=".")
+    figure, ((axes,),) = panels()
+    axes.plot(*(sums[:, counts > 0] / counts[counts > 0]), marker=".", **line_style(0))
     axes.set(xlabel="Environment steps", xlim=(0, steps), title=title)
     axes.set_ylabel(f"Return (mean in windows of {steps / windows:,.0f} steps)")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.3)
-    figure.savefig(run / "learning_curve.png", dpi=150)
+    figure.savefig(run / "learning_curve.png")
     return run / "learning_curve.png"

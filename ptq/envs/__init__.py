@@ -5,20 +5,25 @@ from typing import Any
 from ptq._errors import ConfigError
 from ptq.envs.base import AbstractEnvironment, Outcome, Transition
 from ptq.envs.craftax import CraftaxClassic
+from ptq.envs.finite import FiniteTasks
+from ptq.envs.small import chain, gridworld
 from ptq.features.layout import Layout, OneHot, Scalar
 
 __all__ = [
     "AbstractEnvironment",
     "CraftaxClassic",
+    "FiniteTasks",
     "Layout",
     "OneHot",
     "Outcome",
     "Scalar",
     "Transition",
+    "chain",
+    "gridworld",
     "make",
 ]
 
-_ENVIRONMENTS = {"craftax-classic": CraftaxClassic}
+_ENVIRONMENTS = {"craftax-classic": CraftaxClassic, "gridworld": gridworld, "chain": chain}
 
 
 def make(name: str, **options: Any) -> AbstractEnvironment:

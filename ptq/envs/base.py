@@ -1,7 +1,7 @@
 """The one environment interface."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -20,6 +20,7 @@ class Outcome(eqx.Module):
         terminated: The episode ended by the task's rules, so nothing follows.
         truncated: The episode was cut short, as by a time limit, so values still bootstrap.
         info: Named scalars. Those of an episode's last step become columns of `episodes.csv`.
+        task_ended: This was a task's last step. Only tasks that announce their boundaries set it.
     """
 
     obs: Shaped[Array, "..."]
@@ -27,6 +28,7 @@ class Outcome(eqx.Module):
     terminated: Bool[Array, ""]
     truncated: Bool[Array, ""]
     info: dict[str, Shaped[Array, ""]]
+    task_ended: Bool[Array, ""]
 
     def __init__(
         self,
@@ -35,12 +37,14 @@ class Outcome(eqx.Module):
         terminated: Bool[ArrayLike, ""] = False,
         truncated: Bool[ArrayLike, ""] = False,
         info: dict[str, Shaped[ArrayLike, ""]] | None = None,
+        task_ended: Bool[ArrayLike, ""] = False,
     ) -> None:
         self.obs = jnp.asarray(obs)
         self.reward = jnp.asarray(reward, jnp.float32)
         self.terminated = jnp.asarray(terminated)
         self.truncated = jnp.asarray(truncated) & ~self.terminated
         self.info = {name: jnp.asarray(value) for name, value in (info or {}).items()}
+        self.task_ended = jnp.asarray(task_ended)
 
 
 class Transition(eqx.Module):
@@ -53,6 +57,7 @@ class Transition(eqx.Module):
         truncated: As in `Outcome`.
         reached_obs: s′, the observation that the action led to.
         next_obs: The observation to act on next: s′, or the first of a new episode.
+        task_ended: As in `Outcome`. `None` means that no task ended.
     """
 
     action: Int[Array, " envs"]
@@ -61,6 +66,7 @@ class Transition(eqx.Module):
     truncated: Bool[Array, " envs"]
     reached_obs: Shaped[Array, "envs *obs"]
     next_obs: Shaped[Array, "envs *obs"]
+    task_ended: Bool[Array, " envs"] | None = None
 
     @property
     def done(self) -> Bool[Array, "*batch"]:
@@ -68,8 +74,13 @@ class Transition(eqx.Module):
 
 
 class AbstractEnvironment(eqx.Module):
-    """A task, written for one environment. Its state is any pytree of arrays."""
+    """A task, written for one environment. Its state is any pytree of arrays.
 
+    Set `cheap_reset` if starting an episode costs no more than a step. A batch then starts one
+    for every environment and keeps those it needs, which under `vmap` is faster than a branch.
+    """
+
+    cheap_reset: ClassVar[bool] = False
     layout: eqx.AbstractVar[Layout]
     num_actions: eqx.AbstractVar[int]
 
@@ -79,13 +90,17 @@ class AbstractEnvironment(eqx.Module):
 
     @abc.abstractmethod
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
-        """The state and observation that start an episode."""
+        """The state and observation that start a run."""
 
     @abc.abstractmethod
     def step(
         self, state: Any, action: Int[ArrayLike, ""], key: PRNGKeyArray
     ) -> tuple[Any, Outcome]:
         """The next state and the outcome. It never resets."""
+
+    def next_episode(self, state: Any, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
+        """Start an episode after one that ended in `state`. By default nothing carries over."""
+        return self.reset(key)
 
     def score(self, means: dict[str, float]) -> dict[str, Any]:
         """The task's own figures for `summary.json`, from the means of episode columns."""
@@ -107,20 +122,24 @@ class AbstractEnvironment(eqx.Module):
         step_keys, reset_keys = jax.random.split(key, (2, len(actions)))
         states, outcome = jax.vmap(self.step)(states, actions, step_keys)
 
-        # A reset can cost many steps, so it runs only for the environments that need one.
-        def reset_one(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+        ends = outcome.terminated, outcome.truncated
+        states, next_obs = self._restart(ends[0] | ends[1], (states, outcome.obs), reset_keys)
+        transition = Transition(
+            actions, outcome.reward, *ends, outcome.obs, next_obs, outcome.task_ended
+        )
+        return states, transition, outcome.info
+
+    def _restart(self, done: Bool[Array, " envs"], batch: tuple[Any, Array], keys: Array) -> Any:
+        """The states and observations, with new episodes where `done` is set."""
+        if self.cheap_reset:
+            fresh = jax.vmap(self.next_episode)(batch[0], keys)
+            return jax.tree.map(lambda *pair: jax.vmap(jnp.where)(done, *pair), fresh, batch)
+
+        def restart_one(carry: tuple[Array, Any]) -> tuple[Array, Any]:
             pending, batch = carry
             index = jnp.argmax(pending)
-            fresh = self.reset(reset_keys[index])
+            fresh = self.next_episode(jax.tree.map(lambda x: x[index], batch[0]), keys[index])
             batch = jax.tree.map(lambda rows, row: rows.at[index].set(row), batch, fresh)
             return pending.at[index].set(False), batch
 
-        _, (states, next_obs) = jax.lax.while_loop(
-            lambda carry: carry[0].any(),
-            reset_one,
-            (outcome.terminated | outcome.truncated, (states, outcome.obs)),
-        )
-        transition = Transition(
-            actions, outcome.reward, outcome.terminated, outcome.truncated, outcome.obs, next_obs
-        )
-        return states, transition, outcome.info
+        return jax.lax.while_loop(lambda carry: carry[0].any(), restart_one, (done, batch))[1]

@@ -27,7 +27,7 @@ _IHT = {"num_bins": 65_536, "transient_lr": 0.8, "decay": 0.85}
 @dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
     """Learn Craftax-Classic online. The defaults shown are the paper's experiment, which takes
-    days on a CPU. `--preset quick` takes about five minutes on two cores."""
+    about a day on a CPU. `--preset quick` takes about five minutes on two cores."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "quick": _QUICK}
 

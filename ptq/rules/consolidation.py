@@ -1,12 +1,13 @@
 """Moving knowledge from the transient part into the permanent one."""
 
-from typing import Any
+import abc
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real, Shaped
 
 from ptq._checks import Size, as_rate, as_size
 from ptq._trees import replace
@@ -14,6 +15,8 @@ from ptq.permanent.base import AbstractPermanent
 from ptq.rules.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.rules.targets import taken
 from ptq.transient.base import AbstractTransient
+
+C = TypeVar("C", bound="AbstractConsolidation")
 
 
 class Visits(eqx.Module):
@@ -23,9 +26,38 @@ class Visits(eqx.Module):
     address: Any
     action: Int[Array, "*batch"]
     permanent_value: Float[Array, "*batch"]  # Q_P(s, a) when the action was chosen.
+    task_ended: Bool[Array, "*batch"]
+
+    def sizes(self, transient_values: Float[Array, "..."]) -> dict[str, Float[Array, ""]]:
+        """The metrics that set the size of Q_T beside that of Q_P."""
+        return {
+            "q_permanent": jnp.abs(self.permanent_value).mean(),
+            "q_transient": jnp.abs(transient_values).mean(),
+        }
 
 
-class Consolidation(eqx.Module):
+class AbstractConsolidation(eqx.Module):
+    """A rule that `PTQ` calls after every `period` steps per environment."""
+
+    period: eqx.AbstractVar[int]
+
+    @abc.abstractmethod
+    def init(self: C, permanent: AbstractPermanent, transient: AbstractTransient) -> C:
+        """The rule with whatever state it needs for these parts. `PTQ` calls this."""
+
+    @abc.abstractmethod
+    def __call__(
+        self: C,
+        permanent: AbstractPermanent,
+        transient: AbstractTransient,
+        rollout: Visits,
+        steps: Real[ArrayLike, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[C, AbstractPermanent, AbstractTransient, dict[str, Float[Array, ""]]]:
+        """The new rule, the taught permanent, the decayed transient, and metrics."""
+
+
+class Consolidation(AbstractConsolidation):
     """Teach the permanent what the transient has learned, then decay the transient.
 
         target = Q_P(s, a) as stored while acting + Q_T(s, a) as it is now
@@ -56,8 +88,7 @@ class Consolidation(eqx.Module):
         self.minibatches = as_size("minibatches", minibatches)
         self.decay = as_rate("decay", decay, high=1)
 
-    def init(self, permanent: AbstractPermanent) -> "Consolidation":
-        """The rule with its optimiser ready for `permanent`. `PTQ` calls this."""
+    def init(self, permanent: AbstractPermanent, transient: AbstractTransient) -> "Consolidation":
         return replace(self, optimizer=self.optimizer.init(permanent))
 
     def __call__(
@@ -68,16 +99,11 @@ class Consolidation(eqx.Module):
         steps: Real[ArrayLike, ""],
         key: PRNGKeyArray,
     ) -> tuple["Consolidation", AbstractPermanent, AbstractTransient, dict[str, Float[Array, ""]]]:
-        """The new rule, the taught permanent, the decayed transient, and metrics."""
         residuals = taken(jax.vmap(jax.vmap(transient.get))(rollout.address), rollout.action)
         examples = rollout.obs, rollout.action, rollout.permanent_value + residuals
         minibatches = shuffled_minibatches(examples, self.minibatches, key)
         optimizer, permanent, loss = self.optimizer.fit(permanent, _loss, minibatches, steps)
-        metrics = {
-            "loss": loss,
-            "q_permanent": jnp.abs(rollout.permanent_value).mean(),
-            "q_transient": jnp.abs(residuals).mean(),
-        }
+        metrics = {"loss": loss, **rollout.sizes(residuals)}
         # The decay must wait for the reads above, or XLA copies the tables to keep them readable.
         transient = transient.decay(self.decay + 0 * metrics["q_transient"])
         return replace(self, optimizer=optimizer), permanent, transient, metrics

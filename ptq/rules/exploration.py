@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real
 
-from ptq.rules.schedule import LinearSchedule, as_schedule
+from ptq.rules.schedule import AbstractSchedule, LinearSchedule, as_schedule
 
 
 class AbstractExploration(eqx.Module):
@@ -23,15 +23,17 @@ class AbstractExploration(eqx.Module):
 class EpsilonGreedy(AbstractExploration):
     """Any action with probability ε, and otherwise a best one. Ties are broken at random."""
 
-    epsilon: LinearSchedule
+    epsilon: AbstractSchedule
 
-    def __init__(self, epsilon: ArrayLike | LinearSchedule) -> None:
+    def __init__(self, epsilon: ArrayLike | AbstractSchedule) -> None:
         self.epsilon = as_schedule("epsilon", epsilon, high=1.0)
 
     def __call__(
         self, values: Float[ArrayLike, " actions"], steps: Real[ArrayLike, ""], key: PRNGKeyArray
     ) -> Int[Array, ""]:
         values = jnp.asarray(values)
+        if len(values) == 1:  # Free of the values, so a sweep's rates can share one trajectory.
+            return jnp.int32(0)
         draws = jax.random.uniform(key, (len(values) + 1,), jnp.float32)
         allowed = (draws[0] < self.epsilon(steps)) | (values == values.max())
         return jnp.argmax(jnp.where(allowed, draws[1:], -1.0)).astype(jnp.int32)

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Real
 from ptq._checks import as_rate
 from ptq._errors import ConfigError
 from ptq._trees import join_trainable, replace, scan, split_trainable
-from ptq.rules.schedule import LinearSchedule, as_schedule
+from ptq.rules.schedule import AbstractSchedule, as_schedule
 
 M = TypeVar("M")
 
@@ -30,14 +30,14 @@ class Optimizer(eqx.Module):
     """
 
     transformation: optax.GradientTransformation = eqx.field(static=True)
-    learning_rate: LinearSchedule
+    learning_rate: AbstractSchedule
     max_norm: Float[Array, ""] | None
     state: Any
 
     def __init__(
         self,
         transformation: optax.GradientTransformation,
-        learning_rate: ArrayLike | LinearSchedule = 1.0,
+        learning_rate: ArrayLike | AbstractSchedule = 1.0,
         max_norm: ArrayLike | None = None,
     ) -> None:
         self.transformation = transformation

@@ -16,12 +16,13 @@ from jaxtyping import PRNGKeyArray
 from ptq._errors import ConfigError, RunError
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
-from ptq.run import machine
-from ptq.run.config import RunConfig, convert, flag, read_file, unknown
+from ptq.run import files, machine
+from ptq.run.config import RecipeConfig, RunConfig, convert, flag, read_file, unknown
 from ptq.run.folder import RunFolder, refuse_changes
 from ptq.run.train import RunResult, train
 
-C = TypeVar("C", bound=RunConfig)
+C = TypeVar("C", bound=RecipeConfig)
+R = TypeVar("R", bound=RunConfig)
 
 
 @contextlib.contextmanager
@@ -38,6 +39,7 @@ def exit_on_error() -> Iterator[None]:
 
 def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
     """The settings: flags over the `--config` file, over a resumed run's own, over the preset."""
+    machine.tune_xla()  # Here, because checking the settings may start a device.
     chosen = convert(cls, _flags(cls, recipe, sys.argv[1:] if args is None else args), None)
     if path := chosen.get("config"):
         chosen = _from_file(cls, recipe, read_file(path), path) | chosen
@@ -54,19 +56,15 @@ def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
 
 
 def run(
-    config: C,
+    config: R,
     recipe: str,
-    build: Callable[[C, PRNGKeyArray], tuple[AbstractAgent, AbstractEnvironment]],
+    build: Callable[[R, PRNGKeyArray], tuple[AbstractAgent, AbstractEnvironment]],
 ) -> RunResult:
     """Build the agent and the environment, if they fit in memory, and train."""
-    machine.tune_xla()
     shapes = eqx.filter_eval_shape(lambda: build(config, jax.random.key(0)))
     machine.require_memory(dict(zip(("agent", "env"), shapes, strict=True)), jax.devices()[0])
     machine.use_compilation_cache()
     build_key, run_key = jax.random.split(jax.random.key(config.seed))
-    settings = {"recipe": recipe, **dataclasses.asdict(config)}
-    for name in ("config", "out", "resume"):  # These say where a run is, not what it is.
-        del settings[name]
     return train(
         *build(config, build_key),
         steps=config.steps,
@@ -78,9 +76,28 @@ def run(
         checkpoint_every=config.checkpoint_every,
         keep_checkpoints=config.keep_checkpoints,
         log_every=config.log_every,
-        config=settings,
+        config=_settings(config, recipe),
         cache_trace=True,
     )
+
+
+def experiment(config: C, recipe: str, work: Callable[[C, Path], dict[str, Any]]) -> Path:
+    """Give `work` a run folder, and store the summary that it returns.
+
+    This is for experiments that take seconds and so keep no checkpoints: a resume repeats them.
+    """
+    machine.use_compilation_cache()
+    folder = RunFolder(config.out)
+    with folder.claim(config.resume):
+        folder.write_config(_settings(config, recipe), {}, jax.devices()[0])
+        files.write_json(folder.path / "summary.json", work(config, folder.path))
+    print("Results and figures:", folder.path)
+    return folder.path
+
+
+def _settings(config: RecipeConfig, recipe: str) -> dict[str, Any]:
+    place = "config", "out", "resume"  # These say where a run is, not what it is.
+    return {"recipe": recipe} | {k: v for k, v in vars(config).items() if k not in place}
 
 
 def _from_file(cls: type[C], recipe: str, raw: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -103,7 +120,7 @@ def _flags(cls: type[C], recipe: str, args: Sequence[str]) -> dict[str, Any]:
             metavar=_metavar(info.type),
             instance_from_str=lambda words: words[0],
             is_instance=lambda _: True,
-            str_from_instance=lambda value: [str(value)],
+            str_from_instance=lambda x: [",".join(map(str, x)) if isinstance(x, tuple) else str(x)],
         )
 
     parsed = tyro.cli(cls, args=args, prog=f"python -m ptq.recipes.{recipe}", registry=registry)
@@ -135,4 +152,6 @@ def _metavar(hint: Any) -> str:
     options = typing.get_args(hint)
     if typing.get_origin(hint) is Literal:
         return "{" + ",".join(options) + "}"
+    if typing.get_origin(hint) is tuple:
+        return "A,B,..."
     return _metavar(options[0]) if options else getattr(hint, "__name__", "").upper()

@@ -34,7 +34,7 @@ _SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6, "B": 10**9, "G": 10**9}
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunConfig:
+class RecipeConfig:
     """The settings that every recipe has."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}}
@@ -47,18 +47,8 @@ class RunConfig:
     """The run folder. By default a new one under runs/."""
     resume: bool = False
     """Continue --out with its stored settings, or start it if it holds no run."""
-    steps: Steps = 1_000_000
-    """Steps summed over environments, rounded up to whole rollouts. Takes 1e6, 16M or 200k."""
     seed: Annotated[int, Bounds(0, 2**32 - 1)] = 0
-    """Decides the weights, hashes, worlds and exploration."""
-    num_envs: Count = 1
-    """Parallel environments."""
-    checkpoint_every: Steps | None = None
-    """Steps between checkpoints. By default, two minutes' worth."""
-    keep_checkpoints: Count = 3
-    """How many checkpoints to keep."""
-    log_every: Steps = 10_000
-    """Steps between rows of metrics.csv."""
+    """Decides everything random."""
 
     @classmethod
     def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,6 +62,22 @@ class RunConfig:
         """Raise `ConfigError` if settings contradict each other."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(RecipeConfig):
+    """The settings of every recipe that trains with checkpoints."""
+
+    steps: Steps = 1_000_000
+    """Steps summed over environments, rounded up to whole rollouts. Takes 1e6, 16M or 200k."""
+    num_envs: Count = 1
+    """Parallel environments."""
+    checkpoint_every: Steps | None = None
+    """Steps between checkpoints. By default, two minutes' worth."""
+    keep_checkpoints: Count = 3
+    """How many checkpoints to keep."""
+    log_every: Steps = 10_000
+    """Steps between rows of metrics.csv."""
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -83,7 +89,7 @@ def unknown(kind: str, name: str, known: list[str]) -> ConfigError:
     )
 
 
-def convert(cls: type[RunConfig], raw: Mapping[str, Any], source: Path | None) -> dict[str, Any]:
+def convert(cls: type[RecipeConfig], raw: Mapping[str, Any], source: Path | None) -> dict[str, Any]:
     """Checked values of the fields' types, from a file's values or, with no source, flags' text."""
     hints = typing.get_type_hints(cls, include_extras=True)
     names = [
@@ -129,6 +135,12 @@ def _convert(hint: Any, value: Any, label: str) -> Any:
     options = typing.get_args(hint)
     if type(None) in options:
         return None if value in (None, "None") else _convert(options[0], value, label)
+    if typing.get_origin(hint) is tuple:
+        items = value.split(",") if isinstance(value, str) else value
+        items = items if isinstance(items, list) else [items]
+        if not items:
+            raise ConfigError(f"{label} must hold at least one value")
+        return tuple(_convert(options[0], item, label) for item in items)
     if typing.get_origin(hint) is Annotated:
         return _number(options[0], options[1], value, label)
     if typing.get_origin(hint) is Literal:

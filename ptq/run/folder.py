@@ -59,11 +59,12 @@ class RunFolder:
         with self._lock():
             yield self._stored(resume)
 
-    def write_config(self, config: Mapping[str, Any], parts: dict[str, str], device: str) -> None:
+    def write_config(self, config: Mapping[str, Any], parts: dict[str, str], device: Any) -> None:
         versions = {"python": platform.python_version()}
         for name in _PACKAGES:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[name] = importlib.metadata.version(name)
+        device = f"{device.platform}: {device.device_kind}"
         content = {"config": dict(config), "versions": versions, "device": device, "parts": parts}
         with self._writing():
             files.write_json(

@@ -1,5 +1,6 @@
 """Training as pure functions from one state to the next."""
 
+from collections.abc import Callable
 from typing import Any, TypedDict
 
 import equinox as eqx
@@ -45,14 +46,23 @@ def initial_state(
     return strongly_typed(RunState(agent, view, env_states, returns, lengths, key))
 
 
-def rollout(state: RunState, env: AbstractEnvironment) -> tuple[RunState, Trace]:
-    """`agent.period` steps of every environment, then the agent's end-of-rollout learning."""
+def rollout(
+    state: RunState,
+    env: AbstractEnvironment,
+    measure: Callable[[Any], dict[str, Array]] | None = None,
+) -> tuple[RunState, Trace]:
+    """`agent.period` steps of every environment, then the agent's end-of-rollout learning.
+
+    What `measure` reads from the agent after each step is added to the trace's `info`.
+    """
 
     def step(state: RunState, keys: Array) -> tuple[RunState, Any]:
         actions = state.agent.act(state.view, keys[0])
         env_states, transition, info = env.step_batch(state.env_states, actions, keys[1])
         agent, view, record = state.agent.learn(state.view, transition)
         done = transition.done
+        for name, value in (measure(agent) if measure else {}).items():
+            info[name] = jnp.broadcast_to(value, (len(done), *value.shape))
         totals = state.returns + transition.reward, state.lengths.add(1)
         returns, lengths = jax.tree.map(lambda total: jnp.where(done, 0, total), totals)
         state = RunState(agent, view, env_states, returns, lengths, state.key)

@@ -109,9 +109,7 @@ def train(
             refuse_changes(stored["config"], settings)
             refuse_changes(stored["parts"], parts)
             state = ledger.restore(program.state, total)
-        folder.write_config(
-            settings, parts, f"{program.device.platform}: {program.device.device_kind}"
-        )
+        folder.write_config(settings, parts, program.device)
         action = "Starting" if state is None else f"Resuming at step {ledger.step:,} in"
         say(f"{action} {folder.path}")
         if ledger.step < total:
@@ -121,6 +119,7 @@ def train(
             state = program.start()
             ledger.logs.begin()
         ledger.seconds["compiling"] += time.monotonic() - began
+        ledger.save(state)
         with contextlib.closing(Progress(ledger.step, total, progress)) as bar:
             state = _run(program, state, ledger, total, settings["checkpoint_every"], bar)
         return RunResult(program.agent(state), ledger.finish(state, env), folder.path)
@@ -138,7 +137,6 @@ def _run(
     interval = -(-(checkpoint_every or total) // per_rollout) * per_rollout
     count = 1
     with machine.deferred_signals() as signals:
-        ledger.save(state)
         saved_at = clock = time.monotonic()
         while ledger.step < total and not signals:
             due = min(total, (ledger.step // interval + 1) * interval)

@@ -29,9 +29,11 @@ def consolidate(optimizer, minibatches=1):
     permanent = Tabular(jnp.zeros((2, 2)), Frozen(jnp.zeros(())))
     transient = Table(jnp.array([[0.0, 2.0], [4.0, 0.0]]), jnp.zeros(2), jnp.zeros(0))
     states = jnp.array([[0], [1]])
-    visits = ptq.Visits(jax.nn.one_hot(states, 2), states, 1 - states, jnp.array([[1.0], [5.0]]))
+    visits = ptq.Visits(
+        jax.nn.one_hot(states, 2), states, 1 - states, jnp.array([[1.0], [5.0]]), states < 0
+    )
     rule = ptq.Consolidation(optimizer, period=2, minibatches=minibatches, decay=0.5)
-    return rule.init(permanent)(permanent, transient, visits, 50, KEY)[1:]
+    return rule.init(permanent, transient)(permanent, transient, visits, 50, KEY)[1:]
 
 
 def test_consolidation_by_hand():

@@ -1,0 +1,70 @@
+"""The pieces of a figure. Matplotlib is imported only when one is drawn, and needs no display."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ptq.analysis.statistics import Interval
+
+# Okabe and Ito's palette for colour-blind readers. Dashes tell lines apart in grey too.
+_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
+_DASHES = ("-", "--", "-.", ":")
+
+
+def line_style(index: int) -> dict[str, Any]:
+    """The colour and dashes of a figure's n-th line."""
+    return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
+
+
+def panels(
+    rows: int = 1, columns: int = 1, size: tuple[float, float] = (7, 4), **options: Any
+) -> tuple[Any, np.ndarray]:
+    """A figure of `size` inches, and its `[rows, columns]` axes. `options` go to `subplots`."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=size, dpi=130, layout="constrained")
+    grid = figure.subplots(rows, columns, squeeze=False, **options)
+    for axes in grid.flat:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, grid
+
+
+def plot_intervals(axes: Any, x: ArrayLike, curves: Mapping[str, Interval], **style: Any) -> None:
+    """A labelled line for each mean, in a band for its interval."""
+    for index, (label, curve) in enumerate(curves.items()):
+        look = {"linewidth": 1.3} | line_style(index) | style
+        axes.plot(x, curve.mean, label=label, **look)
+        axes.fill_between(x, curve.low, curve.high, color=look["color"], alpha=0.2, linewidth=0)
+
+
+def mark_switches(axes: Any, positions: Iterable[float]) -> None:
+    """A vertical line wherever the task changes."""
+    for index, x in enumerate(positions):
+        label = None if index else "task switch"
+        axes.axvline(x, color="0.7", linewidth=0.8, zorder=0, label=label)
+
+
+def plot_heatmaps(
+    rows: Mapping[str, ArrayLike], columns: list[str], xlabel: str, ylabel: str
+) -> Any:
+    """A figure of `[columns, height, width]` values per row, on one scale that is white at 0.
+
+    NaN cells are grey.
+    """
+    maps = np.array(list(rows.values()), float)
+    limit = max(np.abs(maps[np.isfinite(maps)]).max(initial=0), 1e-9)
+    size = 2.3 * len(columns) + 1.8, max(2 * maps.shape[2] / maps.shape[3], 1) * len(rows) + 1.1
+    figure, grid = panels(len(rows), len(columns), size, sharex=True, sharey=True)
+    for (row, column), axes in np.ndenumerate(grid):
+        axes.set_facecolor("0.6")
+        axes.imshow(maps[row, column], cmap="RdBu", vmin=-limit, vmax=limit)
+        axes.set(xticks=range(maps.shape[3]), yticks=range(maps.shape[2]))
+    for axes, name in zip(grid[:, 0], rows, strict=True):
+        axes.set_ylabel(f"{name}\n{ylabel}")
+    for top, bottom, name in zip(grid[0], grid[-1], columns, strict=True):
+        top.set_title(name, fontsize="medium")
+        bottom.set_xlabel(xlabel)
+    figure.colorbar(grid[0, 0].images[0], ax=grid, label="Value", shrink=0.8)
+    return figure

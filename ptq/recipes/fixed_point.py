@@ -1,0 +1,126 @@
+"""Watch sampled two-timescale learning close in on the fixed point of Theorem 1."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import optax
+
+import ptq
+from ptq.analysis.convergence import write_convergence
+from ptq.recipes import _linear
+from ptq.run import cli
+from ptq.run.config import Bounds, Count, Fraction, Rate, RecipeConfig
+
+__all__ = ["Config", "main"]
+
+_Small = Annotated[int, Bounds(1, 64)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(RecipeConfig):
+    """Learn random Markov reward processes, drawn independently, with both rates falling as the
+    theorem asks. Each task has its own transient weights, and none are decayed."""
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "quick": {"draws": 500}}
+
+    num_seeds: _linear.Seeds = 30
+    """Runs on the one problem that --seed makes."""
+    draws: Count = 3000
+    """How many times a task is drawn."""
+    steps_per_draw: Count = 100
+    """Steps in a task before the next is drawn."""
+    tasks: _Small = 3
+    """Tasks in the problem."""
+    states: _Small = 8
+    """States in each task."""
+    permanent_features: _Small = 2
+    """Random permanent features."""
+    transient_features: _Small = 4
+    """Random transient features, unrelated to the permanent ones."""
+    gamma: Annotated[float, Bounds(0, 0.99999)] = 0.7
+    """The discount."""
+    transient_lr: Rate = 0.05
+    """The transient rate at first."""
+    transient_power: Fraction = 0.65
+    """The power of time by which it falls."""
+    permanent_lr: Rate = 0.01
+    """The permanent rate at first."""
+    permanent_power: Fraction = 0.85
+    """The power of time by which it falls. The theorem needs it larger than the transient's."""
+    horizon: Count = 2000
+    """Steps after which the rates start to fall."""
+
+    def check(self) -> None:
+        _problem(self)  # The theory refuses a problem with no single fixed point.
+
+
+def _problem(c: Config) -> tuple[ptq.envs.FiniteTasks, ptq.theory.FixedPoint]:
+    rng = np.random.default_rng(c.seed)
+    transitions = rng.dirichlet(np.ones(c.states), (c.tasks, c.states))
+    rewards = rng.normal(size=c.states) + rng.normal(size=(c.tasks, c.states))
+    phi, z = (
+        rng.normal(size=(c.states, size)) / np.sqrt(size)
+        for size in (c.permanent_features, c.transient_features)
+    )
+    task_probs = rng.dirichlet(np.full(c.tasks, 10))
+    weights = ptq.theory.stationary_distribution(transitions)
+    # An observation is φ(s), then z(s) in the current task's block of columns.
+    observations = np.stack([np.hstack([phi, np.kron(task, z)]) for task in np.eye(c.tasks)])
+    env = ptq.envs.FiniteTasks(
+        transitions[:, :, None],
+        rewards[:, :, None, None],
+        observations,
+        start=weights,
+        episodes_per_task=1,
+        time_limit=c.steps_per_draw,
+        task_probs=task_probs,
+    )
+    return env, ptq.theory.fixed_point(phi, z, transitions, rewards, weights, task_probs, c.gamma)
+
+
+def experiment(c: Config, out: Path) -> dict[str, Any]:
+    env, target = _problem(c)
+    permanent_lr = ptq.PowerSchedule(c.permanent_lr, c.horizon, c.permanent_power)
+    agent = ptq.PTQ(
+        ptq.LinearPermanent(ptq.ColumnFeatures(range(c.permanent_features))),
+        ptq.LinearTransient(ptq.ColumnFeatures(range(c.permanent_features, env.obs_size))),
+        ptq.Consolidation(
+            ptq.Optimizer(optax.sgd(1.0), permanent_lr), period=1, minibatches=1, decay=1
+        ),
+        ptq.PowerSchedule(c.transient_lr, c.horizon, c.transient_power),
+        gamma=c.gamma,
+    )
+    runs = ptq.sweep(
+        lambda: agent,
+        env,
+        {},
+        seeds=range(c.seed, c.seed + c.num_seeds),
+        episodes=c.draws,
+        measure=_linear.weights,
+        max_steps=c.draws * c.steps_per_draw,
+    ).episodes
+    learned = {name: runs[name][0, :, :, 0] for name in target._fields}
+    if not all(np.isfinite(weights).all() for weights in learned.values()):
+        raise ptq.RunError("the weights turned non-finite: lower --transient-lr or --permanent-lr")
+    steps = c.steps_per_draw * np.arange(1, c.draws + 1)
+    summary = write_convergence(steps, learned, target._asdict(), out)
+    for name, entry in summary.items():
+        print(
+            f"Distance of {name} from its fixed point: {entry['distance_at_start']:.3f} at first,",
+            end=" ",
+        )
+        print(f"{entry['distance']['mean']:.3f} after {steps[-1]:,} steps")
+    return summary
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the recipe with these flags, or with the command line's."""
+    with cli.exit_on_error():
+        cli.experiment(cli.parse(Config, "fixed_point", args), "fixed_point", experiment)
+
+
+if __name__ == "__main__":
+    main()

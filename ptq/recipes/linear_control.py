@@ -1,0 +1,88 @@
+"""Control a chain whose better end changes, with linear features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+import ptq
+from ptq.analysis.comparison import after_switches
+from ptq.recipes import _linear
+from ptq.run import cli
+from ptq.run.config import Bounds, Count, Fraction
+
+__all__ = ["Config", "main"]
+
+_ADAPTED = 0.9  # The return that counts as re-adapted. The ends pay 1 and 0.1.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(_linear.LinearConfig):
+    """The paper's control experiment: Q-learning (td), the same with reset, and PTQ with shared and
+    with separate features, each tuned on some seeds and reported on others."""
+
+    episodes: Count = 300
+    """Episodes in a run."""
+    episodes_per_task: Count = 50
+    """Episodes between task switches."""
+    gamma: Annotated[float, Bounds(0, 0.99999)] = 0.99
+    """The discount."""
+    td_lrs: _linear.Rates = (0.5, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
+    """Rates to try for td and td-reset."""
+    transient_lrs: _linear.Rates = (0.5, 0.3, 0.1, 0.03, 0.01)
+    """Transient rates to try for pt-shared and pt-separate."""
+    permanent_lrs: _linear.Rates = (0.03, 0.01, 0.003, 0.001, 0.0003)
+    """Permanent rates to try with each transient rate."""
+    epsilon: Fraction = 0.1
+    """The chance of a random action."""
+    look: Literal["rainbow", "gradient"] = "rainbow"
+    """The states' colours and light, which the paper does not give."""
+
+
+def problem(c: Config) -> _linear.Problem:
+    env = ptq.envs.chain(c.episodes_per_task, c.look)
+    colour, light = ptq.ColumnFeatures(range(3)), ptq.ColumnFeatures([3])
+    return _linear.Problem(env, ptq.ColumnFeatures(range(4)), colour, light, c.gamma, c.epsilon)
+
+
+def experiment(c: Config, out: Path) -> dict[str, Any]:
+    chain = problem(c)
+    methods, values = _linear.run_methods(c, chain, lambda _, runs: runs["return"], minimise=False)
+    turn, since = np.divmod(np.arange(c.episodes), c.episodes_per_task)
+    windows = {
+        "first_task": turn == 0,
+        "episodes_6_to_10_after_a_switch": (turn > 0) & (since >= 5) & (since < 10),
+    }
+    summary = _linear.report(
+        c, methods, "Return", {k: v for k, v in windows.items() if v.any()}, out
+    )
+    for name, method in methods.items():
+        adapted = after_switches(method.curves, c.episodes_per_task).mean(axis=0) >= _ADAPTED
+        needed = int(np.argmax(adapted)) if adapted.any() else None
+        summary["methods"][name]["episodes_to_readapt"] = needed
+        print(f"{name}: episodes after a switch before a mean return of {_ADAPTED}:", needed)
+
+    last, env = _linear.last_visits(c, 2), chain.env
+    optimal = ptq.theory.optimal_action_values(env.transitions, env.expected_rewards, c.gamma)
+    permanent, transient = (values[name][list(last.values())] for name in ("theta", "w"))
+    rows = {"True": optimal[list(last)], "Permanent": permanent, "Transient": transient}
+    rows["Their sum"] = permanent + transient
+    maps = {k: np.where(env.terminal, np.nan, v.transpose(0, 2, 1)) for k, v in rows.items()}
+    columns = [f"Task {task + 1}, episode {episode + 1}" for task, episode in last.items()]
+    figure = ptq.analysis.plot_heatmaps(maps, columns, "state", "action")
+    figure.axes[0].set_yticks([0, 1], ["left", "right"])
+    figure.suptitle("Action values of pt-separate, mean over seeds.\nTerminal states are grey.")
+    figure.savefig(out / "values.png")
+    return summary
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the recipe with these flags, or with the command line's."""
+    with cli.exit_on_error():
+        cli.experiment(cli.parse(Config, "linear_control", args), "linear_control", experiment)
+
+
+if __name__ == "__main__":
+    main()

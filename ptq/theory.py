@@ -1,0 +1,227 @@
+"""Closed forms for linear prediction on finite tasks, in NumPy and double precision.
+
+A task is a Markov reward process: transitions P[s, s′] and expected rewards R[s] under a fixed
+policy. Every function takes one task, or several along a leading axis. For an episodic task, make
+the terminal states absorbing, with zero reward, zero features and zero weight.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from ptq._checks import as_probabilities, as_table
+from ptq._errors import ConfigError
+
+__all__ = [
+    "FixedPoint",
+    "exact_values",
+    "fixed_point",
+    "optimal_action_values",
+    "stationary_distribution",
+    "td_fixed_point",
+    "visit_distribution",
+]
+
+
+class FixedPoint(NamedTuple):
+    """The permanent weights θ*, and each task's transient weights w*."""
+
+    theta: Float[np.ndarray, " d"]
+    w: Float[np.ndarray, "tasks l"]
+
+
+def exact_values(
+    transitions: Any, rewards: Any, gamma: float
+) -> Float[np.ndarray, "*tasks states"]:
+    """V = (I − γP)⁻¹ R."""
+    bellman = _bellman(transitions, gamma)
+    return np.linalg.solve(bellman, _per_state("rewards", rewards, bellman)[..., None])[..., 0]
+
+
+def optimal_action_values(
+    transitions: Any, rewards: Any, gamma: float
+) -> Float[np.ndarray, "*tasks states actions"]:
+    """Q* by policy iteration, from P[s, a, s′] and expected rewards R[s, a]."""
+    p, r = as_table("transitions", transitions), as_table("rewards", rewards)
+    if p.ndim not in (3, 4) or p.shape[-1] != p.shape[-3] or r.shape != p.shape[:-1]:
+        raise ConfigError(
+            f"transitions and rewards have shapes {p.shape} and {r.shape}, expected "
+            "([tasks,] states, actions, states) and ([tasks,] states, actions)"
+        )
+    as_probabilities("transitions", p)
+    q, tried = r, set()
+    while (choice := q.argmax(axis=-1)).tobytes() not in tried:  # Rounding can make ties cycle.
+        tried.add(choice.tobytes())
+        policy = np.eye(r.shape[-1])[choice]
+        values = exact_values((policy[..., None] * p).sum(-2), (policy * r).sum(-1), gamma)
+        q = r + gamma * (p * values[..., None, None, :]).sum(axis=-1)
+    return q
+
+
+def stationary_distribution(transitions: Any) -> Float[np.ndarray, "*tasks states"]:
+    """The one distribution d with dP = d."""
+    p = _transitions(transitions)
+    # d (I − P + 11ᵀ) = 1ᵀ, and that matrix is singular exactly if d is not unique.
+    system = np.swapaxes(np.eye(p.shape[-1]) - p + 1, -1, -2)
+    if _is_singular(system, 1, _tolerance(transitions)):
+        raise ConfigError(
+            "the stationary distribution is not unique: the chain has several closed classes "
+            "(for an episodic task, use visit_distribution)"
+        )
+    return _normalised(np.linalg.solve(system, np.ones((*p.shape[:-1], 1)))[..., 0])
+
+
+def visit_distribution(
+    transitions: Any, start: Any, terminal: Any
+) -> Float[np.ndarray, "*tasks states"]:
+    """The share of an episode's steps that are taken from each state. Terminal states have none."""
+    p = _transitions(transitions)
+    going = 1 - as_table("terminal", terminal, p.shape[:-1])
+    first = going * as_probabilities("start", as_table("start", start, p.shape[:-1]))
+    system = np.swapaxes(np.eye(p.shape[-1]) - p * going[..., None, :], -1, -2)
+    if not first.any(axis=-1).all():
+        raise ConfigError("every start state is terminal, so no step is taken")
+    if _is_singular(system, 1, _tolerance(transitions)):
+        raise ConfigError("some states never reach a terminal one, so visits cannot be counted")
+    return _normalised(np.linalg.solve(system, first[..., None])[..., 0])
+
+
+def td_fixed_point(
+    features: Any, transitions: Any, rewards: Any, state_weights: Any, gamma: float
+) -> Float[np.ndarray, "*tasks features"]:
+    """Where linear TD(0) settles: w = (ZᵀD(I − γP)Z)⁻¹ ZᵀDR."""
+    tolerance = _tolerance(features, transitions, state_weights)
+    bellman = _bellman(transitions, gamma)
+    z, unmix = _orthonormal("features", features, bellman, tolerance)
+    d = as_probabilities("state_weights", _per_state("state_weights", state_weights, bellman))
+    solver = _td_solver("features", z, bellman, d, tolerance)
+    return (unmix @ solver @ _per_state("rewards", rewards, bellman)[..., None])[..., 0]
+
+
+def fixed_point(
+    phi: Any,
+    z: Any,
+    transitions: Any,
+    rewards: Any,
+    state_weights: Any,
+    task_probs: Any,
+    gamma: float,
+) -> FixedPoint:
+    """Theorem 1: where expected permanent and transient updates settle together.
+
+    With K_τ = (ZᵀD_τ(I − γP_τ)Z)⁻¹ ZᵀD_τ, so that K_τ R_τ is task τ's TD fixed point,
+
+        θ* = E_τ[ΦᵀD_τ Z K_τ (I − γP_τ) Φ]⁻¹ E_τ[ΦᵀD_τ Z K_τ R_τ]
+        w*_τ = K_τ (R_τ − (I − γP_τ) Φ θ*)
+
+    The paper prints the TD fixed point with a stray leading Z.
+
+    Args:
+        phi: Permanent features Φ, `[states, d]`.
+        z: Transient features Z, `[states, l]`.
+        transitions: `[tasks, states, states]`.
+        rewards: `[tasks, states]`.
+        state_weights: The diagonal of each D_τ, `[tasks, states]`. Usually the on-policy one.
+        task_probs: `[tasks]`.
+        gamma: The discount, below 1.
+
+    Raises:
+        ConfigError: The arguments are malformed, or the fixed point is not unique.
+    """
+    tolerance = _tolerance(phi, z, transitions, state_weights)
+    bellman = _bellman(transitions, gamma)
+    if bellman.ndim != 3:
+        raise ConfigError(
+            f"transitions has shape {bellman.shape}, expected (tasks, states, states)"
+        )
+    phi, unmix_phi = _orthonormal("phi", phi, bellman, tolerance)
+    z, unmix_z = _orthonormal("z", z, bellman, tolerance)
+    r = _per_state("rewards", rewards, bellman)[..., None]
+    d = as_probabilities("state_weights", _per_state("state_weights", state_weights, bellman))
+    p = as_probabilities("task_probs", as_table("task_probs", task_probs, bellman.shape[:1]))
+
+    solver = _td_solver("z", z, bellman, d, tolerance)
+    weighted_phi = p[:, None, None] * phi.T * d[:, None]
+    teach = weighted_phi @ z @ solver
+    system = (teach @ bellman @ phi).sum(axis=0)
+    if _is_singular(system, np.linalg.norm((weighted_phi @ phi).sum(axis=0), 2), tolerance):
+        raise ConfigError(
+            "the system for θ* is singular: a direction of the permanent features phi is invisible "
+            "to the transient features z, so nothing ever moves θ along it"
+        )
+    theta = np.linalg.solve(system, (teach @ r).sum(axis=0))
+    w = solver @ (r - bellman @ phi @ theta)
+    return FixedPoint((unmix_phi @ theta)[:, 0], (unmix_z @ w)[..., 0])
+
+
+def _transitions(transitions: Any) -> np.ndarray:
+    p = as_table("transitions", transitions)
+    if p.ndim not in (2, 3) or p.shape[-1] != p.shape[-2] or not p.size:
+        raise ConfigError(f"transitions has shape {p.shape}, expected ([tasks,] states, states)")
+    return as_probabilities("transitions", p)
+
+
+def _bellman(transitions: Any, gamma: float) -> np.ndarray:
+    """I − γP."""
+    if not 0 <= gamma < 1:
+        raise ConfigError(f"gamma must be in [0, 1), got {gamma}")
+    p = _transitions(transitions)
+    return np.eye(p.shape[-1]) - float(gamma) * p
+
+
+def _per_state(name: str, value: Any, bellman: np.ndarray) -> np.ndarray:
+    """A row for each task, or one row for all. Other shapes could broadcast by accident."""
+    table, shape = as_table(name, value), bellman.shape[:-1]
+    if table.shape not in (shape, shape[-1:]):
+        raise ConfigError(f"{name} has shape {table.shape}, expected {shape}")
+    return np.broadcast_to(table, shape)
+
+
+def _orthonormal(
+    name: str, features: Any, bellman: np.ndarray, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """An orthonormal basis of the features' span, and the map from its weights back to theirs.
+
+    Working in it keeps the tests for singularity free of the features' units.
+    """
+    table, states = as_table(name, features), bellman.shape[-1]
+    if table.ndim != 2 or len(table) != states or not table.size:
+        raise ConfigError(f"{name} has shape {table.shape}, expected ({states}, features)")
+    lengths = np.linalg.norm(table, axis=0)
+    rank = np.linalg.matrix_rank(table / np.where(lengths > 0, lengths, 1), tol=tolerance)
+    if rank < table.shape[1]:
+        raise ConfigError(
+            f"{name} is rank-deficient: its {table.shape[1]} columns have rank {rank}, "
+            "so some are linearly dependent"
+        )
+    basis, mixing = np.linalg.qr(table)
+    return basis, np.linalg.inv(mixing)
+
+
+def _td_solver(
+    name: str, z: np.ndarray, bellman: np.ndarray, d: np.ndarray, tolerance: float
+) -> np.ndarray:
+    """(ZᵀD(I − γP)Z)⁻¹ ZᵀD."""
+    weighted = z.T * d[..., None, :]
+    system = weighted @ bellman @ z
+    if _is_singular(system, np.linalg.norm(weighted @ z, 2, axis=(-2, -1)), tolerance):
+        raise ConfigError(
+            f"the TD system of {name} is singular: its columns are dependent on the states that "
+            "have weight, or state_weights is too far from the on-policy distribution"
+        )
+    return np.linalg.solve(system, weighted)
+
+
+def _is_singular(matrices: np.ndarray, scale: Any, tolerance: float) -> bool:
+    return bool((np.linalg.svd(matrices, compute_uv=False)[..., -1] <= tolerance * scale).any())
+
+
+def _tolerance(*inputs: Any) -> float:
+    """Single-precision inputs blur an exact singularity to about 1e-7."""
+    return 1e-6 if any(getattr(x, "dtype", None) == np.float32 for x in inputs) else 1e-11
+
+
+def _normalised(weights: np.ndarray) -> np.ndarray:
+    weights = np.maximum(weights, 0)
+    return weights / weights.sum(axis=-1, keepdims=True)

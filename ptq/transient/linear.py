@@ -1,0 +1,44 @@
+"""A linear transient learner."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
+
+from ptq._checks import Size, as_size, check_shape
+from ptq._trees import replace
+from ptq.features.vectors import AbstractFeatures
+from ptq.transient.base import AbstractTransient
+
+
+class LinearTransient(AbstractTransient):
+    """Q_T(s, a) = w_a · z(s), from w = 0. An update adds step · z(s) to w_a.
+
+    The address of an observation is z(s). With one action it is a state value.
+    """
+
+    features: AbstractFeatures
+    weights: Float[Array, "actions features"]
+
+    def __init__(self, features: AbstractFeatures, num_actions: Size = 1) -> None:
+        self.features = features
+        self.weights = jnp.zeros((as_size("num_actions", num_actions), features.size), jnp.float32)
+
+    def address(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " features"]:
+        return self.features(obs)
+
+    def get(self, address: Float[ArrayLike, " features"]) -> Float[Array, " actions"]:
+        check_shape("address", address, (self.features.size,))
+        return (self.weights * address).sum(axis=1)
+
+    def update(
+        self,
+        address: Float[ArrayLike, " features"],
+        action: Int[ArrayLike, ""],
+        step: Real[ArrayLike, ""],
+    ) -> "LinearTransient":
+        check_shape("address", address, (self.features.size,))
+        steps = jax.nn.one_hot(action, len(self.weights)) * step
+        return replace(self, weights=self.weights + steps[:, None] * address)
+
+    def decay(self, factor: Real[ArrayLike, ""]) -> "LinearTransient":
+        return replace(self, weights=self.weights * factor)
