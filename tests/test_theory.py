@@ -103,7 +103,7 @@ P = problem(0)
     [
         ({"phi": P["phi"][:, [0, 0]]}, "phi is rank-deficient"),
         ({"z": np.float32(P["z"] @ np.ones((4, 2)) * [1, 0.3])}, "z is rank-deficient"),
-        ({"z": P["z"][:, :1]}, "invisible to the transient"),
+        ({"z": np.eye(7)[:, :4], "phi": np.eye(7)[:, [0, 6]]}, "invisible to the transient"),
         ({"z": P["z"][:5]}, r"z has shape \(5, 4\)"),
         ({"transitions": 0.9 * P["transitions"]}, r"transitions\[0, 0\] .* sums to 0.9"),
         ({"task_probs": [1.5, -0.5, 0]}, "task_probs is not a probability"),

@@ -23,7 +23,8 @@ def gridworld(episodes_per_task: Size = 100) -> FiniteTasks:
     """
     cells = np.stack(np.divmod(np.arange(25), 5), axis=1)
     moves = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
-    intended = np.eye(25)[np.clip(cells[:, None] + moves, 0, 4) @ (5, 1)]
+    reached = np.clip(cells[:, None] + moves, 0, 4)
+    intended = np.eye(25)[5 * reached[..., 0] + reached[..., 1]]
     transitions = 0.9 * intended + 0.05 * (np.roll(intended, 1, 1) + np.roll(intended, -1, 1))
     corners = np.eye(25)[[0, 4, 20, 24]]
     prizes = np.array([(0, 1, 0, 1), (1, 0, 1, 0), (0, 0, 1, 1), (1, 1, 0, 0)])

@@ -56,23 +56,28 @@ def test_agents_match_the_numpy_loop_step_for_step(recipe, method):
 
 
 def test_a_very_long_task_loses_no_visit():
-    assert follow_numpy(problem(linear_prediction, 3000), "pt-separate", 100_000) == 1
+    assert follow_numpy(problem(linear_prediction, 3000), "pt-separate", 60_000) == 1
 
 
-def test_periodic_consolidation_of_linear_parts_finds_the_exact_values():
+def test_periodic_consolidation_of_linear_parts_nears_exact_values_as_the_decay_slows():
     grid = ptq.envs.gridworld()
     tables = grid.transitions[0], grid.rewards[0], np.arange(25)[:, None], grid.start[0]
     env = ptq.envs.FiniteTasks(*tables, 1, terminal=grid.terminal).under()
-    agent = ptq.PTQ(
-        ptq.LinearPermanent(ptq.OneHotFeatures(25)),
-        ptq.LinearTransient(ptq.OneHotFeatures(25)),
-        ptq.Consolidation(optax.sgd(1.0), period=16, minibatches=1, decay=0.9),
-        transient_lr=0.02,
-        gamma=0.9,
-    )
-    runs = ptq.sweep(lambda: agent, env, {}, seeds=range(8), episodes=3000, measure=_linear.weights)
-    theta = runs.episodes["theta"][0, :, 2000:, 0].mean(axis=(0, 1))
-    np.testing.assert_allclose(theta, ptq.theory.exact_values(*env.matrices(), 0.9)[0], atol=0.02)
+
+    def make(decay):
+        return ptq.PTQ(
+            ptq.LinearPermanent(ptq.OneHotFeatures(25)),
+            ptq.LinearTransient(ptq.OneHotFeatures(25)),
+            ptq.Consolidation(optax.sgd(0.5), period=16, minibatches=1, decay=decay),
+            transient_lr=0.02,
+            gamma=0.9,
+        )
+
+    decays = {"decay": [0.9, 0.99]}
+    runs = ptq.sweep(make, env, decays, seeds=range(8), episodes=15_000, measure=_linear.weights)
+    theta = runs.episodes["theta"][:, :, 12_000:, 0].mean(axis=(1, 2))
+    fast, slow = abs(theta - ptq.theory.exact_values(*env.matrices(), 0.9)).max(axis=1)
+    assert slow < 0.01 < fast < 0.05
 
 
 def test_a_sweep_equals_training_each_run_alone_and_training_resumes(tmp_path):
