@@ -46,6 +46,11 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+def usable_cores() -> int:
+    """The cores that this process may use, which in a cluster job are fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def require_memory(shapes: Any, device: Any) -> None:
     """Refuse arrays that would not fit three times: as built, in training and being saved."""
     arrays = named_arrays(shapes)

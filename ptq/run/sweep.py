@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,12 +79,17 @@ def sweep(
 
     over_seeds = jax.vmap(run, (None, 0), axis_name="seeds")
     grid = jax.jit(jax.vmap(over_seeds, (0, None), axis_name="settings", axis_size=size))
-    arguments = {name: column.astype(np.float32) for name, column in columns.items()}, keys
-    traced = grid.trace(*arguments)
-    machine.require_memory({"episodes": traced.out_info[1]}, jax.devices()[0])
+    rates = {name: column.astype(np.float32) for name, column in columns.items()}
+    # These arrays are too small for XLA to share among cores, so each core takes some seeds.
+    cores = machine.usable_cores() if jax.default_backend() == "cpu" else 1
+    groups = jnp.split(keys, max(n for n in range(1, cores + 1) if len(keys) % n == 0))
+    traced = grid.trace(rates, groups[0])
+    machine.require_memory({"episodes": [traced.out_info[1]] * len(groups)}, jax.devices()[0])
     compiled = compile_for_short_rows(traced.lower())
     began = time.perf_counter()
-    counts, records = jax.device_get(compiled(*arguments))
+    with ThreadPoolExecutor(len(groups)) as pool:
+        parts = pool.map(lambda group: jax.device_get(compiled(rates, group)), groups)
+    counts, records = jax.tree.map(lambda *xs: np.concatenate(xs, axis=1), *parts)
     if counts.min() < episodes:
         raise RunError(
             f"a run ended only {counts.min()} of {episodes} episodes in max_steps = {max_steps:g}"
