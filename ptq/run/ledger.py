@@ -35,6 +35,10 @@ class Ledger:
         self._keep = config["keep_checkpoints"]
         self._summary = folder.path / "summary.json"
 
+    @property
+    def finished(self) -> bool:
+        return self._summary.exists()
+
     def restore(self, like: Arrays, total: int) -> Arrays | None:
         """Go back to the newest sound checkpoint, if there is one. A refusal changes nothing."""
         checkpoint, damaged = self._checkpoints.newest_sound()

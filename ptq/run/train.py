@@ -5,6 +5,7 @@ import json
 import signal
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -108,7 +109,11 @@ def train(
         if stored is not None:
             refuse_changes(stored["config"], settings)
             refuse_changes(stored["parts"], parts)
-            state = ledger.restore(program.state, total)
+            with ThreadPoolExecutor(1) as pool:
+                if stored["config"].get("steps") != settings["steps"] or not ledger.finished:
+                    # Loading the compiled loop takes seconds, so it overlaps the restore.
+                    pool.submit(program.compile)
+                state = ledger.restore(program.state, total)
         folder.write_config(settings, parts, program.device)
         action = "Starting" if state is None else f"Resuming at step {ledger.step:,} in"
         say(f"{action} {folder.path}")
