@@ -25,17 +25,20 @@ with _install_import_hook(
     from ptq.permanent.linear import LinearPermanent
     from ptq.permanent.mlp import PermanentMLP
     from ptq.permanent.norm import AbstractNorm, BatchRenorm, RunningNorm
+    from ptq.permanent.zero import ZeroPermanent
     from ptq.rules.boundary import BoundaryConsolidation
-    from ptq.rules.consolidation import AbstractConsolidation, Consolidation, Visits
+    from ptq.rules.consolidation import AbstractConsolidation, Consolidation, DecayOnly, Visits
     from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
     from ptq.rules.optimizer import Optimizer
     from ptq.rules.schedule import AbstractSchedule, LinearSchedule, PowerSchedule
+    from ptq.rules.targets import q_lambda_returns
     from ptq.run.sweep import SweepResult, sweep
     from ptq.run.train import RunResult, train
     from ptq.transient.base import AbstractTransient
     from ptq.transient.iht import IndexHashTable
     from ptq.transient.linear import LinearTransient
     from ptq.transient.memory import HashedMemory
+    from ptq.transient.network import NetworkTransient
     from ptq.transient.slots import SlotTables
     from ptq.transient.table import Address
 
@@ -57,6 +60,7 @@ __all__ = [
     "ColumnFeatures",
     "ConfigError",
     "Consolidation",
+    "DecayOnly",
     "EpsilonGreedy",
     "FourierFeatures",
     "GridTokens",
@@ -66,6 +70,7 @@ __all__ = [
     "LinearSchedule",
     "LinearTransient",
     "MinHash",
+    "NetworkTransient",
     "NonTrainable",
     "OneHotFeatures",
     "Optimizer",
@@ -77,8 +82,10 @@ __all__ = [
     "SlotTables",
     "SweepResult",
     "Visits",
+    "ZeroPermanent",
     "analysis",
     "envs",
+    "q_lambda_returns",
     "sweep",
     "theory",
     "train",

@@ -14,9 +14,15 @@ from ptq.envs.base import Transition
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.exploration import AbstractExploration, paper_exploration
 from ptq.rules.optimizer import Optimizer, as_optimizer, shuffled_minibatches
-from ptq.rules.targets import q_learning_targets, taken
+from ptq.rules.targets import (
+    q_lambda_returns,
+    q_learning_targets,
+    regression_loss,
+    squared_error,
+    taken,
+)
 
-_Record = tuple[Array, Array, Array, Array, Array]  # s, a, r, terminated, s′
+_Record = tuple[Array, Array, Array, Array, Array, Array]  # s, a, r, terminated, done, s′
 
 
 class PQN(AbstractAgent):
@@ -25,6 +31,8 @@ class PQN(AbstractAgent):
     One pass over shuffled minibatches lowers ½ (Q(s, a) − r − γ · max Q(s′, ·))². s and s′ go
     through the network together, in training mode, and the target carries no gradient.
 
+    With `lambda_`, the targets are instead the rollout's Q(λ) returns, frozen before the pass.
+
     Args:
         permanent: The network.
         optimizer: An optax optimiser or a `ptq.Optimizer`.
@@ -32,12 +40,14 @@ class PQN(AbstractAgent):
         minibatches: Gradient steps per rollout. Must divide `period * num_envs`.
         gamma: The discount.
         exploration: By default the paper's: ε from 0.1 to 0.005 over 100M steps.
+        lambda_: λ. The paper leaves it off.
     """
 
     permanent: AbstractPermanent
     optimizer: Optimizer
     exploration: AbstractExploration
     gamma: Float[Array, ""]
+    lambda_: Float[Array, ""] | None
     steps: Counter
     period: int = eqx.field(static=True)
     minibatches: int = eqx.field(static=True)
@@ -51,11 +61,13 @@ class PQN(AbstractAgent):
         *,
         gamma: ArrayLike = 0.99,
         exploration: AbstractExploration | None = None,
+        lambda_: ArrayLike | None = None,
     ) -> None:
         self.permanent = permanent
         self.optimizer = as_optimizer(optimizer).init(permanent)
         self.exploration = paper_exploration() if exploration is None else exploration
         self.gamma = as_rate("gamma", gamma, high=1)
+        self.lambda_ = None if lambda_ is None else as_rate("lambda_", lambda_, high=1)
         self.steps = Counter()
         self.period = as_size("period", period)
         self.minibatches = as_size("minibatches", minibatches)
@@ -76,31 +88,34 @@ class PQN(AbstractAgent):
     ) -> tuple["PQN", Shaped[Array, "envs ..."], _Record]:
         check_shape("transition.next_obs", transition.next_obs, view.shape)
         t = transition
-        record = view, t.action, t.reward, t.terminated, t.reached_obs
+        record = view, t.action, t.reward, t.terminated, t.done, t.reached_obs
         return replace(self, steps=self.steps.add(len(view))), t.next_obs, record
 
     def end_rollout(
         self, view: Shaped[Array, "envs ..."], records: _Record, key: PRNGKeyArray
     ) -> tuple["PQN", Shaped[Array, "envs ..."], dict[str, Float[Array, ""]]]:
-        minibatches = shuffled_minibatches(records, self.minibatches, key)
+        if self.lambda_ is None:
+            examples, loss = records, self._loss
+        else:
+            examples, loss = (*records[:2], self._returns(records)), regression_loss
+        minibatches = shuffled_minibatches(examples, self.minibatches, key)
         optimizer, permanent, metrics = self.optimizer.fit(
-            self.permanent, self._loss, minibatches, self.steps.to_float()
+            self.permanent, loss, minibatches, self.steps.to_float()
         )
         return replace(self, permanent=permanent, optimizer=optimizer), view, metrics
+
+    def _returns(self, records: _Record) -> Float[Array, "period envs"]:
+        _, _, rewards, terminated, done, reached_obs = records
+        next_values = jax.vmap(jax.vmap(self.values))(reached_obs).max(axis=-1)
+        discounts = jnp.where(terminated, 0.0, self.gamma)
+        per_env = jax.vmap(q_lambda_returns, (1, 1, 1, 1, None), 1)
+        return per_env(rewards, discounts, next_values, done, self.lambda_)
 
     def _loss(
         self, permanent: AbstractPermanent, minibatch: _Record
     ) -> tuple[Float[Array, ""], tuple[AbstractPermanent, dict[str, Float[Array, ""]]]]:
-        obs, actions, rewards, terminated, reached_obs = minibatch
+        obs, actions, rewards, terminated, _, reached_obs = minibatch
         permanent, both = permanent.training_values(jnp.concatenate([obs, reached_obs]))
         values, next_values = jnp.split(both, 2)
         targets = q_learning_targets(rewards, terminated, next_values, self.gamma)
-        chosen = taken(values, actions)
-        errors = jax.lax.stop_gradient(targets) - chosen
-        loss = 0.5 * jnp.square(errors).mean()
-        metrics = {
-            "loss": loss,
-            "td_error": jnp.abs(errors).mean(),
-            "q_permanent": jnp.abs(chosen).mean(),
-        }
-        return loss, (permanent, metrics)
+        return squared_error(permanent, taken(values, actions), targets)

@@ -4,13 +4,14 @@ from typing import Any
 
 from ptq._errors import ConfigError
 from ptq.envs.base import AbstractEnvironment, Outcome, Transition
-from ptq.envs.craftax import CraftaxClassic
+from ptq.envs.craftax import Craftax, CraftaxClassic
 from ptq.envs.finite import FiniteTasks
 from ptq.envs.small import chain, gridworld
 from ptq.features.layout import Layout, OneHot, Scalar
 
 __all__ = [
     "AbstractEnvironment",
+    "Craftax",
     "CraftaxClassic",
     "FiniteTasks",
     "Layout",
@@ -23,7 +24,12 @@ __all__ = [
     "make",
 ]
 
-_ENVIRONMENTS = {"craftax-classic": CraftaxClassic, "gridworld": gridworld, "chain": chain}
+_ENVIRONMENTS = {
+    "craftax-classic": CraftaxClassic,
+    "craftax": Craftax,
+    "gridworld": gridworld,
+    "chain": chain,
+}
 
 
 def make(name: str, **options: Any) -> AbstractEnvironment:

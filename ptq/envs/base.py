@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
+from ptq._mesh import per_device
 from ptq.features.layout import Layout
 
 
@@ -88,6 +89,20 @@ class AbstractEnvironment(eqx.Module):
     def obs_size(self) -> int:
         return self.layout.size
 
+    @property
+    def achievements(self) -> tuple[str, ...]:
+        """The names in `info` that say whether an episode reached a goal. Reports plot each."""
+        return ()
+
+    @property
+    def max_return(self) -> float | None:
+        """The most that an episode can earn, if that is known."""
+        return None
+
+    def pool_size(self, num_envs: int) -> int:
+        """How many new episodes a batch builds at a time, under `vmap`. It affects only speed."""
+        return 1
+
     @abc.abstractmethod
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
         """The state and observation that start a run."""
@@ -108,7 +123,14 @@ class AbstractEnvironment(eqx.Module):
 
     def reset_batch(self, num_envs: int, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
         """States and observations for `num_envs` environments."""
-        return jax.lax.map(lambda key: self.reset(key), jax.random.split(key, num_envs))
+
+        def reset_each(keys: Array) -> tuple[Any, Array]:
+            pool = self.pool_size(len(keys))
+            return jax.lax.map(
+                lambda key: self.reset(key), keys, batch_size=pool if pool > 1 else None
+            )
+
+        return per_device(reset_each)(jax.random.split(key, num_envs))
 
     def step_batch(
         self, states: Any, actions: Int[ArrayLike, " envs"], key: PRNGKeyArray
@@ -119,7 +141,13 @@ class AbstractEnvironment(eqx.Module):
             The new states, the transition, and each outcome's `info`.
         """
         actions = jnp.asarray(actions)
-        step_keys, reset_keys = jax.random.split(key, (2, len(actions)))
+        return per_device(self._step_each)(
+            states, actions, *jax.random.split(key, (2, len(actions)))
+        )
+
+    def _step_each(
+        self, states: Any, actions: Int[Array, " envs"], step_keys: Array, reset_keys: Array
+    ) -> tuple[Any, Transition, dict[str, Shaped[Array, " envs"]]]:
         states, outcome = jax.vmap(self.step)(states, actions, step_keys)
 
         ends = outcome.terminated, outcome.truncated
@@ -135,11 +163,18 @@ class AbstractEnvironment(eqx.Module):
             fresh = jax.vmap(self.next_episode)(batch[0], keys)
             return jax.tree.map(lambda *pair: jax.vmap(jnp.where)(done, *pair), fresh, batch)
 
-        def restart_one(carry: tuple[Array, Any]) -> tuple[Array, Any]:
-            pending, batch = carry
-            index = jnp.argmax(pending)
-            fresh = self.next_episode(jax.tree.map(lambda x: x[index], batch[0]), keys[index])
-            batch = jax.tree.map(lambda rows, row: rows.at[index].set(row), batch, fresh)
-            return pending.at[index].set(False), batch
+        pool = min(self.pool_size(len(done)), len(done))
 
-        return jax.lax.while_loop(lambda carry: carry[0].any(), restart_one, (done, batch))[1]
+        def restart(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+            # Each environment uses its own key, so no two share a world, whatever the pool.
+            pending, batch = carry
+            if pool == 1:
+                index, begin = jnp.argmax(pending), self.next_episode
+            else:  # Spare places point past the end, where writes are dropped.
+                index = jnp.flatnonzero(pending, size=pool, fill_value=len(done))
+                begin = jax.vmap(self.next_episode)
+            fresh = begin(*jax.tree.map(lambda x: x[index % len(done)], (batch[0], keys)))
+            batch = jax.tree.map(lambda xs, x: xs.at[index].set(x, mode="drop"), batch, fresh)
+            return pending.at[index].set(False, mode="drop"), batch
+
+        return jax.lax.while_loop(lambda carry: carry[0].any(), restart, (done, batch))[1]

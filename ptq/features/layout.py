@@ -8,11 +8,15 @@ from ptq._errors import ConfigError
 
 @dataclass(frozen=True)
 class Scalar:
-    """One value, quantised to the nearest of `0, step, ..., (levels - 1) * step`."""
+    """One value, quantised to the nearest of `0, step, ..., (levels - 1) * step`.
+
+    With a `power`, the level is (value / step) ** power: 2 recovers a count from its square root.
+    """
 
     name: str
     levels: int
     step: float | int = 1.0
+    power: int = 1
 
     @property
     def size(self) -> int:

@@ -96,7 +96,9 @@ def _level(
 ) -> tuple[Int[Array, "*cells"], Bool[Array, "*cells"]]:
     if isinstance(field, Scalar):
         # Round, because counts may have passed through float16 and fall just short.
-        level = jnp.clip(jnp.round(values[..., 0] / field.step), 0, field.levels - 1)
+        level = jnp.clip(
+            jnp.round((values[..., 0] / field.step) ** field.power), 0, field.levels - 1
+        )
         return level.astype(jnp.int32), jnp.ones(level.shape, bool)
     level = jnp.where(values > 0.5, jnp.arange(field.levels, dtype=jnp.int32), -1).max(axis=-1)
     return jnp.maximum(level, 0), level >= 0

@@ -20,8 +20,13 @@ _QUICK = {
     **{"steps": 360_000, "width": 256, "depth": 2, "input_norm": "running", "minibatches": 4},
     **{"lr": 2e-3, "lr_end": 5e-5, "lr_horizon": 360_000, "transient_lr": 1.0, "decay": 0.7},
     **{"gamma": 0.9, "epsilon_start": 0.3, "epsilon_end": 0.02, "epsilon_horizon": 300_000},
+    "transient_width": 128,
 }
-_IHT = {"num_bins": 65_536, "transient_lr": 0.8, "decay": 0.85}
+# Where an agent's published settings differ from PTQ-Memory's.
+_AGENTS = {
+    "ptq-iht": {"num_bins": 65_536, "transient_lr": 0.8, "decay": 0.85},
+    "ptq-neurips": {"transient_lr": 0.003, "decay": 0.95},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +40,13 @@ class Config(RunConfig):
     """Steps summed over environments, rounded up to whole rollouts. Takes 1e6, 16M or 200k."""
     num_envs: Count = 2
     """Parallel environments."""
-    agent: Literal["ptq-memory", "ptq-iht", "pqn"] = "ptq-memory"
-    """ptq-iht has its own defaults: 65,536 bins, a transient rate of 0.8 and a decay of 0.85."""
+    agent: Literal["ptq-memory", "ptq-iht", "tm-only", "ptq-neurips", "pqn"] = "ptq-memory"
+    """ptq-iht has its own defaults: 65,536 bins, a transient rate of 0.8 and a decay of 0.85.
+    ptq-neurips has a transient rate of 0.003."""
+    env: Literal["craftax-classic", "craftax"] = "craftax-classic"
+    """The game."""
+    reset_pool: Count | None = None
+    """New worlds built at a time. By default one per 16 environments, or one on a CPU."""
     gamma: Fraction = 0.99
     """The discount."""
     epsilon_start: Fraction = 0.1
@@ -63,8 +73,10 @@ class Config(RunConfig):
     """Steps per environment in a rollout. The network learns after each."""
     minibatches: Count = 8
     """Gradient steps per rollout. Must divide period x num-envs."""
+    q_lambda: Fraction | None = None
+    """pqn only: learn toward Q(lambda) returns, and not one-step targets."""
     transient_lr: Rate = 1.3
-    """The transient's step size, alpha, shared among the tables."""
+    """The transient's step size: alpha, shared among the tables, or its network's RAdam rate."""
     decay: Fraction = 0.95
     """What transient values are multiplied by after each consolidation."""
     rho: Fraction = 0.85
@@ -78,14 +90,21 @@ class Config(RunConfig):
     num_slots: Count = 32
     """Slots in each bin."""
     crop: Count = 7
-    """Side of the central square of the view that is tokenized: 1, 3, 5 or 7."""
+    """Side of the central square of the view that is tokenized: an odd number."""
+    transient_width: Count = 1024
+    """ptq-neurips only: units in each hidden layer of the transient network."""
+    transient_depth: Annotated[int, Bounds(0, 256)] = 2
+    """ptq-neurips only: hidden layers of the transient network."""
 
     @classmethod
     def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return super().defaults(chosen) | (_IHT if chosen.get("agent") == "ptq-iht" else {})
+        return super().defaults(chosen) | _AGENTS.get(chosen.get("agent", ""), {})
 
     def check(self) -> None:
-        if self.period * self.num_envs % self.minibatches:
+        super().check()
+        if self.q_lambda is not None and self.agent != "pqn":
+            raise ptq.ConfigError(f"--q-lambda is an option of pqn, not of {self.agent}")
+        if self.period * self.num_envs % self.minibatches and self.agent != "tm-only":
             raise ptq.ConfigError(
                 f"--minibatches ({self.minibatches}) must divide a rollout of "
                 f"--period x --num-envs = {self.period * self.num_envs} steps"
@@ -94,26 +113,44 @@ class Config(RunConfig):
 
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
     """The agent and the environment."""
-    network_key, hash_key = jax.random.split(key)
-    env = ptq.envs.make("craftax-classic")
-    network = ptq.PermanentMLP(
-        env.obs_size, env.num_actions, c.width, c.depth, input_norm=c.input_norm, key=network_key
-    )
-    lr = ptq.LinearSchedule(c.lr, c.lr_end, float(c.lr_horizon))
-    optimizer = ptq.Optimizer(optax.radam(1.0), lr, max_norm=c.max_grad_norm)
+    network_key, transient_key = jax.random.split(key)
+    env = ptq.envs.make(c.env, reset_pool=c.reset_pool)
+    sizes = env.obs_size, env.num_actions
     epsilon = ptq.LinearSchedule(c.epsilon_start, c.epsilon_end, float(c.epsilon_horizon))
     common: dict[str, Any] = {"gamma": c.gamma, "exploration": ptq.EpsilonGreedy(epsilon)}
-    if c.agent == "pqn":
-        return ptq.PQN(network, optimizer, c.period, c.minibatches, **common), env
+    if c.agent == "tm-only":
+        permanent, rule = ptq.ZeroPermanent(env.num_actions), ptq.DecayOnly(c.period, c.decay)
+        return ptq.PTQ(
+            permanent, _memory(c, env, transient_key), rule, c.transient_lr, **common
+        ), env
 
+    network = ptq.PermanentMLP(*sizes, c.width, c.depth, input_norm=c.input_norm, key=network_key)
+    lr = ptq.LinearSchedule(c.lr, c.lr_end, float(c.lr_horizon))
+    optimizer = ptq.Optimizer(optax.radam(1.0), lr, max_norm=c.max_grad_norm)
+    if c.agent == "pqn":
+        return ptq.PQN(
+            network, optimizer, c.period, c.minibatches, lambda_=c.q_lambda, **common
+        ), env
+
+    rule = ptq.Consolidation(optimizer, c.period, c.minibatches, c.decay)
+    if c.agent == "ptq-neurips":
+        transient = ptq.NetworkTransient(
+            ptq.PermanentMLP(
+                *sizes, c.transient_width, c.transient_depth, input_norm="none", key=transient_key
+            ),
+            ptq.Optimizer(optax.radam(1.0), c.transient_lr, max_norm=c.max_grad_norm),
+        )
+        return ptq.PTQ(network, transient, rule, 1.0, **common), env
+    return ptq.PTQ(network, _memory(c, env, transient_key), rule, c.transient_lr, **common), env
+
+
+def _memory(c: Config, env: ptq.envs.AbstractEnvironment, key: PRNGKeyArray) -> ptq.HashedMemory:
     if c.agent == "ptq-iht":
         tables = ptq.IndexHashTable(c.num_tables, c.num_bins, env.num_actions)
     else:
         tables = ptq.SlotTables(c.num_tables, c.num_bins, c.num_slots, env.num_actions, c.rho)
-    minhash = ptq.MinHash(c.num_tables * c.band_length, key=hash_key)
-    memory = ptq.HashedMemory(ptq.GridTokens(env.layout, c.crop), minhash, tables)
-    consolidation = ptq.Consolidation(optimizer, c.period, c.minibatches, c.decay)
-    return ptq.PTQ(network, memory, consolidation, c.transient_lr, **common), env
+    minhash = ptq.MinHash(c.num_tables * c.band_length, key=key)
+    return ptq.HashedMemory(ptq.GridTokens(env.layout, c.crop), minhash, tables)
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -13,7 +13,7 @@ from ptq._checks import Size, as_rate, as_size
 from ptq._trees import replace
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.optimizer import Optimizer, as_optimizer, shuffled_minibatches
-from ptq.rules.targets import taken
+from ptq.rules.targets import regression_loss, taken
 from ptq.transient.base import AbstractTransient
 
 C = TypeVar("C", bound="AbstractConsolidation")
@@ -27,6 +27,10 @@ class Visits(eqx.Module):
     action: Int[Array, "*batch"]
     permanent_value: Float[Array, "*batch"]  # Q_P(s, a) when the action was chosen.
     task_ended: Bool[Array, "*batch"]
+
+    def transient_values(self, transient: AbstractTransient) -> Float[Array, "period envs"]:
+        """Q_T(s, a) as it is now, for a rollout."""
+        return taken(jax.vmap(jax.vmap(transient.get))(self.address), self.action)
 
     def sizes(self, transient_values: Float[Array, "..."]) -> dict[str, Float[Array, ""]]:
         """The metrics that set the size of Q_T beside that of Q_P."""
@@ -99,20 +103,49 @@ class Consolidation(AbstractConsolidation):
         steps: Real[ArrayLike, ""],
         key: PRNGKeyArray,
     ) -> tuple["Consolidation", AbstractPermanent, AbstractTransient, dict[str, Float[Array, ""]]]:
-        residuals = taken(jax.vmap(jax.vmap(transient.get))(rollout.address), rollout.action)
+        residuals = rollout.transient_values(transient)
         examples = rollout.obs, rollout.action, rollout.permanent_value + residuals
         minibatches = shuffled_minibatches(examples, self.minibatches, key)
-        optimizer, permanent, loss = self.optimizer.fit(permanent, _loss, minibatches, steps)
-        metrics = {"loss": loss, **rollout.sizes(residuals)}
-        # The decay must wait for the reads above, or XLA copies the tables to keep them readable.
-        transient = transient.decay(self.decay + 0 * metrics["q_transient"])
+        optimizer, permanent, fit = self.optimizer.fit(
+            permanent, regression_loss, minibatches, steps
+        )
+        metrics = {"loss": fit["loss"], **rollout.sizes(residuals)}
+        transient = _decay_after(metrics["q_transient"], transient, self.decay)
         return replace(self, optimizer=optimizer), permanent, transient, metrics
 
 
-def _loss(
-    permanent: AbstractPermanent, minibatch: tuple[Array, Array, Array]
-) -> tuple[Float[Array, ""], tuple[AbstractPermanent, Float[Array, ""]]]:
-    obs, actions, targets = minibatch
-    permanent, values = permanent.training_values(obs)
-    loss = 0.5 * jnp.square(taken(values, actions) - targets).mean()
-    return loss, (permanent, loss)
+class DecayOnly(AbstractConsolidation):
+    """Decay the transient and teach nothing: the permanent stays as it is.
+
+    Args:
+        period: Steps per environment between decays: the length of a rollout.
+        decay: What the transient values are multiplied by.
+    """
+
+    decay: Float[Array, ""]
+    period: int = eqx.field(static=True)
+
+    def __init__(self, period: Size = 32, decay: ArrayLike = 0.95) -> None:
+        self.period = as_size("period", period)
+        self.decay = as_rate("decay", decay, high=1)
+
+    def init(self, permanent: AbstractPermanent, transient: AbstractTransient) -> "DecayOnly":
+        return self
+
+    def __call__(
+        self,
+        permanent: AbstractPermanent,
+        transient: AbstractTransient,
+        rollout: Visits,
+        steps: Real[ArrayLike, ""],
+        key: PRNGKeyArray,
+    ) -> tuple["DecayOnly", AbstractPermanent, AbstractTransient, dict[str, Float[Array, ""]]]:
+        metrics = rollout.sizes(rollout.transient_values(transient))
+        return self, permanent, _decay_after(metrics["q_transient"], transient, self.decay), metrics
+
+
+def _decay_after(
+    read: Float[Array, ""], transient: AbstractTransient, decay: Float[Array, ""]
+) -> AbstractTransient:
+    """A decay must wait for the last read, or XLA copies the tables to keep them readable."""
+    return transient.decay(decay + 0 * read)

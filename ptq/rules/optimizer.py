@@ -1,4 +1,4 @@
-"""Gradient steps on a permanent learner."""
+"""Gradient steps on a network."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Real
 
 from ptq._checks import as_rate
 from ptq._errors import ConfigError
+from ptq._mesh import spread
 from ptq._trees import join_trainable, replace, scan, split_trainable
 from ptq.rules.schedule import AbstractSchedule, as_schedule
 
@@ -49,6 +50,33 @@ class Optimizer(eqx.Module):
         """The optimiser with a fresh state for `model`."""
         return replace(self, state=self.transformation.init(split_trainable(model)[0]))
 
+    def step(
+        self, model: M, loss: Callable[[M], tuple[Array, tuple[M, Any]]], steps: Real[ArrayLike, ""]
+    ) -> tuple["Optimizer", M, Any]:
+        """Take one gradient step.
+
+        Args:
+            model: What to train.
+            loss: `model -> (loss, (model with new statistics, metrics))`.
+            steps: Environment steps so far, for the schedule.
+
+        Returns:
+            The new optimiser, the new model, and the metrics.
+        """
+        if self.state is None:
+            raise ValueError("the optimiser has no state yet: call `init(model)` first")
+        parameters, rest = split_trainable(model)
+        gradients, (model, metrics) = eqx.filter_grad(
+            lambda parameters: loss(join_trainable(parameters, rest)), has_aux=True
+        )(parameters)
+        if self.max_norm is not None:
+            gradients = _clip(gradients, self.max_norm)
+        updates, state = self.transformation.update(gradients, self.state, parameters)  # pyright: ignore[reportArgumentType]
+        rate = self.learning_rate(steps)
+        parameters = jax.tree.map(lambda old, update: old + rate * update, parameters, updates)
+        model = join_trainable(parameters, split_trainable(model)[1])
+        return replace(self, state=state), model, metrics
+
     def fit(
         self,
         model: M,
@@ -56,34 +84,16 @@ class Optimizer(eqx.Module):
         minibatches: Any,
         steps: Real[ArrayLike, ""],
     ) -> tuple["Optimizer", M, Any]:
-        """Take a gradient step on each minibatch in turn.
+        """`step` on `loss(model, minibatch)` for each in turn, with the metrics averaged.
 
-        Args:
-            model: What to train.
-            loss: `(model, minibatch) -> (loss, (model with new statistics, metrics))`.
-            minibatches: A pytree whose leading axis runs over minibatches.
-            steps: Environment steps so far, for the schedule.
-
-        Returns:
-            The new optimiser, the new model, and the metrics averaged over minibatches.
+        `minibatches` is a pytree whose leading axis runs over them.
         """
-        if self.state is None:
-            raise ValueError("the optimiser has no state yet: call `init(model)` first")
-        rate = self.learning_rate(steps)
 
         def descend(carry: tuple[M, Any], minibatch: Any) -> tuple[tuple[M, Any], Any]:
-            model, state = carry
-            parameters, rest = split_trainable(model)
-
-            def objective(parameters: M) -> tuple[Float[Array, ""], tuple[M, Any]]:
-                return loss(join_trainable(parameters, rest), minibatch)
-
-            gradients, (model, metrics) = eqx.filter_grad(objective, has_aux=True)(parameters)
-            if self.max_norm is not None:
-                gradients = _clip(gradients, self.max_norm)
-            updates, state = self.transformation.update(gradients, state, parameters)  # pyright: ignore[reportArgumentType]
-            parameters = jax.tree.map(lambda old, update: old + rate * update, parameters, updates)
-            return (join_trainable(parameters, split_trainable(model)[1]), state), metrics
+            optimizer, model, metrics = replace(self, state=carry[1]).step(
+                carry[0], lambda model: loss(model, minibatch), steps
+            )
+            return (model, optimizer.state), metrics
 
         (model, state), metrics = scan(descend, (model, self.state), minibatches)
         return replace(self, state=state), model, jax.tree.map(lambda x: x.mean(axis=0), metrics)
@@ -108,4 +118,5 @@ def shuffled_minibatches(rollout: Any, count: int, key: PRNGKeyArray) -> Any:
             f"{period} x {num_envs} steps"
         )
     order = jax.random.permutation(key, period * num_envs).reshape(count, -1)
-    return jax.tree.map(lambda x: x.reshape(period * num_envs, *x.shape[2:])[order], rollout)
+    dealt = jax.tree.map(lambda x: x.reshape(period * num_envs, *x.shape[2:])[order], rollout)
+    return spread(dealt, axis=1)

@@ -1,7 +1,12 @@
-"""Learning targets."""
+"""Learning targets, and the loss toward them."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
+
+from ptq._checks import as_rate
 
 
 def q_learning_targets(
@@ -14,9 +19,61 @@ def q_learning_targets(
     return rewards + jnp.where(terminated, 0.0, gamma * next_values.max(axis=-1))
 
 
+def q_lambda_returns(
+    rewards: Real[ArrayLike, " time"],
+    discounts: Real[ArrayLike, " time"],
+    next_values: Real[ArrayLike, " time"],
+    last: Bool[ArrayLike, " time"],
+    lambda_: Real[ArrayLike, ""],
+) -> Float[Array, " time"]:
+    """Peng's Q(λ) returns for one stream of steps, which may hold many episodes.
+
+        G_t = r_t + d_t · ((1 − λ) · v_t + λ · G_{t+1})        G_t = r_t + d_t · v_t  where last
+
+    Args:
+        rewards: r_t.
+        discounts: d_t, which is γ, or 0 where the step terminated its episode.
+        next_values: v_t = max Q(s′_t, ·), of the observation that step t led to.
+        last: The step terminated or was truncated. The newest step always counts as last.
+        lambda_: 0 gives one-step targets, and 1 the return up to the next last step.
+    """
+    rewards, discounts, next_values = (
+        jnp.asarray(x, jnp.result_type(x, jnp.float32)) for x in (rewards, discounts, next_values)
+    )
+    lambda_ = as_rate("lambda_", lambda_, high=1)
+    last = jnp.asarray(last).at[-1:].set(True)
+
+    def back(later: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
+        reward, discount, value, last = step
+        ahead = jnp.where(last, value, (1 - lambda_) * value + lambda_ * later)
+        target = reward + jnp.where(discount == 0, 0, discount * ahead)
+        return target, target
+
+    start = jnp.zeros((), jnp.result_type(rewards, discounts, next_values))
+    return jax.lax.scan(back, start, (rewards, discounts, next_values, last), reverse=True)[1]
+
+
 def taken(
     values: Float[Array, "*batch actions"], actions: Int[Array, "*batch"]
 ) -> Float[Array, "*batch"]:
     """Q(s, a) for the actions that were taken."""
     # A mask, since the gradient of a gather is a scatter, whose order is not fixed on a GPU.
     return jnp.where(jnp.arange(values.shape[-1]) == actions[..., None], values, 0.0).sum(axis=-1)
+
+
+def regression_loss(
+    network: Any, minibatch: tuple[Array, Array, Array]
+) -> tuple[Float[Array, ""], tuple[Any, dict[str, Float[Array, ""]]]]:
+    """½ (Q(s, a) − target)² on (observations, actions, targets), as `Optimizer.fit` takes it."""
+    obs, actions, targets = minibatch
+    network, values = network.training_values(obs)
+    return squared_error(network, taken(values, actions), targets)
+
+
+def squared_error(
+    network: Any, chosen: Float[Array, " batch"], targets: Float[Array, " batch"]
+) -> tuple[Float[Array, ""], tuple[Any, dict[str, Float[Array, ""]]]]:
+    errors = chosen - jax.lax.stop_gradient(targets)
+    loss = 0.5 * jnp.square(errors).mean()
+    sizes = {"td_error": jnp.abs(errors).mean(), "q_permanent": jnp.abs(chosen).mean()}
+    return loss, (network, {"loss": loss, **sizes})

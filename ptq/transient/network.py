@@ -1,0 +1,70 @@
+"""A network as the transient learner."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
+
+from ptq._counter import Counter
+from ptq._trees import join_trainable, replace, split_trainable
+from ptq.rules.optimizer import Optimizer, as_optimizer
+from ptq.transient.base import AbstractTransient
+from ptq.transient.table import as_batch
+
+
+class NetworkTransient(AbstractTransient):
+    """Q_T is a second network (Anand and Precup, 2023). An observation is its own address.
+
+    An update is one optimiser step up the mean over environments of step · Q_T(s, a). With
+    `transient_lr=1` that is the semi-gradient of ½ δ², and the optimiser sets the rate. A decay
+    multiplies the network's parameters, and not its values.
+
+    Args:
+        network: A module with the methods of a permanent learner, such as `PermanentMLP`.
+        optimizer: An optax optimiser or a `ptq.Optimizer`.
+    """
+
+    network: Any
+    optimizer: Optimizer
+    steps: Counter
+
+    def __init__(self, network: Any, optimizer: Optimizer | optax.GradientTransformation) -> None:
+        self.network = network
+        self.optimizer = as_optimizer(optimizer).init(network)
+        self.steps = Counter()
+
+    def address(self, obs: Shaped[ArrayLike, "..."]) -> Shaped[Array, "..."]:
+        return jnp.asarray(obs)
+
+    def get(self, address: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
+        return self.network.values(address)
+
+    def update(
+        self,
+        address: Shaped[ArrayLike, "..."],
+        action: Int[ArrayLike, ""],
+        step: Real[ArrayLike, ""],
+    ) -> "NetworkTransient":
+        return self.update_batch(*as_batch((address, action, step)))
+
+    def update_batch(
+        self,
+        addresses: Shaped[ArrayLike, "envs ..."],
+        actions: Int[ArrayLike, " envs"],
+        steps: Real[ArrayLike, " envs"],
+    ) -> "NetworkTransient":
+        def loss(network: Any) -> tuple[Float[Array, ""], tuple[Any, None]]:
+            network, values = network.training_values(addresses)
+            weights = jax.nn.one_hot(actions, values.shape[1]) * jnp.asarray(steps)[:, None]
+            return -(weights * values).sum(axis=1).mean(), (network, None)
+
+        optimizer, network, _ = self.optimizer.step(self.network, loss, self.steps.to_float())
+        count = self.steps.add(jnp.size(actions))
+        return replace(self, network=network, optimizer=optimizer, steps=count)
+
+    def decay(self, factor: Real[ArrayLike, ""]) -> "NetworkTransient":
+        parameters, rest = split_trainable(self.network)
+        parameters = jax.tree.map(lambda leaf: leaf * factor, parameters)
+        return replace(self, network=join_trainable(parameters, rest))
