@@ -129,10 +129,12 @@ class Literal:
         memory = jax.lax.scan(
             lambda m, x: (self.update(m, *x), None), memory, (obs, t.action, delta)
         )[0]
-        for env in range(len(obs)):  # Once if a new episode began, else not at all.
-            memory = jax.lax.fori_loop(
-                0, t.done[env].astype(int), lambda _, m, x=t.next_obs[env]: self.put(m, x), memory
-            )
+
+        def put_if_new(env: Array, m: Memory) -> Memory:  # A loop, since `cond` copies the table.
+            times = t.done[env].astype(int)
+            return jax.lax.fori_loop(0, times, lambda _, m: self.put(m, t.next_obs[env]), m)
+
+        memory = jax.lax.fori_loop(0, len(obs), put_if_new, memory)
         state = state._replace(memory=memory, steps=state.steps + len(obs))
         return state, (obs, t.action, permanent[rows, t.action])
 
@@ -159,15 +161,14 @@ class Literal:
         memory = state.memory._replace(values=state.memory.values * c.decay)
         return State(network, optimizer, memory, state.steps)
 
-    def rollout(self, game: Any, carry: Any, key: PRNGKeyArray) -> Any:
-        """Algorithm 6's loop for one period, on a Craftax environment that resets itself."""
+    def rollout(self, step_worlds: Any, carry: Any, key: PRNGKeyArray) -> Any:
+        """Algorithm 6's loop for one period, on Craftax environments that reset themselves."""
 
         def step(carry: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
             state, worlds, obs = carry
             action_key, world_key = jax.random.split(key)
             actions, permanent = self.act(state, obs, action_key)
-            keys = jax.random.split(world_key, len(obs))
-            next_obs, worlds, rewards, done, _ = jax.vmap(game.step)(keys, worlds, actions)
+            next_obs, worlds, rewards, done = step_worlds(world_key, worlds, actions)
             # Auto-reset drops the final observation, and does not tell death from a time limit.
             t = ptq.envs.Transition(actions, rewards, done, done & False, next_obs, next_obs)
             state, entry = self.learn(state, obs, permanent, t)

@@ -9,6 +9,7 @@ with _install_import_hook(
 ):
     from ptq import analysis, envs, theory
     from ptq._errors import ConfigError, RunError
+    from ptq._trained import Evaluation, evaluate, load
     from ptq._trees import NonTrainable
     from ptq.agents.base import AbstractAgent
     from ptq.agents.permanent_transient import PTQ
@@ -32,6 +33,7 @@ with _install_import_hook(
     from ptq.rules.optimizer import Optimizer
     from ptq.rules.schedule import AbstractSchedule, LinearSchedule, PowerSchedule
     from ptq.rules.targets import q_lambda_returns
+    from ptq.run.loggers import AbstractLogger, TensorBoardLogger, WandbLogger
     from ptq.run.sweep import SweepResult, sweep
     from ptq.run.train import RunResult, train
     from ptq.transient.base import AbstractTransient
@@ -49,6 +51,7 @@ __all__ = [
     "AbstractConsolidation",
     "AbstractExploration",
     "AbstractFeatures",
+    "AbstractLogger",
     "AbstractNorm",
     "AbstractPermanent",
     "AbstractSchedule",
@@ -62,6 +65,7 @@ __all__ = [
     "Consolidation",
     "DecayOnly",
     "EpsilonGreedy",
+    "Evaluation",
     "FourierFeatures",
     "GridTokens",
     "HashedMemory",
@@ -81,10 +85,14 @@ __all__ = [
     "RunningNorm",
     "SlotTables",
     "SweepResult",
+    "TensorBoardLogger",
     "Visits",
+    "WandbLogger",
     "ZeroPermanent",
     "analysis",
     "envs",
+    "evaluate",
+    "load",
     "q_lambda_returns",
     "sweep",
     "theory",

@@ -88,8 +88,7 @@ class PTQ(AbstractAgent):
 
     def act(self, view: _View, key: PRNGKeyArray) -> Int[Array, " envs"]:
         values = jax.vmap(self._add_transient)(view.permanent_values, view.address)
-        keys = jax.random.split(key, len(values))
-        return jax.vmap(self.exploration, (0, None, 0))(values, self.steps.to_float(), keys)
+        return self.exploration.each(values, self.steps.to_float(), key)
 
     def learn(
         self, view: _View, transition: Transition

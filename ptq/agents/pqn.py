@@ -80,8 +80,7 @@ class PQN(AbstractAgent):
 
     def act(self, view: Shaped[Array, "envs ..."], key: PRNGKeyArray) -> Int[Array, " envs"]:
         values = jax.vmap(self.values)(view)
-        keys = jax.random.split(key, len(values))
-        return jax.vmap(self.exploration, (0, None, 0))(values, self.steps.to_float(), keys)
+        return self.exploration.each(values, self.steps.to_float(), key)
 
     def learn(
         self, view: Shaped[Array, "envs ..."], transition: Transition

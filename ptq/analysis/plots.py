@@ -18,6 +18,11 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
 
 
+def literal(text: str) -> str:
+    """A user's text as Matplotlib must be given it, since it reads `$` as the start of maths."""
+    return text.replace("$", r"\$")
+
+
 def panels(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (7, 4), **options: Any
 ) -> tuple[Any, np.ndarray]:

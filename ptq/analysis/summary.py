@@ -6,16 +6,30 @@ from typing import Any
 
 def format_summary(summary: Mapping[str, Any]) -> str:
     """The results in a `summary.json`, with the episodes that they cover."""
+    seeds = summary.get("seeds", {})
+    each = f" for each of {len(seeds)} seeds" if seeds else ""
     lines = [
-        f"{summary['steps']:,} steps at {summary['steps_per_second']:,.0f} steps/s, "
+        f"{summary['steps']:,} steps{each} at {summary['steps_per_second']:,.0f} steps/s, "
         f"{summary['episodes']:,} episodes"
     ]
     if summary["mean_return"] is None:
         return f"{lines[0]}\nNo episode ended in the last tenth of the steps, so there is no score."
     lines += [
-        f"Over the {summary['final_episodes']:,} that ended in the last tenth of the steps:",
-        f"  Mean return         {summary['mean_return']:6.2f}",
+        f"Over the {summary['final_episodes']:,} that ended in the last tenth of the steps"
+        + (", as means over seeds:" if seeds else ":"),
+        format_scores(summary),
     ]
+    if seeds:
+        lines.append("Mean return of each seed:")
+    for seed, own in seeds.items():
+        figure = "none" if own["mean_return"] is None else f"{own['mean_return']:.2f}"
+        lines.append(f"  {seed:<20}{figure:>6}")
+    return "\n".join(lines)
+
+
+def format_scores(summary: Mapping[str, Any]) -> str:
+    """The mean return, and Craftax's own figures if they are there."""
+    lines = [f"  Mean return         {summary['mean_return']:6.2f}"]
     if "achievement_rates" in summary:
         lines += [
             f"  Percent of maximum  {summary['percent_of_maximum']:6.2f}%",
@@ -23,5 +37,6 @@ def format_summary(summary: Mapping[str, Any]) -> str:
             "Achievement rates:",
         ]
         rates = sorted(summary["achievement_rates"].items(), key=lambda item: -item[1])
-        lines += [f"  {name:<20}{rate:6.1f}%" for name, rate in rates]
+        width = max(20, *(len(name) + 1 for name, _ in rates))
+        lines += [f"  {name:<{width}}{rate:6.1f}%" for name, rate in rates]
     return "\n".join(lines)

@@ -90,6 +90,10 @@ class AbstractEnvironment(eqx.Module):
         return self.layout.size
 
     @property
+    def action_names(self) -> tuple[str, ...]:
+        return tuple(map(str, range(self.num_actions)))
+
+    @property
     def achievements(self) -> tuple[str, ...]:
         """The names in `info` that say whether an episode reached a goal. Reports plot each."""
         return ()
@@ -123,14 +127,8 @@ class AbstractEnvironment(eqx.Module):
 
     def reset_batch(self, num_envs: int, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
         """States and observations for `num_envs` environments."""
-
-        def reset_each(keys: Array) -> tuple[Any, Array]:
-            pool = self.pool_size(len(keys))
-            return jax.lax.map(
-                lambda key: self.reset(key), keys, batch_size=pool if pool > 1 else None
-            )
-
-        return per_device(reset_each)(jax.random.split(key, num_envs))
+        pool, keys = self.pool_size(num_envs), jax.random.split(key, num_envs)
+        return jax.lax.map(lambda key: self.reset(key), keys, batch_size=pool if pool > 1 else None)
 
     def step_batch(
         self, states: Any, actions: Int[ArrayLike, " envs"], key: PRNGKeyArray

@@ -65,7 +65,11 @@ class _AbstractCraftax(AbstractEnvironment):
 
     @property
     def achievements(self) -> tuple[str, ...]:
-        return _load(self.package)[1]
+        return _names(self.package, "Achievement")
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return _names(self.package, "Action")
 
     def pool_size(self, num_envs: int) -> int:
         # A CPU gains nothing from batching worlds, and would pay for those that go unused.
@@ -143,21 +147,26 @@ class Craftax(_AbstractCraftax):
 
 
 @functools.cache
-def _load(package: str) -> tuple[Any, tuple[str, ...]]:
-    """The game, and its achievements in the order of its state."""
+def _load(package: str) -> Any:
     name = "Craftax-Symbolic-v1" if package == "craftax" else "Craftax-Classic-Symbolic-v1"
     # Importing Craftax is slow and builds arrays, which must not become tracers of a caller's jit.
     with jax.ensure_compile_time_eval():
         from craftax.craftax_env import make_craftax_env_from_name
 
-        game = make_craftax_env_from_name(name, auto_reset=False)
-        goals = importlib.import_module(f"craftax.{package}.constants").Achievement
-    return game, tuple(goal.name.lower() for goal in sorted(goals, key=lambda goal: goal.value))
+        return make_craftax_env_from_name(name, auto_reset=False)
+
+
+@functools.cache
+def _names(package: str, enum: str) -> tuple[str, ...]:
+    """An enumeration's names in order of value, which is not always the order of its source."""
+    _load(package)
+    members = getattr(importlib.import_module(f"craftax.{package}.constants"), enum)
+    return tuple(member.name.lower() for member in sorted(members, key=lambda m: m.value))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _reset(package: str, key: PRNGKeyArray) -> tuple[Any, Float[Array, " obs"]]:
-    game = _load(package)[0]
+    game = _load(package)
     obs, state = game.reset_env(key, game.default_params)
     return strongly_typed((jax.tree.map(jnp.asarray, state), obs))
 
@@ -165,7 +174,7 @@ def _reset(package: str, key: PRNGKeyArray) -> tuple[Any, Float[Array, " obs"]]:
 def _step(
     package: str, state: Any, action: Int[Array, ""], key: PRNGKeyArray
 ) -> tuple[Array, Any, Array, Bool[Array, ""]]:
-    game = _load(package)[0]
+    game = _load(package)
     obs, state, reward, _, _ = game.step_env(key, state, action, game.default_params)
     # The game's own `done` merges its ending with its time limit, so ask with the clock at 0.
     over = game.is_terminal(state.replace(timestep=0), game.default_params)

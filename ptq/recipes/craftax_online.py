@@ -1,8 +1,8 @@
-"""Learn Craftax-Classic online, from two environments and without replay."""
+"""Learn Craftax online, from two environments and without replay."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import jax
 import optax
@@ -11,11 +11,14 @@ from jaxtyping import PRNGKeyArray
 import ptq
 from ptq.analysis.curves import plot_learning_curve
 from ptq.analysis.summary import format_summary
-from ptq.run import cli
+from ptq.run import cli, hosts
 from ptq.run.config import Bounds, Count, Fraction, Rate, RunConfig, Steps
 
 __all__ = ["Config", "build", "main"]
 
+C = TypeVar("C", bound="Config")
+
+SMALL = {"steps": 1_000_000, "width": 256, "depth": 2, "transient_width": 256}
 _QUICK = {
     **{"steps": 360_000, "width": 256, "depth": 2, "input_norm": "running", "minibatches": 4},
     **{"lr": 2e-3, "lr_end": 5e-5, "lr_horizon": 360_000, "transient_lr": 1.0, "decay": 0.7},
@@ -32,9 +35,10 @@ _AGENTS = {
 @dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
     """Learn Craftax-Classic online. The defaults shown are the paper's experiment, which takes
-    about a day on a CPU. `--preset quick` takes about five minutes on two cores."""
+    about a day on a CPU. `--preset small` is the same with 2x256 networks and 1M steps.
+    `--preset quick` has its own rates, and takes about five minutes on two cores."""
 
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "quick": _QUICK}
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": SMALL, "quick": _QUICK}
 
     steps: Steps = 16_000_000
     """Steps summed over environments, rounded up to whole rollouts. Takes 1e6, 16M or 200k."""
@@ -153,14 +157,26 @@ def _memory(c: Config, env: ptq.envs.AbstractEnvironment, key: PRNGKeyArray) -> 
     return ptq.HashedMemory(ptq.GridTokens(env.layout, c.crop), minhash, tables)
 
 
-def main(args: Sequence[str] | None = None) -> None:
-    """Run the recipe with these flags, or with the command line's."""
+def main(
+    args: Sequence[str] | None = None,
+    *,
+    recipe: str = "craftax_online",
+    config: type[C] = Config,
+    build: cli.Build[C] = build,
+) -> None:
+    """Run the recipe with these flags, or with the command line's.
+
+    A recipe of your own passes its name, its subclass of `Config` and its `build`.
+    """
     with cli.exit_on_error():
-        config = cli.parse(Config, "craftax_online", args)
-        result = cli.run(config, "craftax_online", build)
-        print(format_summary(result.summary))
-        title = f"{config.agent} on Craftax-Classic, seed {config.seed}"
-        print("Learning curve:", plot_learning_curve(result.out, result.summary["steps"], title))
+        c = cli.parse(config, recipe, args)
+        result = cli.run(c, recipe, build)
+        if hosts.is_leader():
+            print(format_summary(result.summary))
+            title = f"{c.label or c.agent} on {c.env}"
+            print(
+                "Learning curve:", plot_learning_curve(result.out, result.summary["steps"], title)
+            )
 
 
 if __name__ == "__main__":

@@ -19,6 +19,12 @@ class AbstractExploration(eqx.Module):
     ) -> Int[Array, ""]:
         """The action to take, after `steps` environment steps."""
 
+    def each(
+        self, values: Float[Array, "envs actions"], steps: Real[ArrayLike, ""], key: PRNGKeyArray
+    ) -> Int[Array, " envs"]:
+        """An action for each environment."""
+        return jax.vmap(self, (0, None, 0))(values, steps, jax.random.split(key, len(values)))
+
 
 class EpsilonGreedy(AbstractExploration):
     """Any action with probability ε, and otherwise a best one. Ties are broken at random."""

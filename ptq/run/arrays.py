@@ -23,10 +23,10 @@ def named_arrays(tree: Any) -> Arrays:
     for path, leaf in jax.tree.leaves_with_path(tree):
         if not is_array(leaf):
             continue
-        if _is_key(leaf) and isinstance(leaf, jax.ShapeDtypeStruct):
+        if is_key(leaf) and isinstance(leaf, jax.ShapeDtypeStruct):
             words = jax.eval_shape(jax.random.key_data, leaf)
             leaf = jax.ShapeDtypeStruct(words.shape, words.dtype, sharding=leaf.sharding)
-        elif _is_key(leaf):
+        elif is_key(leaf):
             leaf = jax.random.key_data(leaf)
         if _name(path) in named:
             raise ValueError(f"two arrays of the state are both called {_name(path)}")
@@ -41,7 +41,7 @@ def from_named_arrays(like: T, named: Arrays) -> T:
         if not is_array(leaf):
             return leaf
         array = named[_name(path)]
-        return jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array
+        return jax.random.wrap_key_data(array, dtype=leaf.dtype) if is_key(leaf) else array
 
     return jax.tree.map_with_path(fill, like)
 
@@ -49,6 +49,12 @@ def from_named_arrays(like: T, named: Arrays) -> T:
 def signature(array: Any) -> str:
     """Such as `float32[2,17]`."""
     return f"{array.dtype}[{','.join(map(str, array.shape))}]"
+
+
+def blank(text: str) -> np.ndarray:
+    """Zeros with this signature."""
+    dtype, _, shape = text.rstrip("]").partition("[")
+    return np.zeros([int(size) for size in shape.split(",") if size], jax.numpy.dtype(dtype))
 
 
 def digest(arrays: Arrays) -> str:
@@ -65,7 +71,7 @@ def describe(name: str, node: Any) -> dict[str, str]:
 
     Functions are left out, and with them whatever an optax transformation closes over.
     """
-    if is_array(node) and not _is_key(node):
+    if is_array(node) and not is_key(node):
         return {name: str(np.asarray(node)) if node.shape == () else signature(node)}
     if node is None or isinstance(node, bool | int | float | str):
         return {name: str(node)}
@@ -85,5 +91,5 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def _is_key(leaf: Any) -> bool:
+def is_key(leaf: Any) -> bool:
     return jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -4,21 +4,20 @@ Orbax alone loads a flipped bit without complaint, casts a changed type, and tak
 for a checkpoint. So each one also gets a manifest of its arrays and checksums of its files.
 """
 
+import contextlib
 import hashlib
 import json
-import math
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from ptq._errors import ConfigError, RunError
-from ptq.run import files
-from ptq.run.arrays import Arrays, signature
+from ptq.run import files, hosts
+from ptq.run.arrays import Arrays, blank, signature
 
 _MANIFEST = "manifest.json"
 _CHECKSUMS = "SHA256SUMS"
@@ -33,27 +32,19 @@ class Checkpoint:
     arrays: dict[str, str]
     notes: dict[str, Any]
 
-    def load(self, wanted: Arrays) -> Arrays:
-        """The arrays, which must be exactly those described, on the devices described."""
-        from orbax.checkpoint import v1 as ocp  # Slow to import.
-
-        for name in [*wanted, *self.arrays]:
+    def load(self, wanted: Arrays | None = None) -> Arrays:
+        """The arrays, on the host. They must be exactly those `wanted`, if that is given."""
+        for name in [] if wanted is None else [*wanted, *self.arrays]:
             stored = self.arrays.get(name, "absent")
-            now = signature(wanted[name]) if name in wanted else "absent"
+            now = signature(wanted[name]) if wanted and name in wanted else "absent"
             if stored != now:
                 raise ConfigError(
                     f"cannot resume: {name} is {stored} in {self.path}, but {now} in this run"
                 )
-        empty = {name: x for name, x in wanted.items() if not math.prod(x.shape)}
-        targets = {
-            name: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding)
-            for name, x in wanted.items()
-            if name not in empty
-        }
-        loaded: Any = ocp.load(str(self.path), targets)
-        for name, x in empty.items():
-            loaded[name] = jax.device_put(np.zeros(x.shape, x.dtype), x.sharding)
-        return loaded
+        blanks = {name: blank(text) for name, text in self.arrays.items()}
+        with _orbax() as ocp:
+            loaded = ocp.load(str(self.path), {name: x for name, x in blanks.items() if x.size})
+        return blanks | {name: np.asarray(x) for name, x in loaded.items()}
 
 
 class Checkpoints:
@@ -66,15 +57,17 @@ class Checkpoints:
     def save(
         self, step: int, arrays: Arrays, copies: Iterable[Path], notes: dict[str, Any]
     ) -> None:
-        """Store arrays, copies of some files, and notes that JSON can hold."""
-        from orbax.checkpoint import v1 as ocp
+        """Store arrays, copies of some files, and notes that JSON can hold.
 
+        The arrays are stored whole and with no sharding, so any devices can load them.
+        """
         manifest = {name: signature(array) for name, array in arrays.items()}
         draft = self._scratch / str(step)
         try:
             self._clear_scratch()
             self._scratch.mkdir(parents=True)
-            ocp.save(str(draft), {name: x for name, x in arrays.items() if x.size})  # pyright: ignore[reportArgumentType]
+            with _orbax() as ocp:
+                ocp.save(str(draft), {name: np.asarray(x) for name, x in arrays.items() if x.size})
             for path in copies:
                 shutil.copyfile(path, draft / path.name)
             files.write_json(draft / _MANIFEST, {"step": step, "arrays": manifest, "notes": notes})
@@ -120,6 +113,16 @@ class Checkpoints:
 
     def _clear_scratch(self) -> None:
         shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _orbax() -> Iterator[Any]:
+    """Orbax, told that the leader works alone: by default it waits for every process."""
+    from orbax.checkpoint import v1 as ocp  # Slow to import.
+
+    alone = ocp.options.MultiprocessingOptions(active_processes={0}, barrier_sync_key_prefix="ptq")
+    with ocp.Context(multiprocessing_options=alone) if hosts.count() > 1 else ocp.Context():
+        yield ocp
 
 
 def _closing_line(listing: bytes) -> bytes:

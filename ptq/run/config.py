@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from ptq._errors import ConfigError
-from ptq.run.folder import check_format
+from ptq._format import check_format
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,21 @@ Count = Annotated[int, Bounds(1, 2**31 - 1)]
 Steps = Annotated[int, Bounds(1, 2**62)]
 Rate = Annotated[float, Bounds(0, 3e38)]
 Fraction = Annotated[float, Bounds(0, 1)]
+
+Real = Annotated[float, Bounds(-3e38, 3e38)]
+Seed = Annotated[int, Bounds(0, 2**32 - 1)]
+
+# These say where and how a run is launched, and not what it is, so they are not stored with it.
+LAUNCH = (
+    "config",
+    "out",
+    "resume",
+    "num_devices",
+    "distributed",
+    "coordinator",
+    "num_processes",
+    "process_id",
+)
 
 _SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6, "B": 10**9, "G": 10**9}
 
@@ -47,7 +62,7 @@ class RecipeConfig:
     """The run folder. By default a new one under runs/."""
     resume: bool = False
     """Continue --out with its stored settings, or start it if it holds no run."""
-    seed: Annotated[int, Bounds(0, 2**32 - 1)] = 0
+    seed: Seed = 0
     """Decides everything random."""
 
     @classmethod
@@ -70,12 +85,48 @@ class RunConfig(RecipeConfig):
     """Steps summed over environments, rounded up to whole rollouts. Takes 1e6, 16M or 200k."""
     num_envs: Count = 1
     """Parallel environments."""
+    num_seeds: Annotated[int, Bounds(1, 4096)] = 1
+    """Seeds that run side by side in one folder: seed, seed + 1, and so on."""
+    init_from: Path | None = None
+    """A run folder whose permanent network this run starts with. All else starts fresh."""
+    label: str | None = None
+    """The run's name in reports and dashboards."""
+    loggers: tuple[Literal["tensorboard", "wandb"], ...] | None = None
+    """Dashboards to feed: tensorboard, wandb, or both with a comma between."""
     checkpoint_every: Steps | None = None
     """Steps between checkpoints. By default, two minutes' worth."""
     keep_checkpoints: Count = 3
     """How many checkpoints to keep."""
     log_every: Steps = 10_000
     """Steps between rows of metrics.csv."""
+    num_devices: Annotated[int, Bounds(1, 4096)] | None = None
+    """Devices to deal the seeds among, or the environments of one seed. By default, as many as the
+    seeds divide among."""
+    distributed: bool = False
+    """Be one of several processes, found from the cluster's environment, and use all devices."""
+    coordinator: str | None = None
+    """The HOST:PORT where process 0 meets the others, outside a cluster. Implies --distributed."""
+    num_processes: Count | None = None
+    """With --coordinator: how many processes there are."""
+    process_id: Annotated[int, Bounds(0, 2**31 - 1)] | None = None
+    """With --coordinator: which of them this is, from 0."""
+
+    def check(self) -> None:
+        if self.seed + self.num_seeds > 2**32:
+            raise ConfigError("--seed plus --num-seeds must not pass 2**32")
+
+
+def settings_of(config: RecipeConfig, recipe: str) -> dict[str, Any]:
+    """What a run stores of its config, as JSON holds it."""
+    kept = {name: value for name, value in vars(config).items() if name not in LAUNCH}
+    return json.loads(json.dumps({"recipe": recipe} | kept, default=str))
+
+
+def from_file(cls: type, recipe: str, raw: dict[str, Any], path: Path) -> dict[str, Any]:
+    """`convert` for a file, which may say which recipe it is for."""
+    if raw.get("recipe", recipe) != recipe:
+        raise ConfigError(f"{path} is for the recipe {raw['recipe']}, not {recipe}")
+    return convert(cls, {name: value for name, value in raw.items() if name != "recipe"}, path)
 
 
 def flag(name: str) -> str:
@@ -89,7 +140,7 @@ def unknown(kind: str, name: str, known: list[str]) -> ConfigError:
     )
 
 
-def convert(cls: type[RecipeConfig], raw: Mapping[str, Any], source: Path | None) -> dict[str, Any]:
+def convert(cls: type, raw: Mapping[str, Any], source: Path | str | None) -> dict[str, Any]:
     """Checked values of the fields' types, from a file's values or, with no source, flags' text."""
     hints = typing.get_type_hints(cls, include_extras=True)
     names = [
@@ -143,6 +194,10 @@ def _convert(hint: Any, value: Any, label: str) -> Any:
         return tuple(_convert(options[0], item, label) for item in items)
     if typing.get_origin(hint) is Annotated:
         return _number(options[0], options[1], value, label)
+    if hint in (int, float):  # A field of a user's own config, with no bounds given.
+        return _number(
+            hint, Bounds(-(2**62), 2**62) if hint is int else Bounds(-3e38, 3e38), value, label
+        )
     if typing.get_origin(hint) is Literal:
         if value not in options:
             raise ConfigError(f"{label} must be one of {', '.join(options)}, got {value!r}")

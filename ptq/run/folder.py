@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.metadata
-import json
 import platform
 import shutil
 import tempfile
@@ -14,12 +13,8 @@ from typing import Any
 import filelock
 
 from ptq._errors import ConfigError
+from ptq._format import ADJUSTABLE, FORMAT_VERSION, read_config
 from ptq.run import files
-
-FORMAT_VERSION = 1
-
-# Settings that may change on resume, because none of them alters what is learned.
-ADJUSTABLE = ("steps", "checkpoint_every", "keep_checkpoints", "log_every")
 
 _PACKAGES = ("ptq", "jax", "jaxlib", "equinox", "optax", "craftax", "orbax-checkpoint", "numpy")
 _CONTENTS = ("config.json", "episodes.csv", "metrics.csv", "summary.json", "checkpoints")
@@ -33,6 +28,16 @@ class RunFolder:
         self.path = Path(path if path is not None else f"runs/{time.strftime('%Y%m%d-%H%M%S')}")
         self.path = self.path.expanduser()
 
+    @property
+    def has_begun(self) -> bool:
+        return not self._unnamed and any(self.path.glob("checkpoints/[0-9]*"))
+
+    def require_writable(self) -> None:
+        """Raise `ConfigError` unless the folder could be made and written in."""
+        with self._writing():
+            nearest = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
+            tempfile.TemporaryFile(dir=nearest).close()
+
     def inspect(self, resume: bool) -> dict[str, Any] | None:
         """The stored `config.json`, if there is a run to resume. Nothing is changed.
 
@@ -41,9 +46,7 @@ class RunFolder:
         """
         if resume and self._unnamed:
             raise ConfigError("--resume needs --out, the folder to continue")
-        with self._writing():
-            nearest = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
-            tempfile.TemporaryFile(dir=nearest).close()
+        self.require_writable()
         if self._unnamed:
             return None
         with self._lock() if (self.path / ".lock").exists() else contextlib.nullcontext():
@@ -59,17 +62,28 @@ class RunFolder:
         with self._lock():
             yield self._stored(resume)
 
-    def write_config(self, config: Mapping[str, Any], parts: dict[str, str], device: Any) -> None:
+    def write_config(
+        self, config: Mapping[str, Any], parts: dict[str, str], device: Any, **sections: Any
+    ) -> None:
         versions = {"python": platform.python_version()}
         for name in _PACKAGES:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[name] = importlib.metadata.version(name)
         device = f"{device.platform}: {device.device_kind}"
-        content = {"config": dict(config), "versions": versions, "device": device, "parts": parts}
+        content = {
+            "config": dict(config),
+            "versions": versions,
+            "device": device,
+            **sections,
+            "parts": parts,
+        }
         with self._writing():
             files.write_json(
                 self.path / "config.json", {"format_version": FORMAT_VERSION, **content}
             )
+
+    def write_blueprint(self, content: Any) -> None:
+        files.write_json(self.path / "blueprint.json", content)
 
     def set_aside(self, path: Path) -> Path:
         """Move something of the run's out of the way, and return its new place."""
@@ -85,12 +99,7 @@ class RunFolder:
                 f"{self.path} already holds a run ({present[0]}): "
                 "pass --resume to continue it, or choose another --out"
             )
-        path = self.path / "config.json"
-        try:
-            stored = json.loads(path.read_bytes())
-        except (OSError, ValueError) as error:
-            raise ConfigError(f"cannot resume: {path} cannot be read: {error}") from error
-        return check_format(stored, path)
+        return read_config(self.path)
 
     def _make_new(self) -> None:
         base = self.path
@@ -121,20 +130,6 @@ class RunFolder:
             yield
         except OSError as error:
             raise ConfigError(f"cannot write to {self.path}: {error.strerror}") from error
-
-
-def check_format(stored: Any, path: Path) -> dict[str, Any]:
-    """The contents of a `config.json`, once they are known to be in a format that we read."""
-    version = stored.get("format_version") if isinstance(stored, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise ConfigError(
-            f"{path} has format {version}, but this ptq reads up to {FORMAT_VERSION}: upgrade ptq"
-        )
-    if version != FORMAT_VERSION or not all(
-        isinstance(stored.get(section), dict) for section in ("config", "parts")
-    ):
-        raise ConfigError(f"{path} is not the config.json of a ptq run")
-    return stored
 
 
 def refuse_changes(

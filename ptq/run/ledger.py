@@ -1,6 +1,6 @@
 """A run's logs and checkpoints, kept in step with each other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,26 +8,31 @@ import jax
 import numpy as np
 
 from ptq._errors import ConfigError, RunError
+from ptq._format import seeds_of
 from ptq.envs.base import AbstractEnvironment
-from ptq.run import files
+from ptq.run import files, hosts
 from ptq.run.arrays import Arrays, digest
 from ptq.run.checkpoints import Checkpoint, Checkpoints
 from ptq.run.folder import RunFolder
 from ptq.run.logs import Logs
 from ptq.run.loop import Trace
+from ptq.run.placement import place
+from ptq.run.program import Program
 from ptq.run.progress import notice
+from ptq.run.scores import over_seeds, score
 
 
 class Ledger:
-    """Everything that a run writes as it goes. The caller holds the folder's lock.
+    """Everything that a run writes as it goes. The leader holds the folder's lock, and writes.
 
     Each checkpoint holds a copy of the logs as they were at its step. Resuming puts that copy
     back, so no row is lost or written twice, wherever the run was killed.
     """
 
-    def __init__(self, folder: RunFolder, trace: Trace, config: Mapping[str, Any]) -> None:
+    def __init__(self, folder: RunFolder, program: Program, config: Mapping[str, Any]) -> None:
         self.folder = folder
-        self.logs = Logs(folder.path, trace, config["seed"], config["log_every"])
+        self._program, self._seeds = program, seeds_of(config)
+        self.logs = Logs(folder.path, program.trace, self._seeds, config["log_every"])
         self.step = 0
         self.saved_step: int | None = None
         self.seconds = {"training": 0.0, "compiling": 0.0}
@@ -35,12 +40,69 @@ class Ledger:
         self._keep = config["keep_checkpoints"]
         self._summary = folder.path / "summary.json"
 
-    @property
-    def finished(self) -> bool:
-        return self._summary.exists()
-
-    def restore(self, like: Arrays, total: int) -> Arrays | None:
+    def restore(self, total: int) -> Arrays | None:
         """Go back to the newest sound checkpoint, if there is one. A refusal changes nothing."""
+        described = self._program.state
+        arrays = {name: np.zeros(x.shape, x.dtype) for name, x in described.items()}
+        self.saved_step = hosts.lead(lambda: self._restore_into(arrays, total))
+        if self.saved_step is None:
+            return None
+        self.step = self.saved_step
+        return place(hosts.broadcast(arrays), described)
+
+    def record(self, traces: Sequence[Trace]) -> None:
+        """Log each seed's trace, stopping at a rollout with a non-finite metric."""
+        faults = [
+            (int(rollout), seed, name)
+            for seed, trace in zip(self._seeds, traces, strict=True)
+            for name, values in trace["metrics"].items()
+            for rollout in np.flatnonzero(~np.isfinite(values))
+        ]
+        sound = min(faults)[0] if faults else len(traces[0]["done"])
+        rows = jax.tree.map(lambda rows: rows[:sound], traces)
+        hosts.lead(lambda: self.logs.append(rows, self.step))
+        self.step += sound * self._program.rollout_steps
+        if faults:
+            raise self._diverged(*min(faults)[1:], self.step + self._program.rollout_steps)
+
+    def save(self, state: Arrays) -> None:
+        if self.saved_step == self.step:
+            return
+        state = hosts.fetch(state)
+        for seed, arrays in zip(self._seeds, self._program.placement.unstack(state), strict=True):
+            for name, array in arrays.items():
+                if name.startswith("agent.") and not np.isfinite(array).all():
+                    raise self._diverged(seed, name, self.step)
+        notes = {"logs": self.logs.snapshot(), "seconds": self.seconds}
+        hosts.lead(lambda: self._checkpoints.save(self.step, state, self.logs.paths, notes))
+        self.saved_step = self.step
+        hosts.lead(lambda: self._checkpoints.prune(self._keep))
+
+    def finish(self, state: Arrays, env: AbstractEnvironment) -> dict[str, Any]:
+        """Close the logs, and write and return the summary."""
+        state = hosts.fetch(state)
+        return hosts.lead(lambda: self._summarise(state, env))
+
+    def _summarise(self, state: Arrays, env: AbstractEnvironment) -> dict[str, Any]:
+        self.logs.end_interval(self.step)
+        results = [
+            {"episodes": episodes, "final_episodes": late, **score(env, means)}
+            for episodes, late, means in self.logs.episode_means(after=self.step * 9 // 10)
+        ]
+        summary = {
+            "steps": self.step,
+            **over_seeds(results),
+            "steps_per_second": len(results) * self.step / self.seconds["training"],
+            "compile_seconds": self.seconds["compiling"],
+            "state_digest": digest(state),
+        }
+        if len(results) > 1:
+            own = zip(self._seeds, results, self._program.placement.unstack(state), strict=True)
+            summary["seeds"] = {str(s): r | {"state_digest": digest(x)} for s, r, x in own}
+        files.write_json(self._summary, summary)
+        return summary
+
+    def _restore_into(self, arrays: Arrays, total: int) -> int | None:
         checkpoint, damaged = self._checkpoints.newest_sound()
         if checkpoint is None:
             if self.logs.has_rows():  # Step 0 is saved before any row is written.
@@ -50,61 +112,17 @@ class Ledger:
             raise ConfigError(
                 f"cannot resume: steps is {total:,}, but the run is at step {checkpoint.step:,}"
             )
-        state = checkpoint.load(like)
+        arrays |= checkpoint.load(arrays)
         self.logs.restore(checkpoint.notes["logs"])
 
         self._summary.unlink(missing_ok=True)
         for path, fault in damaged.items():
-            place = self.folder.set_aside(path)
-            notice(f"Checkpoint {path.name} is damaged ({fault}); moved it to {place}")
+            aside = self.folder.set_aside(path)
+            notice(f"Checkpoint {path.name} is damaged ({fault}); moved it to {aside}")
         for path in self.logs.paths:
             self._restore_log(path, checkpoint)
-        self.step = self.saved_step = checkpoint.step
         self.seconds = checkpoint.notes["seconds"]
-        return state
-
-    def record(self, trace: Trace, count: int) -> None:
-        """Log the first `count` rollouts of a trace, stopping at one with a non-finite metric."""
-        trace = jax.device_get(trace)
-        faults = [
-            (int(rollout), name)
-            for name, values in trace["metrics"].items()
-            for rollout in np.flatnonzero(~np.isfinite(values[:count]))
-        ]
-        sound = min(faults)[0] if faults else count
-        rollout_steps = trace["done"][0].size
-        self.logs.append(jax.tree.map(lambda rows: rows[:sound], trace), self.step)
-        self.step += sound * rollout_steps
-        if faults:
-            raise self._diverged(min(faults)[1], self.step + rollout_steps)
-
-    def save(self, state: Arrays) -> None:
-        if self.saved_step == self.step:
-            return
-        for name, array in state.items():
-            if name.startswith("agent.") and not np.isfinite(np.asarray(array)).all():
-                raise self._diverged(name, self.step)
-        notes = {"logs": self.logs.snapshot(), "seconds": self.seconds}
-        self._checkpoints.save(self.step, state, self.logs.paths, notes)
-        self.saved_step = self.step
-        self._checkpoints.prune(self._keep)
-
-    def finish(self, state: Arrays, env: AbstractEnvironment) -> dict[str, Any]:
-        """Close the logs, and write and return the summary."""
-        self.logs.end_interval(self.step)
-        episodes, final_episodes, means = self.logs.episode_means(after=self.step * 9 // 10)
-        summary = {
-            "steps": self.step,
-            "episodes": episodes,
-            "final_episodes": final_episodes,
-            "mean_return": means.get("return"),
-            **(env.score(means) if means else {}),
-            "steps_per_second": self.step / self.seconds["training"],
-            "compile_seconds": self.seconds["compiling"],
-            "state_digest": digest(state),
-        }
-        files.write_json(self._summary, summary)
-        return summary
+        return checkpoint.step
 
     def _restore_log(self, path: Path, checkpoint: Checkpoint) -> None:
         copy = checkpoint.path / path.name
@@ -112,9 +130,9 @@ class Ledger:
             notice(f"{path.name} was changed; moved it to {self.folder.set_aside(path)}")
         files.copy_over(copy, path)
 
-    def _diverged(self, name: str, step: int) -> RunError:
+    def _diverged(self, seed: int, name: str, step: int) -> RunError:
         kept = "" if self.saved_step is None else f"; checkpoint {self.saved_step} is sound"
-        return RunError(f"values turned non-finite ({name}) by step {step}{kept}")
+        return RunError(f"values turned non-finite ({name}, seed {seed}) by step {step}{kept}")
 
 
 def _starts_with(path: Path, prefix: Path) -> bool:

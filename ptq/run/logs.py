@@ -2,14 +2,16 @@
 
 import collections
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from ptq._counter import join_words
 from ptq._errors import ConfigError
+from ptq._format import as_text
 from ptq.run.loop import Trace
 
 _EPISODE_COLUMNS = ("seed", "step", "env", "return", "length")
@@ -17,19 +19,19 @@ _METRIC_COLUMNS = ("seed", "step")
 
 
 class Logs:
-    """Turns traces into rows. The rows do not depend on how a run is cut into traces.
+    """Turns traces into rows, in order of step, seed and environment, however the run is cut up.
 
     Args:
         folder: The run folder.
-        trace: The shapes of a trace, which give the columns.
-        seed: What to put in the `seed` column.
+        trace: The shapes of one seed's trace, which give the columns.
+        seeds: What to put in the `seed` column.
         log_every: Steps between rows of metrics, rounded up to whole rollouts.
     """
 
-    def __init__(self, folder: Path, trace: Trace, seed: int, log_every: int) -> None:
+    def __init__(self, folder: Path, trace: Trace, seeds: range, log_every: int) -> None:
         self.episodes = folder / "episodes.csv"
         self.metrics = folder / "metrics.csv"
-        self._seed = seed
+        self._seeds = seeds
         self._info, self._names = list(trace["info"]), list(trace["metrics"])
         for ours, theirs in ((_EPISODE_COLUMNS, self._info), (_METRIC_COLUMNS, self._names)):
             if taken := set(ours) & set(theirs):
@@ -37,7 +39,7 @@ class Logs:
         period, self._num_envs = trace["done"].shape[-2:]
         self._rollout_steps = period * self._num_envs
         self._interval = -(-log_every // self._rollout_steps) * self._rollout_steps
-        self._sums, self._rollouts = np.zeros(len(self._names)), 0
+        self._sums, self._rollouts = np.zeros((len(self._names), len(seeds))), 0
         self._recent: collections.deque[float] = collections.deque(maxlen=100)
 
     @property
@@ -51,8 +53,8 @@ class Logs:
 
     def begin(self) -> None:
         """Start both files with their headers."""
-        _write(self.episodes, [[*_EPISODE_COLUMNS, *map(_as_text, self._info)]], "w")
-        _write(self.metrics, [[*_METRIC_COLUMNS, *map(_as_text, self._names)]], "w")
+        _write(self.episodes, [[*_EPISODE_COLUMNS, *map(as_text, self._info)]], "w")
+        _write(self.metrics, [[*_METRIC_COLUMNS, *map(as_text, self._names)]], "w")
 
     def has_rows(self) -> bool:
         return any(path.exists() and next(_read(path), None) for path in self.paths)
@@ -67,28 +69,28 @@ class Logs:
             raise ConfigError(
                 f"cannot resume: metrics were {list(snapshot['sums'])} and are now {self._names}"
             )
-        self._sums, self._rollouts = np.array([*snapshot["sums"].values()]), snapshot["rollouts"]
+        self._sums = np.reshape([*snapshot["sums"].values()], self._sums.shape)
+        self._rollouts = snapshot["rollouts"]
         self._recent.extend(snapshot["recent"])
 
-    def append(self, trace: Trace, step: int) -> None:
-        """Log the rollouts of a trace, held in NumPy arrays, that began at `step`."""
-        ended = np.nonzero(trace["done"])
-        rollouts, ticks, envs = (index.tolist() for index in ended)
-        steps = [
-            step + rollout * self._rollout_steps + (tick + 1) * self._num_envs
-            for rollout, tick in zip(rollouts, ticks, strict=True)
-        ]
+    def append(self, traces: Sequence[Trace], step: int) -> None:
+        """Log each seed's rollouts, held in NumPy arrays, that began at `step`."""
+        # Episode fields become [rollouts, period, seeds, envs], and metrics [rollouts, seeds].
+        trace = jax.tree.map(lambda *xs: np.stack(xs, axis=min(xs[0].ndim, 2)), *traces)
+        ended = rollouts, ticks, seeds, envs = np.nonzero(trace["done"])
+        steps = step + rollouts * self._rollout_steps + (ticks + 1) * self._num_envs
         values = [
             trace["returns"],
             join_words(*trace["lengths"]),
-            *(trace["info"][n] for n in self._info),
+            *(trace["info"][name] for name in self._info),
         ]
-        columns = [steps, envs, *(_cells(np.asarray(column)[ended]) for column in values)]
-        _write(self.episodes, ([self._seed, *row] for row in zip(*columns, strict=True)))
-        self._recent.extend(filter(np.isfinite, np.asarray(trace["returns"])[ended].tolist()))
+        columns = [self._seeds.start + seeds, steps, envs, *(column[ended] for column in values)]
+        _write(self.episodes, zip(*map(_cells, columns), strict=True))
+        self._recent.extend(filter(np.isfinite, trace["returns"][ended].tolist()))
 
         for rollout in range(len(trace["done"])):
-            self._sums += [trace["metrics"][name][rollout] for name in self._names]
+            for sums, name in zip(self._sums, self._names, strict=True):
+                sums += trace["metrics"][name][rollout]
             self._rollouts += 1
             step += self._rollout_steps
             if step % self._interval == 0:
@@ -97,19 +99,22 @@ class Logs:
     def end_interval(self, step: int) -> None:
         """Write the means over the rollouts since the last row, if there were any."""
         if self._rollouts:
-            _write(self.metrics, [[self._seed, step, *_cells(self._sums / self._rollouts)]])
-        self._sums, self._rollouts = np.zeros(len(self._names)), 0
+            means = zip(self._seeds, self._sums.T / self._rollouts, strict=True)
+            _write(self.metrics, [[seed, step, *_cells(row)] for seed, row in means])
+        self._sums, self._rollouts = np.zeros_like(self._sums), 0
 
-    def episode_means(self, after: int) -> tuple[int, int, dict[str, float]]:
-        """How many episodes ended, how many of them after a step, and the latter's means."""
+    def episode_means(self, after: int) -> list[tuple[int, int, dict[str, float]]]:
+        """For each seed: how many episodes ended, how many after a step, and the latter's means."""
         names = ["return", "length", *self._info]
-        episodes, late, sums = 0, 0, np.zeros(len(names))
-        for _, step, _, *values in _read(self.episodes):
-            episodes += 1
+        episodes, late = collections.Counter(), collections.Counter()
+        sums = {seed: np.zeros(len(names)) for seed in self._seeds}
+        for seed, step, _, *values in _read(self.episodes):
+            episodes[seed := int(seed)] += 1
             if int(step) > after:
-                late += 1
-                sums += np.array(values, float)
-        return episodes, late, dict(zip(names, (sums / late).tolist(), strict=True)) if late else {}
+                late[seed] += 1
+                sums[seed] += np.array(values, float)
+        means = {s: dict(zip(names, (sums[s] / n).tolist(), strict=True)) for s, n in late.items()}
+        return [(episodes[seed], late[seed], means.get(seed, {})) for seed in self._seeds]
 
 
 def _cells(values: np.ndarray) -> list[Any]:
@@ -118,12 +123,7 @@ def _cells(values: np.ndarray) -> list[Any]:
     return [f"{value:.7g}" for value in values.tolist()]
 
 
-def _as_text(name: str) -> str:
-    """Keep a spreadsheet from running a user's column name as a formula."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
-
-
-def _write(path: Path, rows: Iterable[list[Any]], mode: str = "a") -> None:
+def _write(path: Path, rows: Iterable[Iterable[Any]], mode: str = "a") -> None:
     with path.open(mode, newline="", encoding="utf-8") as file:
         csv.writer(file, lineterminator="\n").writerows(rows)
 

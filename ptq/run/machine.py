@@ -51,11 +51,25 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def require_memory(shapes: Any, device: Any) -> None:
+def add_cpu_devices(num_seeds: int, num_devices: int | None) -> None:
+    """Present the CPU as several devices, each with a thread. Works only before JAX first runs.
+
+    Seeds then use the cores as separate processes would, but share one compilation. By default
+    there are the fewest devices that divide the seeds evenly and leave no core idle.
+    """
+    least = min(usable_cores(), num_seeds)
+    count = num_devices or next(n for n in range(least, num_seeds + 1) if num_seeds % n == 0)
+    forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if count > 1 and not forced and jax.config.values["jax_num_cpu_devices"] < 0:
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", count)
+
+
+def require_memory(shapes: Any, device: Any, copies: float = 1) -> None:
     """Refuse arrays that would not fit three times: as built, in training and being saved."""
     arrays = named_arrays(shapes)
     sizes = {name: math.prod(x.shape) * x.dtype.itemsize for name, x in arrays.items()}
-    needed, available = 3 * sum(sizes.values()), _available_bytes(device)
+    needed, available = 3 * copies * sum(sizes.values()), _available_bytes(device)
     if needed > available:
         name = max(sizes, key=sizes.__getitem__)
         raise ConfigError(

@@ -1,6 +1,7 @@
 """The compiled training loop."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,84 +11,117 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
-from ptq.run import machine, trace_cache
+from ptq.run import hosts, machine, trace_cache
 from ptq.run.arrays import Arrays, from_named_arrays, named_arrays
 from ptq.run.loop import Trace, initial_state, rollout
+from ptq.run.placement import Placement, place
 
 _STEPS_PER_CALL = 16_384
 
 
+class Start(NamedTuple):
+    """What one seed begins with."""
+
+    agent: AbstractAgent
+    env: AbstractEnvironment
+    key: PRNGKeyArray
+
+
 class Program:
-    """`rollout` in a compiled loop that works in place, on the device where the agent is.
+    """`rollout` in a compiled loop that works in place, for one seed or several.
 
     The number of rollouts is an argument of the loop and not part of it, so how a run is cut into
     calls cannot change its result. Making a `Program` checks that it fits in memory, but compiles
     nothing.
 
     Args:
+        starts: One for each seed. They differ only in the contents of their arrays.
+        num_devices: As in `Placement`. A run on one device stays on its agent's.
         identity: If given, a JSON value that with the source code decides the agent's and the
             environment's structure. The traced loop is then kept on disk under it.
 
     Attributes:
         state: The shapes of the state, which is a `RunState` as named arrays.
-        trace: The shapes of a call's trace.
+        trace: The shapes of one seed's trace in a call.
         capacity: The most rollouts that one call can run.
     """
 
     def __init__(
         self,
-        agent: AbstractAgent,
-        env: AbstractEnvironment,
+        starts: Sequence[Start],
         num_envs: int,
-        key: PRNGKeyArray,
+        num_devices: int | None = None,
         identity: Any = None,
     ) -> None:
-        arrays = [leaf for leaf in jax.tree.leaves((agent, key)) if isinstance(leaf, jax.Array)]
-        self.device = min(arrays[0].devices(), key=lambda device: device.id)
-        self.rollout_steps = agent.period * num_envs
+        self._starts, self._num_envs = list(starts), num_envs
+        self._agent, self._env, self._key = starts[0]
+        array = next(leaf for leaf in jax.tree.leaves(starts[0]) if isinstance(leaf, jax.Array))
+        home = min(array.devices(), key=lambda device: device.id)
+        self.placement = placement = Placement(len(starts), num_envs, num_devices, home)
+        self.rollout_steps = self._agent.period * num_envs
         self.capacity = max(1, _STEPS_PER_CALL // self.rollout_steps)
-        self._sharding = jax.sharding.SingleDeviceSharding(self.device)
-        self._agent, self._env, self._num_envs, self._key = agent, env, num_envs, key
-        self._env_arrays = jax.device_put(named_arrays(env), self._sharding)
         self._compiled = None
 
-        if identity is None or (cache := machine.cache_folder()) is None:
-            loop, shapes = self._define()
-            shapes, self.trace = jax.eval_shape(loop, shapes, self._env_arrays, np.int32(0))
-        else:
-            identity = [identity, num_envs, self.device.platform]
+        env_arrays = [named_arrays(start.env) for start in starts]
+        self._env_shapes = jax.eval_shape(lambda: env_arrays[0])
+        described = placement.describe(self._env_shapes, shared=True)
+        self._env_arrays = place(placement.stack(env_arrays), described)
+
+        # A stored trace can be called, but no longer batched or laid out.
+        storable = identity is not None and not (placement.vectorized or placement.splits_envs)
+        if storable and (cache := machine.cache_folder()):
+            identity = [identity, num_envs, home.platform]
             exported = trace_cache.exported(cache / "traces", identity, self._export)
             loop = exported.call
             shapes, self.trace = exported.out_tree.unflatten(exported.out_avals)
             self._require_memory(shapes)
-        self._loop = jax.jit(loop, donate_argnums=0)
-        self.state: Arrays = {
-            name: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._sharding)
-            for name, x in shapes.items()
-        }
+        else:
+            loop, shapes = self._define()
+            with placement.active():
+                shapes, self.trace = jax.eval_shape(loop, shapes, self._env_shapes, np.int32(0))
+        self.state: Arrays = placement.describe(shapes)
+        shardings = {name: x.sharding for name, x in self.state.items()}
+        self._loop = jax.jit(
+            placement.over_seeds(loop), donate_argnums=0, out_shardings=(shardings, None)
+        )
 
-    def start(self) -> Arrays:
-        """The state at step 0. It shares no memory with the agent, since `advance` reuses it."""
-        key = jax.device_put(self._key, self._sharding)
-        state = initial_state(self._agent, self._env, self._num_envs, key)
-        return jax.device_put(named_arrays(state), self._sharding, may_alias=False)
+    def start(self, agents: Sequence[AbstractAgent] | None = None) -> Arrays:
+        """The state at step 0, from these agents or those of `starts`. They stay as they are."""
+        states = [
+            named_arrays(initial_state(agent, env, self._num_envs, key))
+            for agent, (_, env, key) in zip(
+                agents or [start.agent for start in self._starts], self._starts, strict=True
+            )
+        ]
+        return place(self.placement.stack(states), self.state)
 
     def compile(self) -> jax.stages.Compiled:
         if self._compiled is None:
-            self._compiled = self._loop.lower(self.state, self._env_arrays, np.int32(0)).compile()
+            with self.placement.active():
+                lowered = self._loop.lower(self.state, self._env_arrays, np.int32(0))
+            self._compiled = lowered.compile()
         return self._compiled
 
-    def advance(self, state: Arrays, count: int) -> tuple[Arrays, Trace]:
-        """Run `count` rollouts, which fill the start of the trace. `state` is used up."""
+    def advance(self, state: Arrays, count: int) -> tuple[Arrays, list[Trace]]:
+        """Run `count` rollouts. `state` is used up. Each seed's trace comes back on the host."""
         if not 0 <= count <= self.capacity:
             raise ValueError(f"one call runs 0 to {self.capacity} rollouts, not {count}")
-        return self.compile()(state, self._env_arrays, np.int32(count))
+        state, traces = self.compile()(state, self._env_arrays, np.int32(count))
+        traces = self.placement.unstack(hosts.fetch(traces))
+        return state, jax.tree.map(lambda rows: rows[:count], traces)
 
-    def agent(self, state: Arrays) -> AbstractAgent:
-        return from_named_arrays({"agent": self._agent}, state)["agent"]
+    def agents(self, state: Arrays) -> list[AbstractAgent]:
+        """Each seed's agent, on the device that it was built on."""
+        arrays = hosts.fetch({name: x for name, x in state.items() if name.startswith("agent.")})
+        return [
+            from_named_arrays({"agent": self._agent}, jax.device_put(own, self.placement.home))[
+                "agent"
+            ]
+            for own in self.placement.unstack(arrays)
+        ]
 
     def _define(self) -> tuple[Any, Arrays]:
-        """The loop, and the shapes of its state."""
+        """One seed's loop, and the shapes of its state."""
         like = eqx.filter_eval_shape(
             initial_state, self._agent, self._env, self._num_envs, self._key
         )
@@ -113,8 +147,7 @@ class Program:
 
     def _export(self) -> jax.export.Exported:
         loop, shapes = self._define()
-        export = jax.export.export(jax.jit(loop))
-        return export(shapes, self._env_arrays, np.int32(0))
+        return jax.export.export(jax.jit(loop))(shapes, self._env_shapes, np.int32(0))
 
     def _require_memory(self, shapes: Arrays) -> None:
         """The state, and a rollout's records, taken to be as large as its views."""
@@ -123,4 +156,6 @@ class Program:
             for name, x in shapes.items()
             if name.partition(".")[0] == "view"
         }
-        machine.require_memory(shapes | records, self.device)
+        machine.require_memory(
+            shapes | records, self.placement.home, self.placement.seeds_per_memory
+        )

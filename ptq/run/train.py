@@ -1,77 +1,92 @@
-"""The one training loop."""
+"""Training in a run folder."""
 
 import contextlib
 import json
-import signal
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ptq._checks import as_size
 from ptq._errors import RunError
+from ptq._format import ADJUSTABLE, seeds_of
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
-from ptq.run import machine
-from ptq.run.arrays import Arrays, describe
-from ptq.run.folder import ADJUSTABLE, RunFolder, refuse_changes
+from ptq.run import blueprint, hosts, machine
+from ptq.run.arrays import from_named_arrays, named_arrays
+from ptq.run.drive import drive
+from ptq.run.folder import RunFolder, refuse_changes
 from ptq.run.ledger import Ledger
-from ptq.run.program import Program
+from ptq.run.loggers import AbstractLogger, Feed
+from ptq.run.program import Program, Start
 from ptq.run.progress import Progress, notice
-
-_SECONDS_PER_CALL = 1.0  # How long a signal or the progress bar may have to wait.
-_SECONDS_PER_CHECKPOINT = 120.0
+from ptq.run.starts import describe_starts, make_starts
+from ptq.run.stored import with_weights
 
 
 @dataclass(frozen=True)
 class RunResult:
-    """A finished run: the trained agent, the contents of `summary.json`, and the run folder."""
+    """A finished run: the trained agent, the contents of `summary.json`, and the run folder.
+
+    `agents` holds the agent of each seed, and `agent` is the first of them.
+    """
 
     agent: AbstractAgent
     summary: dict[str, Any]
     out: Path
+    agents: tuple[AbstractAgent, ...] = ()
 
 
 def train(
-    agent: AbstractAgent,
-    env: AbstractEnvironment,
+    agent: AbstractAgent | Sequence[AbstractAgent],
+    env: AbstractEnvironment | Sequence[AbstractEnvironment],
     *,
     steps: int | float,
     num_envs: int = 1,
-    key: PRNGKeyArray | None = None,
+    key: PRNGKeyArray | Sequence[PRNGKeyArray] | None = None,
     seed: int = 0,
+    num_seeds: int | None = None,
+    num_devices: int | None = None,
     out: str | Path | None = None,
     resume: bool = False,
+    init_from: str | Path | None = None,
     checkpoint_every: int | float | None = None,
     keep_checkpoints: int = 3,
     log_every: int | float = 10_000,
+    loggers: Sequence[AbstractLogger] = (),
     config: Mapping[str, Any] | None = None,
     cache_trace: bool = False,
     progress: bool = True,
 ) -> RunResult:
     """Train an agent, with logs and checkpoints in a run folder.
 
-    On SIGINT or SIGTERM it saves, then raises `KeyboardInterrupt` or `SystemExit`.
+    On SIGINT or SIGTERM it saves, then raises `KeyboardInterrupt` or `SystemExit`. After
+    `jax.distributed.initialize`, every process makes the same call, and the first writes.
 
     Args:
-        agent: The agent as built. It is left as it is, and the run uses its device.
-        env: The environment.
-        steps: Steps summed over environments, rounded up to whole rollouts.
+        agent: The agent as built, or one for each seed. It is left as it is.
+        env: The environment, or one for each seed.
+        steps: Steps of each seed, summed over environments and rounded up to whole rollouts.
         num_envs: Parallel environments.
-        key: The source of all randomness in the run. By default it is made from `seed`.
-        seed: What the logs hold in their `seed` column.
+        key: The source of all randomness, or one for each seed. By default made from the seeds.
+        seed: The first seed, as the logs name it.
+        num_seeds: How many seeds run side by side. By default, one for each agent given.
+        num_devices: Devices to deal the seeds among, or the environments of a single seed. By
+            default as many as the seeds divide among. A run on one stays on its agent's device.
         out: The run folder. By default a new one under `runs/`.
         resume: Continue the run in `out`, or start it if there is none.
+        init_from: A run folder whose permanent part this run starts with. All else starts fresh.
         checkpoint_every: Steps between checkpoints. By default, two minutes' worth.
         keep_checkpoints: How many checkpoints to keep.
         log_every: Steps between rows of `metrics.csv`.
-        config: More settings to store in `config.json`. They may not change on resume.
+        loggers: Dashboards to feed, besides the CSV files.
+        config: More settings to store in `config.json`. They may not change on resume, except
+            `label`, which names the run in reports.
         cache_trace: Keep the traced loop on disk, so that a resume starts sooner. Only for a
             script whose source files and `config` decide the agent and the environment in full.
         progress: Show progress on standard error.
@@ -80,91 +95,105 @@ def train(
         ConfigError: A setting or the folder cannot be used. Nothing stored has been changed.
         RunError: Values turned non-finite, or something could not be saved.
     """
+    began = time.monotonic()
+    starts = make_starts(agent, env, key, seed := as_size("seed", seed, low=0), num_seeds)
     settings = json.loads(json.dumps(dict(config or {}), default=str, allow_nan=False)) | {
         "steps": as_size("steps", steps),
         "num_envs": (num_envs := as_size("num_envs", num_envs)),
-        "seed": (seed := as_size("seed", seed, low=0)),
-        "checkpoint_every": None
-        if checkpoint_every is None
-        else as_size("checkpoint_every", checkpoint_every),
+        "seed": seed,
+        "num_seeds": len(starts),
+        "init_from": None if init_from is None else str(init_from),
+        "checkpoint_every": _optional_size("checkpoint_every", checkpoint_every),
         "keep_checkpoints": as_size("keep_checkpoints", keep_checkpoints),
         "log_every": as_size("log_every", log_every),
     }
-    folder = RunFolder(out)
-    folder.inspect(resume)
-    machine.use_compilation_cache()
-    key = jax.random.key(seed) if key is None else key
-    parts = describe("agent", agent) | describe("env", env)
-    parts["key"] = str(np.asarray(jax.random.key_data(key)).tolist())
-    rollout_steps = agent.period * num_envs
-    total = -(-settings["steps"] // rollout_steps) * rollout_steps
-    say = notice if progress else lambda message: None
+    folder, leader = RunFolder(out), hosts.is_leader()
+    say = notice if progress and leader else lambda message: None
+    agents = [start.agent for start in starts]
+    hosts.lead(lambda: folder.inspect(resume))
+    # A run that has begun no longer needs its source, which may be gone by then.
+    if init_from is not None and not hosts.lead(lambda: folder.has_begun):
+        agents = _initialised(agents, init_from)
 
-    began = time.monotonic()
-    fixed = {name: value for name, value in settings.items() if name not in (*ADJUSTABLE, "seed")}
-    identity = [fixed, parts | {"key": str(key.dtype)}] if cache_trace else None
-    program = Program(agent, env, num_envs, key, identity)
-    with folder.claim(resume) as stored, _reporting_write_errors(folder):
-        ledger, state = Ledger(folder, program.trace, settings), None
+    machine.use_compilation_cache()
+    parts = describe_starts(starts)
+    unrelated = (*ADJUSTABLE, "seed", "num_seeds", "init_from")
+    fixed = {name: value for name, value in settings.items() if name not in unrelated}
+    identity = [fixed, parts | {"key": str(starts[0].key.dtype)}] if cache_trace else None
+    program = Program(starts, num_envs, _optional_size("num_devices", num_devices), identity)
+    total = -(-settings["steps"] // program.rollout_steps) * program.rollout_steps
+
+    with contextlib.ExitStack() as stack:
+        stored = hosts.lead(lambda: stack.enter_context(folder.claim(resume)))
+        folder.path = Path(hosts.lead(lambda: str(folder.path)))
+        stack.enter_context(_reporting_write_errors(folder))
+        ledger, state = Ledger(folder, program, settings), None
         if stored is not None:
             refuse_changes(stored["config"], settings)
             refuse_changes(stored["parts"], parts)
             with ThreadPoolExecutor(1) as pool:
-                if stored["config"].get("steps") != settings["steps"] or not ledger.finished:
+                if not (folder.path / "checkpoints" / str(total)).exists():
                     # Loading the compiled loop takes seconds, so it overlaps the restore.
                     pool.submit(program.compile)
-                state = ledger.restore(program.state, total)
-        folder.write_config(settings, parts, program.device)
+                state = ledger.restore(total)
+        hosts.lead(lambda: _write_config(folder, settings, parts, starts[0], program))
         action = "Starting" if state is None else f"Resuming at step {ledger.step:,} in"
-        say(f"{action} {folder.path}")
+        seeds = seeds_of(settings)
+        many = f", seeds {seeds[0]}-{seeds[-1]}" if len(seeds) > 1 else ""
+        say(f"{action} {folder.path}{many} ({program.placement})")
+        if state is None:
+            hosts.lead(ledger.logs.begin)
+        feed = Feed(loggers, folder.path, settings)
+        stack.callback(feed.close)
+        hosts.lead(feed.open)
         if ledger.step < total:
             say("Compiling, which can take a minute the first time...")
             program.compile()
-        if state is None:
-            state = program.start()
-            ledger.logs.begin()
+        state = program.start(agents) if state is None else state
         ledger.seconds["compiling"] += time.monotonic() - began
         ledger.save(state)
-        with contextlib.closing(Progress(ledger.step, total, progress)) as bar:
-            state = _run(program, state, ledger, total, settings["checkpoint_every"], bar)
-        return RunResult(program.agent(state), ledger.finish(state, env), folder.path)
+
+        with contextlib.closing(Progress(ledger.step, total, progress and leader)) as bar:
+
+            def show() -> None:
+                bar.update(ledger.step, ledger.logs.recent_return)
+                hosts.lead(feed.send)
+
+            state = drive(program, state, ledger, total, settings["checkpoint_every"], show)
+        summary = ledger.finish(state, starts[0].env)
+        hosts.lead(feed.send)
+        agents = program.agents(state)
+        return RunResult(agents[0], summary, folder.path, tuple(agents))
 
 
-def _run(
+def _optional_size(name: str, value: Any) -> int | None:
+    return None if value is None else as_size(name, value)
+
+
+def _initialised(agents: list[AbstractAgent], source: str | Path) -> list[AbstractAgent]:
+    """The leader reads the weights and passes them on."""
+
+    def read() -> None:
+        nonlocal agents
+        agents = with_weights(agents, source)
+
+    hosts.lead(read)
+    if hosts.count() == 1:
+        return agents
+    arrays = hosts.broadcast(jax.device_get(named_arrays(agents)))
+    return from_named_arrays(agents, jax.device_put(arrays))
+
+
+def _write_config(
+    folder: RunFolder,
+    settings: dict[str, Any],
+    parts: dict[str, str],
+    start: Start,
     program: Program,
-    state: Arrays,
-    ledger: Ledger,
-    total: int,
-    checkpoint_every: int | None,
-    bar: Progress,
-) -> Arrays:
-    per_rollout = program.rollout_steps
-    interval = -(-(checkpoint_every or total) // per_rollout) * per_rollout
-    count = 1
-    with machine.deferred_signals() as signals:
-        saved_at = clock = time.monotonic()
-        while ledger.step < total and not signals:
-            due = min(total, (ledger.step // interval + 1) * interval)
-            rollouts = min(count, (due - ledger.step) // per_rollout)
-            began = time.monotonic()
-            state, trace = program.advance(state, rollouts)
-            ledger.record(trace, rollouts)
-            now = time.monotonic()
-            ledger.seconds["training"] += now - clock
-            clock = now
-            pace = rollouts * _SECONDS_PER_CALL / max(now - began, 1e-6)
-            count = max(1, min(int(pace), program.capacity))
-            bar.update(ledger.step, ledger.logs.recent_return)
-            overdue = checkpoint_every is None and now - saved_at > _SECONDS_PER_CHECKPOINT
-            if ledger.step == due or overdue:
-                ledger.save(state)
-                saved_at = now
-        ledger.save(state)
-    if signals:
-        name = signal.Signals(signals[0]).name
-        notice(f"{name}: saved step {ledger.step:,} in {ledger.folder.path}; resume to continue")
-        raise KeyboardInterrupt if signals[0] == signal.SIGINT else SystemExit(128 + signals[0])
-    return state
+) -> None:
+    task = {"achievements": list(start.env.achievements), "max_return": start.env.max_return}
+    folder.write_config(settings, parts, program.placement.home, task=task)
+    folder.write_blueprint({"agent": blueprint.draw(start.agent), "env": blueprint.draw(start.env)})
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, UInt32
 
 from ptq._checks import Size, as_rate, as_size
+from ptq._mesh import replicated
 from ptq._trees import replace
 from ptq.transient.table import AbstractTable, Address, as_batch, earlier, same_bin
 
@@ -64,7 +65,7 @@ class SlotTables(AbstractTable):
 
     def put_batch(self, addresses: Address, mask: Bool[ArrayLike, " envs"]) -> "SlotTables":
         """The result of putting in order, in as many rounds as the busiest bin has addresses."""
-        mask = jnp.asarray(mask)
+        addresses, mask = replicated((addresses, jnp.asarray(mask)))
         self._check(addresses, len(mask))
         ahead = same_bin(addresses.bins) & earlier(len(mask)) & mask[None, :, None]
         # Straight after the same tag in its bin, a put is a hit that changes nothing.

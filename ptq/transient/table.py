@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, UInt32
 
 from ptq._checks import check_shape
+from ptq._mesh import replicated
 from ptq._trees import replace
 from ptq.transient.base import AbstractStore
 
@@ -74,6 +75,7 @@ class AbstractTable(AbstractStore):
         Amounts that collide are summed first and written once, since the order of a scatter's
         additions, and so its rounding, is not fixed on a GPU.
         """
+        bins, actions, amounts = replicated((bins, actions, amounts))
         collide = same_bin(bins) & (actions[:, None] == actions)[:, :, None]
         totals = jnp.einsum(
             "ijt,jt...->it...", collide.astype(jnp.float32), amounts, precision="highest"

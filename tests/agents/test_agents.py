@@ -12,7 +12,7 @@ import ptq
 from ptq._counter import Counter
 from ptq._trees import scan
 from ptq.run import loop
-from ptq.run.program import Program
+from ptq.run.program import Program, Start
 from tests.toys import AGENTS, Probe, Walk, assert_close, make_agent
 
 KEY = jax.random.key(0)
@@ -88,7 +88,7 @@ def test_a_users_own_scan_learns_and_counts_past_32_bits():
 @pytest.mark.parametrize("num_envs", [1, 2])
 @pytest.mark.parametrize("kind", ["slots", "iht"])
 def test_the_compiled_loop_copies_no_table(kind, num_envs):
-    program = Program(make_agent(kind, Walk(), bins=4099), Walk(), num_envs, KEY)
+    program = Program([Start(make_agent(kind, Walk(), bins=4099), Walk(), KEY)], num_envs)
     operations = re.findall(r"%(\S+) = \w+\[2,4099\S* ([\w-]+)\(", program.compile().as_text())
     assert operations
     assert [name for name, operation in operations if "copy" in name + operation] == []

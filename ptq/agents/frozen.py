@@ -1,0 +1,76 @@
+"""Trained agents with some or all of their learning switched off."""
+
+from typing import Any, Literal, get_args
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
+
+from ptq._counter import Counter
+from ptq._errors import ConfigError
+from ptq._trees import replace
+from ptq.agents.base import AbstractAgent
+from ptq.agents.permanent_transient import PTQ
+from ptq.envs.base import Transition
+from ptq.rules.consolidation import DecayOnly
+from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
+
+Mode = Literal["frozen", "cleared", "transient"]
+
+
+class Frozen(AbstractAgent):
+    """Acts on another agent's values and changes nothing, not even what a memory holds."""
+
+    agent: AbstractAgent
+    exploration: AbstractExploration
+    steps: Counter
+    period: int = eqx.field(static=True)
+
+    def __init__(self, agent: AbstractAgent, exploration: AbstractExploration) -> None:
+        self.agent, self.exploration = agent, exploration
+        steps = getattr(agent, "steps", None)
+        self.steps = steps if isinstance(steps, Counter) else Counter()
+        self.period = 32
+
+    def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
+        return self.agent.values(obs)
+
+    def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["Frozen", Array]:
+        return self, jnp.asarray(obs)
+
+    def act(self, view: Shaped[Array, "envs ..."], key: PRNGKeyArray) -> Int[Array, " envs"]:
+        return self.exploration.each(jax.vmap(self.values)(view), self.steps.to_float(), key)
+
+    def learn(self, view: Array, transition: Transition) -> tuple["Frozen", Array, None]:
+        return self, transition.next_obs, None
+
+    def end_rollout(
+        self, view: Array, records: None, key: PRNGKeyArray
+    ) -> tuple["Frozen", Array, dict[str, Any]]:
+        return self, view, {}
+
+
+def for_evaluation(agent: AbstractAgent, mode: str, epsilon: ArrayLike | None) -> AbstractAgent:
+    """The agent as `ptq.evaluate` plays it."""
+    if mode not in get_args(Mode):
+        raise ConfigError(f"mode must be one of {', '.join(get_args(Mode))}, got {mode!r}")
+    exploration = getattr(agent, "exploration", None) if epsilon is None else None
+    exploration = exploration or EpsilonGreedy(0.0 if epsilon is None else epsilon)
+    if mode == "frozen":
+        return Frozen(agent, exploration)
+    if not isinstance(agent, PTQ):
+        raise ConfigError(f"mode {mode} needs a transient, which a {type(agent).__name__} lacks")
+    if mode == "cleared":
+        return Frozen(replace(agent, transient=agent.transient.decay(0.0)), exploration)
+    rule = DecayOnly(agent.period, getattr(agent.consolidation, "decay", 1.0))
+    return replace(agent, consolidation=rule, exploration=exploration)
+
+
+def value_parts(agent: AbstractAgent, obs: Shaped[ArrayLike, "..."]) -> dict[str, Array]:
+    """`permanent` and `transient` action values, or for an agent of one part, `total`."""
+    agent = agent.agent if isinstance(agent, Frozen) else agent
+    if not isinstance(agent, PTQ):
+        return {"total": agent.values(obs)}
+    transient = agent.transient.get(agent.transient.address(obs))
+    return {"permanent": agent.permanent.values(obs), "transient": transient}

@@ -1,0 +1,167 @@
+"""From runs to what a report shows: for each method, a curve and some figures for each seed."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptq._errors import ConfigError
+from ptq.analysis.runs import Run
+
+_WINDOWS = 50
+_EPISODES_PER_WINDOW = 20
+
+
+@dataclass(frozen=True)
+class Method:
+    """The seeds of one method, cut to the steps that all of them have reached.
+
+    Attributes:
+        edges: The steps that bound the windows of the curves.
+        curves: `return` and each achievement's rate, as `[seeds, windows]` means over episodes.
+        metrics: The same for each column of `metrics.csv`.
+        finals: `return` and the achievements over the last tenth of the steps, as `[seeds]`. NaN
+            where no episode ended in it.
+        task: The `achievements` and `max_return` of the environment.
+    """
+
+    label: str
+    seeds: list[int]
+    finished: bool
+    edges: np.ndarray
+    curves: dict[str, np.ndarray]
+    metrics: dict[str, np.ndarray]
+    finals: dict[str, np.ndarray]
+    task: dict[str, Any]
+
+    @property
+    def centres(self) -> np.ndarray:
+        return (self.edges[1:] + self.edges[:-1]) / 2
+
+    def figures(self, target: float) -> dict[str, np.ndarray]:
+        """Each seed's figures. Steps are infinite where the curve never reaches `target`."""
+        reached = self.curves["return"] >= target
+        rates = [100 * self.finals[name] for name in self.task["achievements"]]
+        unknown = np.full(len(self.seeds), math.nan)
+        return {
+            "final_return": self.finals["return"],
+            "area_under_curve": self.curves["return"].mean(axis=1),
+            "steps_to_target": np.where(
+                reached.any(axis=1), self.edges[1:][reached.argmax(axis=1)], math.inf
+            ),
+            "percent_of_maximum": 100
+            * self.finals["return"]
+            / (self.task["max_return"] or math.nan),
+            "crafter_score": np.expm1(np.log1p(rates).mean(axis=0)) if rates else unknown,
+        }
+
+
+class _Seed(NamedTuple):
+    number: int
+    steps: int
+    episodes: dict[str, np.ndarray]
+    metrics: dict[str, np.ndarray]
+
+
+def measure(runs: Sequence[Run]) -> list[Method]:
+    """A `Method` for each label. Empty runs and repeated seeds are left out, with a warning."""
+    methods = []
+    with ThreadPoolExecutor(4) as pool:
+        for label in dict.fromkeys(run.label for run in runs):
+            own = [run for run in runs if run.label == label]
+            seeds: dict[Any, _Seed] = {}
+            for run, found in zip(own, pool.map(_read, own), strict=True):
+                if not found:
+                    warnings.warn(f"{run.path} has no episode yet, and is left out", stacklevel=2)
+                for key, seed in found.items():
+                    if key in seeds:
+                        message = (
+                            f"{run.path} repeats seed {seed.number} of {label}; it counts once"
+                        )
+                        warnings.warn(message, stacklevel=2)
+                    seeds[key] = max(seeds.get(key, seed), seed, key=lambda seed: seed.steps)
+            if seeds:
+                methods.append(_method(own, sorted(seeds.values(), key=lambda seed: seed.number)))
+    if not methods:
+        raise ConfigError("no episode has ended in any of these runs yet")
+    return methods
+
+
+def default_target(methods: Sequence[Method]) -> float:
+    """Halfway from the lowest mean at the start to the highest at the end, to two digits."""
+    ends = np.array([method.curves["return"][:, [0, -1]].mean(axis=0) for method in methods])
+    return float(f"{(ends[:, 0].min() + ends[:, 1].max()) / 2:.2g}")
+
+
+def _task(run: Run) -> dict[str, Any]:
+    return {"achievements": [], "max_return": None} | run.stored.get("task", {})
+
+
+def _read(run: Run) -> dict[Any, _Seed]:
+    """A run's seeds by number and key, which two runs share only if one repeats the other."""
+    # Metrics first: a running job may add to either file, and episodes must cover their steps.
+    metrics, episodes = run.read("metrics"), run.read("episodes")
+    names = ["step", "return", *_task(run)["achievements"]]
+    if len(episodes) and (missing := set(names) - set(episodes)):
+        raise ConfigError(f"{run.path / 'episodes.csv'} has no column {min(missing)}")
+    keys = run.stored["parts"].get("key", "").replace("] [", "]|[").split("|")
+    steps = int(max([*metrics["step"][-1:], *episodes["step"][-1:]], default=0))
+    seeds = {}
+    for number, rows in episodes.groupby("seed"):
+        own = metrics[metrics["seed"] == number]
+        # Flags take a byte each, which keeps ten million episodes in well under a gigabyte.
+        columns = {
+            name: rows[name].to_numpy(None if name in names[:2] else np.int8, copy=True)
+            for name in names
+        }
+        key = keys[(int(number) - run.stored["config"]["seed"]) % len(keys)]  # pyright: ignore[reportArgumentType]
+        others = {str(name): np.asarray(own[name]) for name in own if name != "seed"}
+        seeds[number, key] = _Seed(int(number), steps, columns, others)  # pyright: ignore[reportArgumentType]
+    return seeds
+
+
+def _method(runs: Sequence[Run], seeds: list[_Seed]) -> Method:
+    # A seed that has not ended an episode within the others' steps cannot be measured on them.
+    steps = max(min(s.steps for s in seeds), max(int(s.episodes["step"][0]) for s in seeds))
+    fewest = min(int((seed.episodes["step"] <= steps).sum()) for seed in seeds)
+    edges = np.linspace(0, steps, 1 + min(max(fewest // _EPISODES_PER_WINDOW, 1), _WINDOWS))
+    tenth = np.array([steps * 9 // 10, steps])
+
+    def stack(tables: list[dict[str, np.ndarray]], edges: np.ndarray) -> dict[str, np.ndarray]:
+        means = [_window_means(table, edges) for table in tables]
+        names = [name for name in means[0] if all(name in row for row in means)]
+        return {name: np.array([row[name] for row in means]) for name in names}
+
+    episodes = [seed.episodes for seed in seeds]
+    return Method(
+        label=runs[0].label,
+        seeds=[seed.number for seed in seeds],
+        finished=all(run.finished for run in runs),
+        edges=edges,
+        curves=stack(episodes, edges),
+        metrics=stack([seed.metrics for seed in seeds], edges),
+        finals={name: means[:, 0] for name, means in stack(episodes, tenth).items()},
+        task=_task(runs[0]),
+    )
+
+
+def _window_means(table: dict[str, np.ndarray], edges: np.ndarray) -> dict[str, np.ndarray]:
+    """Each column's mean over the rows in each (edge, next edge]. Gaps are filled linearly."""
+    window = np.searchsorted(edges, table["step"].astype(float))
+
+    def sums(weights: np.ndarray | None) -> np.ndarray:
+        return np.bincount(window, weights, len(edges) + 1)[1:-1]
+
+    counts, places = sums(None), np.arange(len(edges) - 1)
+    filled = counts > 0
+    return {
+        name: np.interp(places, places[filled], sums(column)[filled] / counts[filled])
+        if filled.any()
+        else np.full(len(places), math.nan)
+        for name, column in table.items()
+        if name != "step"
+    }

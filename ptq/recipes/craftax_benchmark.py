@@ -1,0 +1,52 @@
+"""Learn Craftax from 1024 environments for 250M steps, as the paper's benchmark does."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ptq.recipes import craftax_online
+from ptq.recipes.craftax_online import build
+from ptq.run.config import Count, Steps
+
+__all__ = ["Config", "build", "main"]
+
+_SMALL = craftax_online.SMALL | {"steps": 4_000_000, "log_every": 100_000}
+_QUICK = {
+    **craftax_online.Config.presets["quick"],
+    **{"num_envs": 64, "period": 8, "minibatches": 8, "steps": 500_000, "log_every": 10_000},
+    **{"lr_horizon": 500_000, "epsilon_horizon": 400_000},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(craftax_online.Config):
+    """Learn Craftax from many environments. The defaults shown are the paper's experiment, which
+    needs a GPU. `--preset small` is the same with 2x256 networks and 4M steps. `--preset quick`
+    has 64 environments and its own rates, and takes about five minutes on two cores."""
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": _SMALL, "quick": _QUICK}
+
+    steps: Steps = 250_000_000
+    """Steps summed over environments, rounded up to whole rollouts. Takes 1e6, 16M or 200k."""
+    num_envs: Count = 1024
+    """Parallel environments."""
+    minibatches: Count = 32
+    """Gradient steps per rollout. The paper's PQN(1) has 1. Must divide period x num-envs."""
+    log_every: Steps = 1_000_000
+    """Steps between rows of metrics.csv."""
+    num_tables: Count = 2
+    """Hash tables in the memory. ptq-iht has 16 by default, with bands of 16."""
+
+    @classmethod
+    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        iht = {"num_tables": 16, "band_length": 16} if chosen.get("agent") == "ptq-iht" else {}
+        return super().defaults(chosen) | iht
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the recipe with these flags, or with the command line's."""
+    craftax_online.main(args, recipe="craftax_benchmark", config=Config)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""Turn run folders into learning curves, achievement panels, diagnostics and a table."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import ptq
+from ptq.run import cli
+from ptq.run.config import Bounds, Real
+from ptq.run.flags import read_flags
+from ptq.run.folder import RunFolder
+
+__all__ = ["Config", "main"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Report on the runs in or under each RUN folder, finished or not. Runs that differ only in
+    their seed and length are taken as one method."""
+
+    out: Path = Path("report")
+    """The folder to write in. An earlier report there is replaced."""
+    target: Real | None = None
+    """The return that steps are counted to. By default, halfway up the best curve."""
+    confidence: Annotated[float, Bounds(0.5, 0.999)] = 0.95
+    """Of the intervals."""
+
+
+def report(c: Config, runs: Sequence[str | Path]) -> None:
+    RunFolder(c.out).require_writable()
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print("warning:", message, file=sys.stderr)
+        print(ptq.analysis.write_report(*runs, out=c.out, target=c.target, confidence=c.confidence))
+    print("Figures and tables:", c.out)
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the recipe with these arguments, or with the command line's."""
+    with cli.exit_on_error():
+        flags, runs = read_flags(Config, "report RUN...", args, operands=True)
+        if not runs:
+            raise ptq.ConfigError("report needs at least one run folder")
+        report(Config(**flags), runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""Run a grid of agents, settings and seeds from a TOML file, and report on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import jax
+
+import ptq
+from ptq._trained import recipe_names
+from ptq.recipes import report
+from ptq.run import cli
+from ptq.run.config import Bounds, Count
+from ptq.run.flags import read_flags
+from ptq.run.folder import RunFolder
+from ptq.run.grid import read_study
+from ptq.run.jobs import is_finished, run_jobs
+
+__all__ = ["Config", "main"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Run the study in FILE. The same command again skips finished runs and resumes the others."""
+
+    out: Path | None = None
+    """The study's folder. By default runs/ and the file's name."""
+    jobs: Count = 1
+    """Runs at a time. On a CPU, use one for each core."""
+    shard: Annotated[int, Bounds(0, 2**31 - 1)] | None = None
+    """Do only this share of the runs, counted from 0, as one task of a cluster job array."""
+    num_shards: Count | None = None
+    """How many shares there are."""
+    dry_run: bool = False
+    """Check the file and list the runs, and start none."""
+
+
+def study(c: Config, file: Path) -> None:
+    if (c.shard is None) != (c.num_shards is None) or (c.shard or 0) >= (c.num_shards or 1):
+        raise ptq.ConfigError("--shard and --num-shards go together, with 0 <= shard < num-shards")
+    jobs, target = read_study(file, recipe_names())
+    out = c.out or Path("runs", file.stem)
+    RunFolder(out).require_writable()
+    own = jobs[c.shard :: c.num_shards]
+    waiting = [job for job in own if not is_finished(job, out)]
+    print(f"{len(own)} runs, of which {len(own) - len(waiting)} are finished", flush=True)
+    if c.dry_run:
+        for job in own:
+            print(f"  {'to do' if job in waiting else 'finished':<10}{out / job.folder}")
+        return
+
+    failures = run_jobs(waiting, out, c.jobs)
+    done = [out / job.folder for job in jobs if job.trains and is_finished(job, out)]
+    for folder, cause in failures.items():
+        print(f"Failed: {folder}: {cause}")
+    # Of several shards, the last to finish reports.
+    if done and (c.shard is None or len(done) == len(jobs)):
+        try:
+            report.report(report.Config(out=out / "report", target=target), done)
+        except ptq.ConfigError as error:
+            print("No report:", error)
+    if failures:
+        raise ptq.RunError(f"{len(failures)} of {len(own)} runs failed; each has a log.txt")
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the recipe with these arguments, or with the command line's."""
+    with cli.exit_on_error():
+        flags, files = read_flags(Config, "study FILE", args, operands=True)
+        if len(files) != 1:
+            raise ptq.ConfigError(f"study takes one TOML file, and got {len(files)}")
+        study(Config(**flags), Path(files[0]).expanduser())
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_platforms", "cpu")  # Checking settings must not take the runs' GPU.
+    main()

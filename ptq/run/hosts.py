@@ -1,0 +1,79 @@
+"""Several processes in one run. The first, the *leader*, is alone in touching the run folder.
+
+Every process must make the same calls in the same order. Without `jax.distributed` there is one
+process, and these functions do no more than their work.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from ptq._errors import ConfigError, RunError
+
+T = TypeVar("T")
+
+
+def join(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
+    """Start `jax.distributed`, which finds what is `None` in a cluster's environment."""
+    try:
+        jax.distributed.initialize(coordinator, num_processes, process_id)
+    except (ValueError, RuntimeError) as error:
+        raise ConfigError(
+            f"cannot join the other processes: {error} Outside a cluster, give --coordinator, "
+            "--num-processes and --process-id"
+        ) from error
+
+
+def count() -> int:
+    return jax.process_count() if jax.distributed.is_initialized() else 1
+
+
+def is_leader() -> bool:
+    return count() == 1 or jax.process_index() == 0
+
+
+def lead(work: Callable[[], T]) -> T:
+    """Do `work` in the leader. All get its result, which JSON must hold, or raise its error."""
+    if count() == 1:
+        return work()
+    outcome: list[Any] = ["", None]
+    if is_leader():
+        try:
+            outcome[1] = work()
+        except (ConfigError, RunError, OSError) as error:
+            outcome = ["config" if isinstance(error, ConfigError) else "run", str(error)]
+    message = np.frombuffer(json.dumps(outcome).encode(), np.uint8)
+    size = int(broadcast(np.int32(message.size)))
+    fault, result = json.loads(broadcast(np.resize(message, size)).astype(np.uint8).tobytes())
+    if fault:
+        raise (ConfigError if fault == "config" else RunError)(result)
+    return result
+
+
+def broadcast(tree: Any) -> Any:
+    """The leader's NumPy arrays. The others pass arrays of the same shapes and types."""
+    if count() == 1:
+        return tree
+    received = multihost_utils.broadcast_one_to_all(tree)
+    return jax.tree.map(lambda new, old: np.asarray(new, old.dtype), received, tree)
+
+
+def largest(*numbers: int) -> list[int]:
+    """The maximum of each number over the processes."""
+    if count() == 1:
+        return list(numbers)
+    return multihost_utils.process_allgather(np.array(numbers, np.int32)).max(axis=0).tolist()
+
+
+def fetch(tree: T) -> T:
+    """Whole NumPy arrays, in every process, however they are spread over devices."""
+
+    def whole(x: Any) -> Any:
+        local = x.is_fully_addressable or x.is_fully_replicated
+        return x if local else multihost_utils.process_allgather(x, tiled=True)
+
+    return jax.device_get(jax.tree.map(whole, tree))

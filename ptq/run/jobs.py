@@ -1,0 +1,79 @@
+"""Running a study's jobs, each in a process of its own, so that one's failure spares the rest."""
+
+import collections
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ptq._errors import ConfigError
+from ptq._format import read_config
+from ptq.run import files, machine
+from ptq.run.grid import Job
+from ptq.run.progress import notice
+
+
+def is_finished(job: Job, out: Path) -> bool:
+    """The job's folder holds a finished run with the job's settings."""
+    with contextlib.suppress(ConfigError):
+        stored = read_config(out / job.folder)["config"]
+        same = all(stored.get(name) == value for name, value in job.settings.items())
+        return same and (out / job.folder / "summary.json").exists()
+    return False
+
+
+def run_jobs(jobs: Sequence[Job], out: Path, at_once: int) -> dict[Path, str]:
+    """Start or resume each job. Returns why, for the folder of each one that failed.
+
+    A signal is passed on to the running jobs, which save; then it raises as `train` does.
+    """
+    waiting, failures = collections.deque(jobs), {}
+    running: dict[Path, subprocess.Popen[bytes]] = {}
+    with machine.deferred_signals() as signals:
+        try:
+            while (waiting or running) and not signals:
+                while waiting and len(running) < at_once:
+                    job = waiting.popleft()
+                    notice(f"[{len(jobs) - len(waiting)}/{len(jobs)}] {out / job.folder}")
+                    try:
+                        running[out / job.folder] = _launch(job, out / job.folder)
+                    except OSError as error:
+                        failures[out / job.folder] = str(error)
+                time.sleep(0.05)
+                for folder in [f for f, process in running.items() if process.poll() is not None]:
+                    if (status := running.pop(folder).returncode) and not signals:
+                        failures[folder] = _cause(folder, status)
+                        notice(f"Failed: {folder}")
+        finally:
+            for process in running.values():
+                process.terminate()
+            for process in running.values():
+                process.wait()
+    if signals:
+        notice("Stopped. The same command continues the study.")
+        raise KeyboardInterrupt if signals[0] == signal.SIGINT else SystemExit(128 + signals[0])
+    return failures
+
+
+def _launch(job: Job, folder: Path) -> subprocess.Popen[bytes]:
+    folder.mkdir(parents=True, exist_ok=True)
+    files.write_json(request := folder / "request.json", job.settings)
+    command = [*job.command, f"--config={request}", f"--out={folder}", "--resume", *job.flags]
+    with (folder / "log.txt").open("ab") as log:
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=os.environ | {"PYTHONUNBUFFERED": "1"},
+        )
+
+
+def _cause(folder: Path, status: int) -> str:
+    if status < 0:
+        return f"killed by signal {-status}"
+    lines = (folder / "log.txt").read_text(encoding="utf-8", errors="replace").strip().splitlines()
+    return lines[-1].removeprefix("error: ") if lines else f"exit status {status}"

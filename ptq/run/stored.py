@@ -1,0 +1,63 @@
+"""Reading the newest state of a run, finished or not. Nothing in its folder is changed."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+
+from ptq._errors import ConfigError
+from ptq._format import read_config, seeds_of
+from ptq._trees import replace
+from ptq.agents.base import AbstractAgent
+from ptq.run.arrays import Arrays, from_named_arrays, named_arrays, signature
+from ptq.run.checkpoints import Checkpoints
+from ptq.run.progress import notice
+
+T = TypeVar("T")
+
+
+class StoredRun:
+    """A run folder's `config.json` as `stored`, and the arrays of its newest sound checkpoint."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.stored = read_config(self.path)
+        checkpoint, damaged = Checkpoints(self.path / "checkpoints").newest_sound()
+        if checkpoint is None:
+            raise ConfigError(f"{self.path} holds no checkpoint")
+        for skipped, fault in damaged.items():
+            notice(f"Checkpoint {skipped.name} is damaged ({fault}); using {checkpoint.step}")
+        self.step, self.seeds = checkpoint.step, seeds_of(self.stored["config"])
+        self._arrays = checkpoint.load()
+
+    def arrays(self, seed: int) -> Arrays:
+        if seed not in self.seeds:
+            raise ConfigError(f"{self.path} has no seed {seed}, only {list(self.seeds)}")
+        index = (self.seeds.index(seed), ...) if len(self.seeds) > 1 else ...
+        return {name: x[index] for name, x in self._arrays.items()}
+
+    def fill(self, like: T, name: str, seed: int) -> T:
+        """`like` with the arrays stored under the dotted path `name`, which must match its own."""
+        stored = {k: x for k, x in self.arrays(seed).items() if k.startswith(f"{name}.")}
+        wanted = named_arrays({name: like})
+        for key in [*wanted, *stored]:
+            theirs, ours = (signature(d[key]) if key in d else "absent" for d in (stored, wanted))
+            if theirs != ours:
+                raise ConfigError(f"{key} is {theirs} in {self.path}, but {ours} here")
+        return from_named_arrays({name: like}, jax.device_put(stored))[name]
+
+
+def with_weights(agents: Sequence[Any], source: str | Path) -> list[AbstractAgent]:
+    """The agents with a stored run's permanent parts. They take its seeds in turn."""
+    if not named_arrays(getattr(agents[0], "permanent", None)):
+        raise ConfigError(f"cannot start from {source}: this agent has no permanent weights")
+    run = StoredRun(source)
+    try:
+        return [
+            replace(agent, permanent=run.fill(agent.permanent, "agent.permanent", seed))
+            for index, agent in enumerate(agents)
+            for seed in [run.seeds[index % len(run.seeds)]]
+        ]
+    except ConfigError as error:
+        raise ConfigError(f"cannot start from another network: {error}") from error
