@@ -4,20 +4,22 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 
 # The hints below are XLA's own and undocumented, so they are used only where they were tested.
 _TESTED_JAX = ((0, 10), (0, 12))
+_LARGEST_LOOP = 16
 
 
 def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """On CPU, run `function` as a single kernel, and in a loop under `vmap`.
+    """On CPU, run `function` as a single kernel, and a small batch of it as a loop.
 
     XLA's CPU runtime schedules each operation by itself, which costs more than the arithmetic when
     arrays are tiny. It already merges small loops by marking them `xla_cpu_small_call`; this puts
     the same mark on a whole call. Such a kernel cannot hold the scatters that batching would
-    introduce, hence the loop. Other devices get `function` unchanged.
+    introduce, hence the loop. A large batch pays for its scheduling, and is vectorised. Other
+    devices get `function` unchanged.
 
     `function` takes and returns pytrees of arrays, and its first output must be used.
     """
@@ -29,12 +31,25 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         # XLA aborts on a kernel with an unused argument, so all of them are also results.
         return function(*args), jax.lax.optimization_barrier(args)
 
-    @sequential_vmap
+    @custom_vmap
     def marked(*args: Any) -> Any:
         (first, *rest), structure = jax.tree.flatten(call(*args)[0])
         # Metadata on a value lands on the operation that produced it: the call.
         first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
         return jax.tree.unflatten(structure, [first, *rest])
+
+    @marked.def_vmap
+    def batched(size: int, is_batched: list[Any], *args: Any) -> tuple[Any, Any]:
+        args = jax.tree.map(
+            lambda x, has_axis: x if has_axis else jax.lax.broadcast(x, (size,)),
+            args,
+            (*is_batched,),
+        )
+        if size > _LARGEST_LOOP:
+            results = jax.vmap(function)(*args)
+        else:
+            results = jax.lax.map(lambda row: marked(*row), args)
+        return results, jax.tree.map(lambda _: True, results)
 
     return marked
 

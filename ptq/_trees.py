@@ -1,11 +1,13 @@
 """Small pytree helpers."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 T = TypeVar("T")
 
@@ -39,6 +41,24 @@ def scan(step: Any, carry: T, xs: Any) -> tuple[T, Any]:
 
     arrays, ys = jax.lax.scan(on_arrays, arrays, xs)
     return eqx.combine(arrays, static), ys
+
+
+def redo_rows(needed: Array, make: Callable[[Array, T], T], batch: T, pool: int) -> T:
+    """`batch` with `make(row, batch)` in each needed row, computed `pool` rows at a time."""
+    size = len(needed)
+
+    def redo(carry: tuple[Array, T]) -> tuple[Array, T]:
+        pending, batch = carry
+        if pool == 1:
+            rows = jnp.argmax(pending)
+            fresh = make(rows, batch)
+        else:  # Spare places point past the end, where writes are dropped.
+            rows = jnp.flatnonzero(pending, size=min(pool, size), fill_value=size)
+            fresh = jax.vmap(make, (0, None))(rows % size, batch)
+        batch = jax.tree.map(lambda xs, x: xs.at[rows].set(x, mode="drop"), batch, fresh)
+        return pending.at[rows].set(False, mode="drop"), batch
+
+    return jax.lax.while_loop(lambda carry: carry[0].any(), redo, (needed, batch))[1]
 
 
 class NonTrainable(eqx.Module):

@@ -1,5 +1,6 @@
 """Small environments and agents, and a recipe on them: `python -m tests.toys`."""
 
+import csv
 from dataclasses import dataclass
 
 import equinox as eqx
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pytest
 
 import ptq
 from ptq.envs import AbstractEnvironment, Layout, OneHot, Outcome
@@ -15,6 +17,7 @@ from ptq.run.arrays import named_arrays
 from ptq.run.config import Count, Rate, RunConfig
 
 RADAM = optax.radam(1.0)  # One object, so that agents share compiled programs.
+SGD = optax.sgd(1.0)
 
 
 def one_hot_layout(states):
@@ -85,13 +88,17 @@ class Table(ptq.AbstractTransient):
 
 
 TRANSIENTS = ["slots", "iht", "linear", "custom"]
-AGENTS = [*TRANSIENTS, "pqn"]
+AGENTS = [*TRANSIENTS, "network", "alone", "pqn", "pqn-lambda"]
 
 
 def make_transient(kind, env, bins=64, rho=0.85):
     if kind == "custom":
         shape = env.obs_size, env.num_actions
         return Table(jnp.zeros(shape), jnp.zeros(env.obs_size, int), jnp.zeros((0, 3)))
+    if kind == "network":
+        sizes = env.obs_size, env.num_actions, 8, 1
+        network = ptq.PermanentMLP(*sizes, input_norm="none", key=jax.random.key(1))
+        return ptq.NetworkTransient(network, ptq.Optimizer(SGD, 0.1, max_norm=1))
     if kind == "linear":
         return ptq.LinearTransient(ptq.ColumnFeatures(range(env.obs_size)), env.num_actions)
     if kind == "iht":
@@ -103,15 +110,33 @@ def make_transient(kind, env, bins=64, rho=0.85):
 
 
 def make_agent(kind, env, *, lr=0.01, alpha=0.5, epsilon=0.5, width=16, norm="batch-renorm", **kw):
-    network = ptq.PermanentMLP(
-        env.obs_size, env.num_actions, width, 1, input_norm=norm, key=jax.random.key(0)
-    )
+    key = kw.pop("key", jax.random.key(0))
+    network = ptq.PermanentMLP(env.obs_size, env.num_actions, width, 1, input_norm=norm, key=key)
     optimizer = ptq.Optimizer(RADAM, lr, max_norm=1)
     common = {"gamma": 0.5, "exploration": ptq.EpsilonGreedy(epsilon)}
-    if kind == "pqn":
-        return ptq.PQN(network, optimizer, period=8, minibatches=2, **common)
+    if kind.startswith("pqn"):
+        lambda_ = None if kind == "pqn" else kw.get("lambda_", 0.5)
+        return ptq.PQN(network, optimizer, period=8, minibatches=2, lambda_=lambda_, **common)
+    if kind == "alone":
+        memory, zero = make_transient("slots", env, **kw), ptq.ZeroPermanent(env.num_actions)
+        return ptq.PTQ(zero, memory, ptq.DecayOnly(period=8, decay=1), alpha, **common)
     consolidation = ptq.Consolidation(optimizer, period=8, minibatches=2, decay=0.7)
     return ptq.PTQ(network, make_transient(kind, env, **kw), consolidation, alpha, **common)
+
+
+def rows(path):
+    with path.open() as file:
+        return [{k: float(v) for k, v in row.items()} for row in csv.DictReader(file)]
+
+
+def refusal(main, line, capsys):
+    """The one line with which a recipe refuses a command."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        main(line.split())
+    assert stop.value.code == 2
+    (message,) = capsys.readouterr().err.splitlines()
+    return message
 
 
 def assert_close(actual, expected, tolerance=1e-5):
@@ -137,7 +162,8 @@ class Config(RunConfig):
 
 
 def build(config, key):
-    return make_agent("slots", Walk(), width=config.width, alpha=config.alpha, bins=2), Walk()
+    agent = make_agent("slots", Walk(), width=config.width, alpha=config.alpha, bins=2, key=key)
+    return agent, Walk()
 
 
 def main(args=None):

@@ -10,7 +10,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from ptq._checks import as_rate, check_shape
 from ptq._counter import Counter
-from ptq._trees import replace
+from ptq._mesh import per_device
+from ptq._trees import redo_rows, replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.permanent.base import AbstractPermanent
@@ -19,6 +20,8 @@ from ptq.rules.exploration import AbstractExploration, paper_exploration
 from ptq.rules.schedule import AbstractSchedule
 from ptq.rules.targets import q_learning_targets, taken
 from ptq.transient.base import AbstractTransient
+
+_FEW = 16  # Up to this many environments, it is cheapest to redo them all.
 
 
 class _View(eqx.Module):
@@ -149,5 +152,12 @@ def _redo(
     obs: Shaped[Array, "envs ..."],
     known: Any,
 ) -> Any:
-    """`function` of each observation if any environment needs it, and otherwise `known`."""
-    return jax.lax.cond(needed.any(), lambda: jax.vmap(function)(obs), lambda: known)
+    """`known`, with `function` of the observation in at least the rows that need it."""
+    if len(needed) <= _FEW:
+        return jax.lax.cond(needed.any(), lambda: jax.vmap(function)(obs), lambda: known)
+
+    def redo(needed: Array, obs: Array, known: Any) -> Any:
+        pool = max(_FEW, len(needed) // 32)
+        return redo_rows(needed, lambda row, _: function(obs[row]), known, pool)
+
+    return per_device(redo)(needed, obs, known)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from ptq._mesh import per_device
+from ptq._trees import redo_rows
 from ptq.features.layout import Layout
 
 
@@ -161,18 +162,8 @@ class AbstractEnvironment(eqx.Module):
             fresh = jax.vmap(self.next_episode)(batch[0], keys)
             return jax.tree.map(lambda *pair: jax.vmap(jnp.where)(done, *pair), fresh, batch)
 
-        pool = min(self.pool_size(len(done)), len(done))
-
-        def restart(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+        def restart(row: Array, batch: Any) -> Any:
             # Each environment uses its own key, so no two share a world, whatever the pool.
-            pending, batch = carry
-            if pool == 1:
-                index, begin = jnp.argmax(pending), self.next_episode
-            else:  # Spare places point past the end, where writes are dropped.
-                index = jnp.flatnonzero(pending, size=pool, fill_value=len(done))
-                begin = jax.vmap(self.next_episode)
-            fresh = begin(*jax.tree.map(lambda x: x[index % len(done)], (batch[0], keys)))
-            batch = jax.tree.map(lambda xs, x: xs.at[index].set(x, mode="drop"), batch, fresh)
-            return pending.at[index].set(False, mode="drop"), batch
+            return self.next_episode(jax.tree.map(lambda x: x[row], batch[0]), keys[row])
 
-        return jax.lax.while_loop(lambda carry: carry[0].any(), restart, (done, batch))[1]
+        return redo_rows(done, restart, batch, self.pool_size(len(done)))

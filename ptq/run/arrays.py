@@ -72,7 +72,11 @@ def describe(name: str, node: Any) -> dict[str, str]:
     Functions are left out, and with them whatever an optax transformation closes over.
     """
     if is_array(node) and not is_key(node):
-        return {name: str(np.asarray(node)) if node.shape == () else signature(node)}
+        return {
+            name: str(np.asarray(node))
+            if eqx.is_array(node) and node.shape == ()
+            else signature(node)
+        }
     if node is None or isinstance(node, bool | int | float | str):
         return {name: str(node)}
     if dataclasses.is_dataclass(node) and not isinstance(node, type):

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 def join(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
     """Start `jax.distributed`, which finds what is `None` in a cluster's environment."""
+    if jax.distributed.is_initialized():
+        return
     try:
         jax.distributed.initialize(coordinator, num_processes, process_id)
     except (ValueError, RuntimeError) as error:

@@ -38,12 +38,34 @@ def play(agent, env, num_envs, rollouts, key):
 def test_agents_reach_known_values(kind, num_envs, probe):
     env, expected = PROBES[probe]
     lr = ptq.LinearSchedule(0.02, 0, 1500 * 8 * num_envs)
-    agent = play(make_agent(kind, env, lr=lr, epsilon=1, norm="none"), env, num_envs, 1500, KEY)
+    # Traces would follow the random policy, and so are tested apart.
+    options = {"lambda_": 0} if kind == "pqn-lambda" else {}
+    agent = make_agent(kind, env, lr=lr, epsilon=1, norm="none", **options)
+    agent = play(agent, env, num_envs, 1500, KEY)
     for obs, values in zip(np.eye(2), expected, strict=True):
         if values is not None:
             np.testing.assert_allclose(agent.values(obs), values, atol=0.03)
-            # The knowledge has moved into the permanent part.
-            np.testing.assert_allclose(agent.permanent.values(obs), values, atol=0.03)
+            # The knowledge has moved into the permanent part, if there is one.
+            permanent = 0 if kind == "alone" else values
+            np.testing.assert_allclose(agent.permanent.values(obs), permanent, atol=0.03)
+
+
+def test_q_lambda_follows_the_behaviour_until_an_episode_or_a_rollout_ends():
+    env = Probe([[1, 1], [-1, -1]], [[0.0, 0.0], [0.0, 2.0]])
+    lr = ptq.LinearSchedule(0.02, 0, 1500 * 8 * 2)
+    agent = make_agent("pqn-lambda", env, lr=lr, epsilon=1, norm="none", lambda_=0.5)
+    values = jax.vmap(play(agent, env, 2, 1500, KEY).values)(jnp.eye(2))
+    # γ · ((1 − λ) · the best value, 2, + λ · the random policy's, 1).
+    np.testing.assert_allclose(values, [[0.75, 0.75], [0, 2]], atol=0.04)
+
+
+def test_many_environments_redo_only_the_rows_that_ended_with_the_same_result(monkeypatch):
+    def run():
+        return play.__wrapped__(make_agent("slots", Walk(), epsilon=1), Walk(), 64, 3, KEY)
+
+    pooled = eqx.filter_jit(run)()
+    monkeypatch.setattr(ptq.agents.permanent_transient, "_FEW", 64)
+    assert_close(pooled, eqx.filter_jit(lambda: run())())
 
 
 @pytest.mark.parametrize("kind", AGENTS)
@@ -86,7 +108,7 @@ def test_a_users_own_scan_learns_and_counts_past_32_bits():
 
 
 @pytest.mark.parametrize("num_envs", [1, 2])
-@pytest.mark.parametrize("kind", ["slots", "iht"])
+@pytest.mark.parametrize("kind", ["slots", "iht", "alone"])
 def test_the_compiled_loop_copies_no_table(kind, num_envs):
     program = Program([Start(make_agent(kind, Walk(), bins=4099), Walk(), KEY)], num_envs)
     operations = re.findall(r"%(\S+) = \w+\[2,4099\S* ([\w-]+)\(", program.compile().as_text())

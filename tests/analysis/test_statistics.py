@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.stats
 
 import ptq
 from ptq.analysis import comparison, mean_interval, rmsve
@@ -36,3 +37,24 @@ def test_differences_are_paired_by_seed():
     scores = np.array([[[0.0], [10.0], [20.0]]])
     methods = {"a": comparison.Tuned({}, scores, 0), "b": comparison.Tuned({}, scores + 1, 0)}
     assert comparison.compare(methods, "a")["b"]["minus_a"] == {"mean": 1, "low": 1, "high": 1}
+
+
+def test_the_interquartile_mean_and_its_interval_agree_with_scipy():
+    samples = np.random.default_rng(0).exponential(size=(13, 3))
+    ours = ptq.analysis.iqm_interval(samples)
+
+    def iqm(x, axis):
+        return scipy.stats.trim_mean(x, 0.25, axis)
+
+    theirs = scipy.stats.bootstrap((samples,), iqm, method="percentile", rng=0).confidence_interval
+    np.testing.assert_allclose(ours.mean, iqm(samples, 0))
+    np.testing.assert_allclose([ours.low, ours.high], theirs, rtol=0.05)
+
+
+def test_bootstrap_edges():
+    def interval(*samples):
+        return np.array(ptq.analysis.iqm_interval(samples))
+
+    np.testing.assert_equal(interval(3), [3, np.nan, np.nan])
+    np.testing.assert_equal(interval(1, 2, 3, 4, np.nan), [np.nan] * 3)
+    np.testing.assert_equal(interval(1, 1, 3, np.inf), [2, 1, np.inf])

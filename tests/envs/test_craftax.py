@@ -1,5 +1,7 @@
 """The adapter, the tokenizer and the fast path, on the real game."""
 
+import importlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from craftax.craftax_env import make_craftax_env_from_name
 
 import ptq
 from benchmarks.literal import Literal
+from ptq.analysis.views import view
 from ptq.recipes.craftax_online import Config, build
 from tests.toys import assert_close
 
@@ -109,6 +112,52 @@ def test_crafter_score_by_hand():
     score = ENV.score(means)
     assert score["crafter_score"] == pytest.approx((100 * 10) ** (1 / 22) - 1)
     assert score["percent_of_maximum"] == pytest.approx(5)
+
+
+def test_the_picture_shows_the_blocks_and_the_player(played):
+    first, *_ = played
+    picture, caption = view(ENV, first[0])
+    assert picture.shape == (7 * 16, 9 * 16, 3) and "health 9" in caption
+    water = first[0].at[:17].set(jnp.arange(17) == 3)
+    assert view(ENV, water)[0][:16, :16].mean(axis=(0, 1)).argmax() == 2  # Blue.
+    turned = first[0].at[-6:-2].set(jnp.roll(first[0][-6:-2], 1))
+    changed = (view(ENV, turned)[0] != picture).any(axis=2).reshape(7, 16, 9, 16).any(axis=(1, 3))
+    assert np.argwhere(changed).tolist() == [[3, 4]]
+
+
+def test_the_full_games_observation_is_read_as_its_state():
+    env = ptq.envs.make("craftax")
+    game = make_craftax_env_from_name("Craftax-Symbolic-v1", auto_reset=False)
+    state = jax.eval_shape(env.reset, KEY)[0]
+    state = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), state.replace(state_rng=None))
+    mobs = state.ranged_mobs
+    state = state.replace(
+        map=state.map + 23,
+        light_map=state.light_map + 1,
+        player_position=jnp.array([20, 20]),
+        player_direction=3,
+        player_mana=17,
+        player_level=4,
+        ranged_mobs=mobs.replace(
+            position=mobs.position + 21, mask=~mobs.mask, type_id=mobs.type_id + 5
+        ),
+        inventory=state.inventory.replace(
+            wood=98, arrows=2, sword=3, armour=jnp.array([0, 2, 0, 1]), potions=jnp.arange(6)
+        ),
+    )
+    obs, tokenizer = jax.jit(game.get_obs)(state), ptq.GridTokens(env.layout)
+    facts = tokenizer.decode(*tokenizer(obs))
+    assert {name: level for name, level in facts.items() if level and name[0] != "block"} == {
+        **{"wood": 98, "arrows": 2, "sword": 3, "armour_1": 2, "armour_3": 1, "mana": 17},
+        **{f"potion_{n}": n for n in range(1, 6)},
+        **{"direction": 2, "floor": 4, "boss_vulnerable": 1, ("ranged_mob", 5, 6): 5},
+    }
+    assert (facts["block", 8, 10], env.obs_size, len(env.action_names)) == (23, 8268, 43)
+    assert view(env, obs)[0].shape == (9 * 16, 11 * 16, 3)
+    constants = importlib.import_module("craftax.craftax.constants")
+    assert constants.ACHIEVEMENT_REWARD_MAP.sum() == env.max_return
+    values = [constants.Achievement[name.upper()].value for name in env.achievements]
+    assert values == list(range(67))
 
 
 def test_the_fast_path_agrees_with_the_literal_transcription(played):

@@ -8,7 +8,8 @@ import matplotlib.image
 import pytest
 
 import ptq
-from ptq.recipes import craftax_online
+from ptq.recipes import craftax_benchmark, craftax_online
+from ptq.run import cli
 
 
 def test_craftax_online_reports_and_resumes_exactly(tmp_path, capsys):
@@ -24,18 +25,41 @@ def test_craftax_online_reports_and_resumes_exactly(tmp_path, capsys):
     assert (extended["state_digest"], extended_episodes) == (summary["state_digest"], episodes)
 
     printed = capsys.readouterr().out
-    for figure in ("mean_return", "percent_of_maximum", "crafter_score"):
+    figures = "mean_return", "percent_of_maximum", "crafter_score"
+    for figure in figures:
         assert f"{summary[figure]:.2f}" in printed
     assert sum(name in printed for name in summary["achievement_rates"]) == 22
     assert matplotlib.image.imread(tmp_path / "long" / "learning_curve.png").std() > 0
 
+    agent = ptq.load(tmp_path / "long")
+    assert int(agent.steps) == 8000 and agent.permanent.head.weight.shape == (16, 17)
+    assert agent.consolidation.optimizer.init(agent.permanent).state is not None
+    (row,) = ptq.analysis.load_results(tmp_path / "long").to_dict("records")
+    for figure in figures:
+        assert row[figure.replace("mean", "final")] == pytest.approx(summary[figure])
 
-@pytest.mark.parametrize(("name", "kind"), [("pqn", ptq.PQN), ("ptq-iht", ptq.PTQ)])
-def test_other_agents_can_be_built(name, kind):
-    config = craftax_online.Config(agent=name, width=16, depth=1)
-    agent, env = craftax_online.build(config, jax.random.key(0))
-    assert isinstance(agent, kind)
-    assert agent.values(jax.numpy.zeros(env.obs_size)).shape == (17,)
+
+def published(recipe, agent):
+    config = cli.parse(recipe.Config, "any", ["--agent", agent, "--width", "8"])
+    return config, recipe.build(config, jax.random.key(0))[0]
+
+
+def test_each_agent_has_its_published_settings():
+    (_, alone), (_, neurips), (_, pqn) = (
+        published(craftax_online, name) for name in ("tm-only", "ptq-neurips", "pqn")
+    )
+    assert isinstance(alone.permanent, ptq.ZeroPermanent)
+    assert alone.transient.tables.values.shape == (2, 2048, 32, 17)
+    assert alone.consolidation.decay == neurips.consolidation.decay == pytest.approx(0.95)
+    assert [layer.bias.size for layer in neurips.transient.network.layers] == [1024, 1024]
+    assert neurips.transient.optimizer.learning_rate(0) == pytest.approx(0.003)
+    assert (neurips.transient_lr, pqn.lambda_, pqn.minibatches) == (1, None, 8)
+
+    for recipe, tables in ((craftax_online, 2), (craftax_benchmark, 16)):
+        config, iht = published(recipe, "ptq-iht")
+        assert iht.transient.tables.values.shape == (tables, 65_536, 17)
+        assert iht.transient.minhash.num_hashes == 256
+    assert (config.steps, config.num_envs, config.minibatches) == (250_000_000, 1024, 32)
 
 
 def test_custom_transient(tmp_path, monkeypatch):

@@ -80,3 +80,32 @@ def test_counters_and_schedules_pass_32_bits(start):
 def test_epsilon_is_a_probability():
     with pytest.raises(ptq.ConfigError, match="epsilon"):
         ptq.EpsilonGreedy(ptq.LinearSchedule(2, 0, 10))
+
+
+def test_q_lambda_by_hand():
+    # A time limit at step 1, a terminal at step 3, and a newest step that is not marked.
+    returns = ptq.q_lambda_returns(
+        np.array([1, 2, 3, 4, 5]),
+        np.array([0.5, 0.5, 0.5, 0, 0.5]),
+        np.array([8, 4, 2, np.nan, 6]),
+        np.array([False, True, False, True, False]),
+        0.25,
+    )
+    assert returns.tolist() == [1 + (6 + 1) / 2, 4, 3 + (1.5 + 1) / 2, 4, 8]
+
+
+@pytest.mark.parametrize("lambda_", [0, 0.6, 1])
+def test_q_lambda_is_the_mixture_of_n_step_returns(lambda_):
+    rng = np.random.default_rng(0)
+    rewards, values = rng.normal(size=(2, 40))
+    last = np.append(rng.random(39) < 0.2, True)
+    discounts = np.where(last & (rng.random(40) < 0.5), 0, 0.9)
+    expected = np.zeros(40)
+    for t in range(40):
+        total, discount, end = 0, 1, t + np.argmax(last[t:])
+        for u in range(t, end + 1):
+            total, discount = total + discount * rewards[u], discount * discounts[u]
+            weight = lambda_ ** (u - t) * (1 if u == end else 1 - lambda_)
+            expected[t] += weight * (total + discount * values[u])
+    returns = ptq.q_lambda_returns(rewards, discounts, values, last, lambda_)
+    np.testing.assert_allclose(returns, expected, atol=1e-5)

@@ -10,6 +10,7 @@ from ptq.recipes import craftax_online
 from ptq.run import cli
 from ptq.run.progress import Progress
 from tests import toys
+from tests.toys import refusal
 
 
 @pytest.fixture(autouse=True)
@@ -19,15 +20,6 @@ def elsewhere(tmp_path, monkeypatch):
 
 def parse(line):
     return cli.parse(craftax_online.Config, "craftax_online", line.split())
-
-
-def refusal(main, line, capsys):
-    capsys.readouterr()
-    with pytest.raises(SystemExit) as stop:
-        main(line.split())
-    assert stop.value.code == 2
-    (message,) = capsys.readouterr().err.splitlines()
-    return message
 
 
 def test_no_flags_is_the_papers_experiment():
@@ -72,8 +64,14 @@ def test_flags_beat_the_file_which_beats_the_preset(encoding, tmp_path):
         ("--width 1e6", "too large for memory"),
         ("--preset quick --num-envs 1e8", "too large for memory"),
         ("--preset quick --period 2e9", "too large for memory"),
+        ("--q-lambda 0.5", "an option of pqn"),
+        ("--preset quick --num-devices 3", "num_devices is 3"),
+        ("--preset quick --init-from nowhere", "nowhere"),
+        ("--seed 4294967295 --num-seeds 2", "--num-seeds"),
+        ("--loggers tensorbored", "tensorboard, wandb"),
+        ("--coordinator somewhere", "HOST:PORT"),
         ("--agent dqn", "ptq-memory"),
-        ("--preset fast", "paper, quick"),
+        ("--preset fast", "paper, small, quick"),
         ("--rhoo 1", "did you mean --rho?"),
         ("quick", "quick"),
         ("--resume", "needs --out"),

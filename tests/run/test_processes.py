@@ -4,36 +4,13 @@ import json
 import os
 import random
 import signal
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 
 from tests import toys
 
-ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals")
-
-
-@pytest.fixture
-def launch():
-    processes = []
-
-    def launch(*args, **env):
-        command = [sys.executable, *map(str, args)]
-        process = subprocess.Popen(
-            command, cwd=ROOT, env=os.environ | env, stderr=subprocess.PIPE, text=True
-        )
-        processes.append(process)
-        return process
-
-    yield launch
-    for process in processes:
-        process.kill()
-        process.wait()
-        process.stderr.close()
 
 
 def wait_for(condition, process):

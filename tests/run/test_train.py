@@ -1,6 +1,5 @@
 """The run folder, and resuming it, within one process."""
 
-import csv
 import json
 import os
 import random
@@ -16,18 +15,13 @@ from orbax.checkpoint import v1 as ocp
 import ptq
 from ptq.run.arrays import named_arrays
 from ptq.run.checkpoints import Checkpoints
-from tests.toys import AGENTS, Probe, Walk, contents, make_agent
+from tests.toys import AGENTS, Probe, Walk, contents, make_agent, rows
 
 
 def train(out, steps=480, agent=None, env=None, **options):
     agent = make_agent("slots", Walk(), bins=2) if agent is None else agent
     options = {"num_envs": 2, "checkpoint_every": 160, "log_every": 100} | options
     return ptq.train(agent, env or Walk(), steps=steps, out=out, **options)
-
-
-def rows(path):
-    with path.open() as file:
-        return [{k: float(v) for k, v in row.items()} for row in csv.DictReader(file)]
 
 
 def results(out):

@@ -4,6 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import ptq
@@ -63,3 +64,13 @@ def test_bands_must_be_equal():
     memory = make_transient("slots", Walk())
     with pytest.raises(ptq.ConfigError, match="7 hashes"):
         ptq.HashedMemory(memory.tokenizer, ptq.MinHash(7, key=jax.random.key(0)), memory.tables)
+
+
+def test_a_network_takes_one_semi_gradient_step_and_decays_its_parameters():
+    linear = ptq.PermanentMLP(7, 2, depth=0, input_norm="none", key=jax.random.key(0))
+    before = ptq.NetworkTransient(linear, optax.sgd(0.5))
+    after = before.update_batch(OBS[:2], np.array([1, 0]), np.float32([4, -2]))
+    # Half of each step, averaged over two environments, goes to a weight and to a bias.
+    np.testing.assert_allclose(after.get(OBS[0]) - before.get(OBS[0]), [-0.5, 2], atol=1e-6)
+    assert_close(before.update(OBS[0], 1, 4.0).get(OBS[0]), before.get(OBS[0]) + np.array([0, 4]))
+    assert_close(after.decay(0.5).network.head.weight, after.network.head.weight / 2)

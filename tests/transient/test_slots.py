@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ptq
+from tests.toys import assert_close
 
 TABLES, BINS, SLOTS, ACTIONS, ENVS = 2, 2, 3, 2, 5
 TAGS = [0, 1, 2, 3, 2**31, 2**32 - 1]
@@ -165,3 +166,14 @@ def test_bad_settings_are_named(bad):
 def test_an_address_for_other_tables_is_refused():
     with pytest.raises(ValueError, match=r"`address.bins` has shape \(1,\), expected \(2,\)"):
         ptq.SlotTables(2, 4, 2, 1, 1).get(ptq.Address(bins=[0], tag=0))
+
+
+@pytest.mark.parametrize("tags", [np.full(1024, 7), np.arange(1024), np.arange(1024) ** 2 % 41])
+def test_1024_addresses_in_one_bin_give_the_sequential_result(tags):
+    start = ptq.SlotTables(2, 4, 32, 3, 0.85)
+    old = ptq.Address(bins=[1, 2], tag=5000)
+    start = start.put(old).update(old, 0, 1.0)
+    addresses = ptq.Address(bins=np.tile([1, 2], (1024, 1)), tag=tags)
+    rng = np.random.default_rng(0)
+    rest = np.ones(1024, bool), rng.integers(3, size=1024), np.float32(rng.normal(size=1024)), 1.0
+    assert_close(in_parallel(start, addresses, *rest), one_by_one(start, addresses, *rest), 1e-4)

@@ -1,0 +1,113 @@
+"""Reports, on run folders whose figures are known."""
+
+import json
+import math
+import shutil
+
+import matplotlib.image
+import numpy as np
+import pandas as pd
+import pytest
+
+import ptq
+from ptq.recipes import report
+from tests.toys import refusal
+
+STEPS = np.arange(1, 1001) * 10
+
+
+def write_run(folder, seed, returns, finished=True, **config):
+    """An episode every 10 steps. `wood` is always reached, and `gold` in every other episode."""
+    folder.mkdir(parents=True)
+    stored = {
+        "format_version": 1,
+        "config": {"agent": "a", "seed": seed} | config,
+        "task": {"achievements": ["wood", "gold"], "max_return": 20},
+        "parts": {"key": f"[0, {seed}]"},
+    }
+    (folder / "config.json").write_text(json.dumps(stored))
+    steps = STEPS[: len(returns)]
+    episodes = {"seed": seed, "step": steps, "env": 0, "return": returns, "length": 10}
+    episodes |= {"wood": 1, "gold": steps // 10 % 2}
+    pd.DataFrame(episodes).to_csv(folder / "episodes.csv", index=False)
+    metrics = {"seed": seed, "step": steps[99::100], "hit_rate": 0.5}
+    pd.DataFrame(metrics).to_csv(folder / "metrics.csv", index=False)
+    if finished:
+        (folder / "summary.json").write_text("{}")
+    return folder
+
+
+def stair(height):
+    return np.where(STEPS > 6000, height, 0.0)
+
+
+def table(*paths, **options):
+    return ptq.analysis.load_results(*paths, **options).set_index("label")
+
+
+def test_the_figures_by_hand(tmp_path, capsys):
+    for seed, height in enumerate([1, 4, 6, 100]):
+        write_run(tmp_path / "runs" / f"a{seed}", seed, stair(height))
+    write_run(tmp_path / "runs" / "b", 0, stair(2), agent="b")
+    report.main([str(tmp_path / "runs"), "--out", str(tmp_path / "out"), "--target", "3"])
+
+    a, b = pd.read_csv(tmp_path / "out/table.csv").to_dict("records")
+    assert (a["seeds"], a["final_return"], a["percent_of_maximum"]) == (4, 5, 25)
+    assert (a["area_under_curve"], a["steps_to_target"], a["seeds_at_target"]) == (2, 6200, 3)
+    assert a["crafter_score"] == pytest.approx(math.sqrt(101 * 51) - 1)
+    assert (a["final_return_low"], a["final_return_high"]) == (1, 100)
+    assert b["final_return"] == 2 and math.isnan(b["final_return_low"])
+    text = (tmp_path / "out/table.md").read_text()
+    assert "| b | 1 | 10,000 | 2.00 | 0.80 | not reached (0 of 1 seeds did) | 10.00 |" in text
+    assert "6,200 (6,200 to never)" in text and text in capsys.readouterr().out
+    assert len(pd.read_csv(tmp_path / "out/seeds.csv")) == 5
+    for name in ("learning_curves", "achievements", "memory"):
+        assert matplotlib.image.imread(tmp_path / f"out/{name}.png").std() > 0
+        assert (tmp_path / f"out/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_running_folders_are_read_up_to_the_steps_that_all_seeds_have(tmp_path):
+    write_run(tmp_path / "done", 0, STEPS / 1000)
+    running = write_run(tmp_path / "running", 1, STEPS[:500] / 1000, finished=False)
+    with (running / "episodes.csv").open("a") as file:
+        file.write("1,5010,0,99")
+    starting = write_run(tmp_path / "starting", 2, [], finished=False)
+    (starting / "metrics.csv").unlink()
+    with pytest.warns(UserWarning, match="starting has no episode yet"):
+        row = table(tmp_path).loc["a"]
+    assert (row.seeds, row.steps, row.finished) == (2, 5000, False)
+    assert row.final_return == pytest.approx(4.755)
+    episodes = ptq.analysis.load_episodes(tmp_path)
+    assert len(episodes) == 1500 and episodes["return"].max() == 10
+    assert list(ptq.analysis.load_metrics(running)) == ["label", "run", "seed", "step", "hit_rate"]
+
+
+def test_only_runs_of_one_method_are_pooled_and_a_seed_counts_once(tmp_path):
+    write_run(tmp_path / "1", 0, stair(1), rho=0.5, steps=1, label="mine")
+    write_run(tmp_path / "2", 1, stair(1), rho=0.5, steps=2, label="mine")
+    write_run(tmp_path / "3", 0, stair(1), rho=0.9, label="mine")
+    shutil.copytree(tmp_path / "3", tmp_path / "4")
+    with pytest.warns(UserWarning, match="repeats seed 0"):
+        seeds = table(tmp_path, tmp_path / "1").seeds
+    assert seeds.to_dict() == {"mine, rho=0.5": 2, "mine, rho=0.9": 1}
+
+
+def test_a_label_stays_text(tmp_path):
+    write_run(tmp_path / "a", 0, stair(1), label=r"=1+1 | <b> $\oops$")
+    text = ptq.analysis.write_report(tmp_path / "a", out=tmp_path / "out")
+    assert r"| =1+1 \| \<b\> \$\\oops\$ |" in text
+    assert pd.read_csv(tmp_path / "out/table.csv").label[0].startswith("'=1+1")
+
+
+def test_what_cannot_be_reported_is_named(tmp_path, capsys):
+    def refused(line):
+        return refusal(report.main, f"{line} --out {tmp_path}/out", capsys)
+
+    assert "at least one" in refused("")
+    assert "is not a folder" in refused(tmp_path / "missing")
+    assert "holds no training run" in refused(tmp_path)
+    run = write_run(tmp_path / "a", 0, stair(1))
+    with (run / "episodes.csv").open("a") as file:
+        file.write("0,10010,0,lots,10,1,1\n")
+    assert "column return is not all numbers" in refused(run)
+    assert not (tmp_path / "out").exists()

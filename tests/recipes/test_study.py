@@ -1,0 +1,112 @@
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from ptq._trained import recipe_names
+from ptq.recipes import study
+from ptq.run.grid import read_study
+from tests import toys
+from tests.toys import contents, refusal
+
+ROOT = Path(__file__).parents[2]
+CLEAN = """recipe = "craftax_online"
+seeds = [1, 2]
+[settings]
+steps = 1000000
+[grid]
+agent = ["pqn", "ptq-iht"]
+num_tables = [1, 1000]
+"""
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def read(text, encoding="utf-8"):
+    Path("s.toml").write_bytes(text.encode(encoding))
+    return read_study(Path("s.toml"), recipe_names())[0]
+
+
+def test_a_grid_is_every_combination_with_each_agents_own_defaults():
+    jobs = read(CLEAN)
+    assert len(jobs) == 8 and jobs[6].folder == Path("ptq-iht_num_tables=1/seed-2")
+    assert [job.settings["num_bins"] for job in jobs[:4]] == [2048, 2048, 65_536, 65_536]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_from_windows_reads_as_a_clean_one(encoding):
+    text = CLEAN.replace("1000000", "1e6").replace("1000]", '"1k"]').replace("num_t", "num-t")
+    assert read(text.replace("\n", "\r\n"), encoding) == read(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("seeds", "sedes", "did you mean seeds?"),
+        ("[grid]", "[gird]", "did you mean grid?"),
+        ("steps", "step", "settings: unknown setting 'step'; did you mean steps?"),
+        ("num_tables", "tables", "did you mean num_tables?"),
+        ("craftax_online", "craftax_onlin", "did you mean craftax_online?"),
+        ("craftax_online", "report", "no Config of an experiment"),
+        ("craftax_online", "mine.py", "there is no script"),
+        ('"pqn"', '"dqn"', "must be one of"),
+        ("[1, 1000]", "4", "must be a list"),
+        ("[1, 1000]", "[1, 1.0]", "repeats"),
+        ("[1, 2]", "3", "must be a list"),
+        ("[1, 2]", "[]", "at least one"),
+        ("steps = 1000000", "num_seeds = 2", "repeats"),
+        ("steps = 1000000", "minibatches = 7", "pqn, num_tables=1: --minibatches (7)"),
+        ("steps = 1000000", "seed = 7", "list seeds"),
+        ("steps = 1000000", "num_tables = 7", "a second time"),
+        ("1000]", "1000]\n[[variants]]\nrhoo = 1", "did you mean rho?"),
+    ],
+)
+def test_a_bad_file_is_refused_before_any_run(old, new, cause, capsys, tmp_path):
+    Path("s.toml").write_text(CLEAN.replace(old, new))
+    assert cause in refusal(study.main, "s.toml", capsys)
+    assert [path.name for path in tmp_path.iterdir()] == ["s.toml"]
+
+
+def test_a_name_cannot_leave_the_studys_folder():
+    (job,) = read('recipe = "craftax_online"\n[[variants]]\nname = "../../a b; $(c)"')
+    assert job.folder == Path("a-b-c/seed-0") and job.settings["label"] == "../../a b; $(c)"
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/*.toml")), ids=lambda path: path.name)
+def test_shipped_studies_are_sound_and_shards_cover_them_once(path, capsys):
+    listed = []
+    for shard in range(4):
+        study.main([str(path), "--dry-run", "--shard", str(shard), "--num-shards", "4"])
+        listed += [Path(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[1:]]
+    jobs = read_study(path, recipe_names())[0]
+    assert sorted(listed) == sorted(Path("runs", path.stem, job.folder) for job in jobs) != []
+
+
+def test_a_study_skips_resumes_and_carries_on_past_a_failure(capsys):
+    shutil.copy(toys.__file__, "toy.py")
+    text = 'recipe = "toy.py"\n[settings]\nsteps = 320\ncheckpoint_every = 160\n[grid]\n'
+    Path("s.toml").write_text(text + "width = [1e9, 16, 8]")
+    with pytest.raises(SystemExit, match="1"):
+        study.main(["s.toml", "--out", "out", "--jobs", "2"])
+    assert "width=1000000000/seed-0: too large for memory" in capsys.readouterr().out
+    assert pd.read_csv("out/report/table.csv").label.tolist() == ["width=16", "width=8"]
+
+    finished, broken = Path("out/width=16/seed-0"), Path("out/width=8/seed-0")
+    before, summary = contents(finished), json.loads((broken / "summary.json").read_text())
+    (broken / "summary.json").unlink()
+    shutil.rmtree(broken / "checkpoints/320")
+    Path("s.toml").write_text(text + "width = [16, 8]")
+    study.main(["s.toml", "--out", "out"])
+    assert contents(finished) == before
+    assert "Resuming at step 160" in (broken / "log.txt").read_text()
+    assert summary["state_digest"] in (broken / "summary.json").read_text()
+
+    capsys.readouterr()
+    Path("s.toml").write_text(text.replace("320", "640") + "width = [16, 8]")
+    study.main(["s.toml", "--out", "out", "--dry-run"])
+    assert "0 are finished" in capsys.readouterr().out
