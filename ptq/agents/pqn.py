@@ -96,19 +96,19 @@ class PQN(AbstractAgent):
         if self.lambda_ is None:
             examples, loss = records, self._loss
         else:
-            examples, loss = (*records[:2], self._returns(records)), regression_loss
+            examples, loss = (*records[:2], self._returns(records, self.lambda_)), regression_loss
         minibatches = shuffled_minibatches(examples, self.minibatches, key)
         optimizer, permanent, metrics = self.optimizer.fit(
             self.permanent, loss, minibatches, self.steps.to_float()
         )
         return replace(self, permanent=permanent, optimizer=optimizer), view, metrics
 
-    def _returns(self, records: _Record) -> Float[Array, "period envs"]:
+    def _returns(self, records: _Record, lambda_: Float[Array, ""]) -> Float[Array, "period envs"]:
         _, _, rewards, terminated, done, reached_obs = records
         next_values = jax.vmap(jax.vmap(self.values))(reached_obs).max(axis=-1)
         discounts = jnp.where(terminated, 0.0, self.gamma)
         per_env = jax.vmap(q_lambda_returns, (1, 1, 1, 1, None), 1)
-        return per_env(rewards, discounts, next_values, done, self.lambda_)
+        return per_env(rewards, discounts, next_values, done, lambda_)
 
     def _loss(
         self, permanent: AbstractPermanent, minibatch: _Record

@@ -82,9 +82,9 @@ def _load(log: str, paths: Iterable[str | Path]) -> "DataFrame":
 
     if not (runs := find_runs(paths)):
         raise ConfigError("give at least one folder")
-    tables = {(run.label, str(run.path)): run.read(log) for run in runs}
-    filled = {key: table for key, table in tables.items() if len(table)} or tables
-    return pd.concat(filled, names=["label", "run"]).reset_index([0, 1]).reset_index(drop=True)
+    tables = [run.read(log).assign(label=run.label, run=str(run.path)) for run in runs]
+    table = pd.concat([t for t in tables if len(t)] or tables, ignore_index=True)
+    return table.reindex(columns=list(dict.fromkeys(["label", "run", *table])))
 
 
 def _run_folders(root: Path) -> Iterator[Path]:

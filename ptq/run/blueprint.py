@@ -30,9 +30,6 @@ def draw(node: Any) -> Any:
         return node
     if type(node) is float:
         return {"float": repr(node)}  # JSON has no infinity.
-    if dataclasses.is_dataclass(node) and not isinstance(node, type):
-        fields = {f.name: draw(getattr(node, f.name)) for f in dataclasses.fields(node)}
-        return {"class": _name(type(node)), "fields": fields}
     if isinstance(node, tuple) and hasattr(node, "_fields"):
         fields = {name: draw(getattr(node, name)) for name in node._fields}  # pyright: ignore[reportAttributeAccessIssue]
         return {"namedtuple": type(node).__name__, "fields": fields}
@@ -40,6 +37,9 @@ def draw(node: Any) -> Any:
         return {type(node).__name__: [draw(child) for child in node]}
     if type(node) is dict:
         return {"dict": [[draw(key), draw(child)] for key, child in node.items()]}
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        fields = {f.name: draw(getattr(node, f.name)) for f in dataclasses.fields(node)}
+        return {"class": _name(type(node)), "fields": fields}
     return {"lost": getattr(node, "__name__", type(node).__name__), "callable": callable(node)}
 
 

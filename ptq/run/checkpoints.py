@@ -4,11 +4,10 @@ Orbax alone loads a flipped bit without complaint, casts a changed type, and tak
 for a checkpoint. So each one also gets a manifest of its arrays and checksums of its files.
 """
 
-import contextlib
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,8 +41,7 @@ class Checkpoint:
                     f"cannot resume: {name} is {stored} in {self.path}, but {now} in this run"
                 )
         blanks = {name: blank(text) for name, text in self.arrays.items()}
-        with _orbax() as ocp:
-            loaded = ocp.load(str(self.path), {name: x for name, x in blanks.items() if x.size})
+        loaded = _read(self.path, {name: x for name, x in blanks.items() if x.size})
         return blanks | {name: np.asarray(x) for name, x in loaded.items()}
 
 
@@ -66,8 +64,7 @@ class Checkpoints:
         try:
             self._clear_scratch()
             self._scratch.mkdir(parents=True)
-            with _orbax() as ocp:
-                ocp.save(str(draft), {name: np.asarray(x) for name, x in arrays.items() if x.size})
+            _write(draft, {name: np.asarray(x) for name, x in arrays.items() if x.size})
             for path in copies:
                 shutil.copyfile(path, draft / path.name)
             files.write_json(draft / _MANIFEST, {"step": step, "arrays": manifest, "notes": notes})
@@ -115,14 +112,32 @@ class Checkpoints:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
 
-@contextlib.contextmanager
-def _orbax() -> Iterator[Any]:
-    """Orbax, told that the leader works alone: by default it waits for every process."""
+def _read(path: Path, blanks: Arrays) -> Arrays:
     from orbax.checkpoint import v1 as ocp  # Slow to import.
 
-    alone = ocp.options.MultiprocessingOptions(active_processes={0}, barrier_sync_key_prefix="ptq")
-    with ocp.Context(multiprocessing_options=alone) if hosts.count() > 1 else ocp.Context():
-        yield ocp
+    context = ocp.Context()
+    if hosts.count() > 1:  # By default Orbax waits for every process.
+        context.multiprocessing.active_processes = {0}
+    with context:
+        return ocp.load(str(path), blanks)  # pyright: ignore[reportReturnType]
+
+
+def _write(path: Path, arrays: Arrays) -> None:
+    import orbax.checkpoint as orbax
+
+    if hosts.count() == 1:
+        orbax.v1.save(str(path), arrays)  # pyright: ignore[reportArgumentType]
+        return
+    # That function waits for every process, whatever it is told. The older one can work alone.
+    alone = orbax.options.MultiprocessingOptions(active_processes={0})
+    handlers = orbax.handlers.DefaultCheckpointHandlerRegistry()
+    handlers.add(
+        "state", orbax.args.PyTreeSave, orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    )
+    options = orbax.CompositeOptions(multiprocessing_options=alone)
+    handler = orbax.CompositeCheckpointHandler(composite_options=options, handler_registry=handlers)
+    with orbax.Checkpointer(handler, multiprocessing_options=alone) as writer:
+        writer.save(path, orbax.args.Composite(state=orbax.args.PyTreeSave(arrays)))
 
 
 def _closing_line(listing: bytes) -> bytes:

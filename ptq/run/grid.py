@@ -120,7 +120,7 @@ def _jobs(
         named = point if name else own | point
         words = [name] * bool(name) + [v if k == "agent" else f"{k}={v}" for k, v in named.items()]
         label = ", ".join(words)
-        chosen = shared | own | point | {"seed": seed}
+        chosen: dict[str, Any] = shared | own | point | {"seed": seed}
         if trains := issubclass(cls, RunConfig):
             chosen["label"] = label or None
         try:

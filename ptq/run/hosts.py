@@ -42,18 +42,25 @@ def lead(work: Callable[[], T]) -> T:
     """Do `work` in the leader. All get its result, which JSON must hold, or raise its error."""
     if count() == 1:
         return work()
-    outcome: list[Any] = ["", None]
-    if is_leader():
-        try:
-            outcome[1] = work()
-        except (ConfigError, RunError, OSError) as error:
-            outcome = ["config" if isinstance(error, ConfigError) else "run", str(error)]
-    message = np.frombuffer(json.dumps(outcome).encode(), np.uint8)
-    size = int(broadcast(np.int32(message.size)))
-    fault, result = json.loads(broadcast(np.resize(message, size)).astype(np.uint8).tobytes())
-    if fault:
-        raise (ConfigError if fault == "config" else RunError)(result)
+    if not is_leader():
+        fault, result = _tell(None)
+        if fault:
+            raise (ConfigError if fault == "ConfigError" else RunError)(result)
+        return result
+    try:
+        result = work()
+    except Exception as error:
+        _tell([type(error).__name__, str(error)])
+        raise
+    _tell([None, result])
     return result
+
+
+def _tell(content: Any) -> Any:
+    """The leader's `content`, through JSON."""
+    message = np.frombuffer(json.dumps(content).encode(), np.uint8)
+    size = int(broadcast(np.int32(message.size)))
+    return json.loads(broadcast(np.resize(message, size)).tobytes())
 
 
 def broadcast(tree: Any) -> Any:

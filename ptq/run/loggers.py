@@ -80,6 +80,7 @@ class WandbLogger(AbstractLogger):
     def __init__(self, **options: Any) -> None:
         _require("wandb")
         self._options = options
+        self._first_steps: dict[int, int] = {}
         self._runs: dict[int, Any] = {}
 
     def open(self, folder: Path, config: Mapping[str, Any]) -> None:
@@ -104,9 +105,10 @@ class WandbLogger(AbstractLogger):
                 raise ConfigError(
                     f"Weights & Biases did not start: {error} (WANDB_MODE=offline needs no login)"
                 ) from error
+            self._first_steps[seed] = self._runs[seed].step if self._runs[seed].resumed else 0
 
     def write(self, seed: int, step: int, scalars: dict[str, float]) -> None:
-        if step >= self._runs[seed].starting_step:  # The server has the steps before that.
+        if step >= self._first_steps[seed]:  # The server has the steps before that.
             self._runs[seed].log(scalars, step=step, commit=True)
 
     def close(self) -> None:
