@@ -43,4 +43,4 @@ def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.PTQ, ptq.envs.AbstractEnvir
 
 
 if __name__ == "__main__":
-    craftax_online.main(recipe="custom_agent", config=Config, build=build)
+    craftax_online.launch("custom_agent", Config, build)

@@ -10,7 +10,7 @@ from ptq.run.config import Count, Steps
 
 __all__ = ["Config", "build", "main"]
 
-_SMALL = craftax_online.SMALL | {"steps": 4_000_000, "log_every": 100_000}
+_SMALL = craftax_online.Config.presets["small"] | {"steps": 4_000_000, "log_every": 100_000}
 _QUICK = {
     **craftax_online.Config.presets["quick"],
     **{"num_envs": 64, "period": 8, "minibatches": 8, "steps": 500_000, "log_every": 10_000},
@@ -45,7 +45,7 @@ class Config(craftax_online.Config):
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the recipe with these flags, or with the command line's."""
-    craftax_online.main(args, recipe="craftax_benchmark", config=Config)
+    craftax_online.launch("craftax_benchmark", Config, build, args)
 
 
 if __name__ == "__main__":

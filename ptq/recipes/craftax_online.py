@@ -14,11 +14,11 @@ from ptq.analysis.summary import format_summary
 from ptq.run import cli, hosts
 from ptq.run.config import Bounds, Count, Fraction, Rate, RunConfig, Steps
 
-__all__ = ["Config", "build", "main"]
+__all__ = ["Config", "build", "launch", "main"]
 
 C = TypeVar("C", bound="Config")
 
-SMALL = {"steps": 1_000_000, "width": 256, "depth": 2, "transient_width": 256}
+_SMALL = {"steps": 1_000_000, "width": 256, "depth": 2, "transient_width": 256}
 _QUICK = {
     **{"steps": 360_000, "width": 256, "depth": 2, "input_norm": "running", "minibatches": 4},
     **{"lr": 2e-3, "lr_end": 5e-5, "lr_horizon": 360_000, "transient_lr": 1.0, "decay": 0.7},
@@ -38,7 +38,7 @@ class Config(RunConfig):
     about a day on a CPU. `--preset small` is the same with 2x256 networks and 1M steps.
     `--preset quick` has its own rates, and takes about five minutes on two cores."""
 
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": SMALL, "quick": _QUICK}
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": _SMALL, "quick": _QUICK}
 
     steps: Steps = 16_000_000
     """Steps summed over environments, rounded up to whole rollouts. Takes 1e6, 16M or 200k."""
@@ -157,17 +157,10 @@ def _memory(c: Config, env: ptq.envs.AbstractEnvironment, key: PRNGKeyArray) -> 
     return ptq.HashedMemory(ptq.GridTokens(env.layout, c.crop), minhash, tables)
 
 
-def main(
-    args: Sequence[str] | None = None,
-    *,
-    recipe: str = "craftax_online",
-    config: type[C] = Config,
-    build: cli.Build[C] = build,
+def launch(
+    recipe: str, config: type[C], build: cli.Build[C], args: Sequence[str] | None = None
 ) -> None:
-    """Run the recipe with these flags, or with the command line's.
-
-    A recipe of your own passes its name, its subclass of `Config` and its `build`.
-    """
+    """Run a recipe that extends this one, given its own name, `Config` and `build`."""
     with cli.exit_on_error():
         c = cli.parse(config, recipe, args)
         result = cli.run(c, recipe, build)
@@ -177,6 +170,11 @@ def main(
             print(
                 "Learning curve:", plot_learning_curve(result.out, result.summary["steps"], title)
             )
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the recipe with these flags, or with the command line's."""
+    launch("craftax_online", Config, build, args)
 
 
 if __name__ == "__main__":

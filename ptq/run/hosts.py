@@ -67,8 +67,13 @@ def broadcast(tree: Any) -> Any:
     """The leader's NumPy arrays. The others pass arrays of the same shapes and types."""
     if count() == 1:
         return tree
-    received = multihost_utils.broadcast_one_to_all(tree)
-    return jax.tree.map(lambda new, old: np.asarray(new, old.dtype), received, tree)
+    # As bytes, since it works by adding zeros, which would turn −0.0 into 0.0.
+    raw = jax.tree.map(lambda x: np.ascontiguousarray(x).reshape(-1).view(np.uint8), tree)
+    return jax.tree.map(
+        lambda new, old: np.asarray(new, np.uint8).view(old.dtype).reshape(old.shape),
+        multihost_utils.broadcast_one_to_all(raw),
+        tree,
+    )
 
 
 def largest(*numbers: int) -> list[int]:

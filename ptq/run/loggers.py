@@ -124,6 +124,7 @@ class Feed:
     ) -> None:
         self._loggers, self._folder, self._config = loggers, folder, config
         self._stack = contextlib.ExitStack()
+        self._logs: list[tuple[Iterator[list[str]], list[str]]] = []
         self._ended: dict[str, list[list[str]]] = {}  # By seed, since its last row of metrics.
         self._ahead: list[str] | None = None
 
@@ -131,20 +132,22 @@ class Feed:
         for logger in self._loggers:
             self._stack.callback(logger.close)
             logger.open(self._folder, self._config)
-        self._episodes, self._episode_names = self._follow("episodes", 3)
-        self._metrics, self._metric_names = self._follow("metrics", 2)
 
     def send(self) -> None:
         """Pass on the rows that were written since the last call."""
-        for seed, step, *values in self._metrics if self._loggers else ():
-            while (row := self._ahead or next(self._episodes, None)) and int(row[1]) <= int(step):
+        if not self._loggers:
+            return
+        self._logs = self._logs or [self._follow("episodes", 3), self._follow("metrics", 2)]
+        (episodes, episode_names), (metrics, metric_names) = self._logs
+        for seed, step, *values in metrics:
+            while (row := self._ahead or next(episodes, None)) and int(row[1]) <= int(step):
                 self._ended.setdefault(row[0], []).append(row[3:])
                 self._ahead = None
             self._ahead = row
-            scalars = dict(zip(self._metric_names, map(float, values), strict=True))
+            scalars = dict(zip(metric_names, map(float, values), strict=True))
             if rows := self._ended.pop(seed, None):
                 means = np.array(rows, float).mean(axis=0).tolist()
-                scalars |= zip(self._episode_names, means, strict=True)
+                scalars |= zip(episode_names, means, strict=True)
             for logger in self._loggers:
                 logger.write(int(seed), int(step), scalars)
 

@@ -23,7 +23,9 @@ def exported(
     folder: Path, identity: Any, export: Callable[[], jax.export.Exported]
 ) -> jax.export.Exported:
     """What `export()` returns, which the source code and `identity`, a JSON value, must decide."""
-    key = json.dumps([identity, sys.executable, jax.config.values], sort_keys=True, default=str)
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    context = sys.executable, script, jax.config.values
+    key = json.dumps([identity, *context], sort_keys=True, default=str)
     path = folder / hashlib.sha256(key.encode()).hexdigest()
     program = _read(path)
     if program is None:

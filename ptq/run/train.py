@@ -136,6 +136,9 @@ def train(
                     # Loading the compiled loop takes seconds, so it overlaps the restore.
                     pool.submit(program.compile)
                 state = ledger.restore(total)
+        feed = Feed(loggers, folder.path, settings)
+        stack.callback(feed.close)
+        hosts.lead(feed.open)  # First, so that a failed login leaves the folder free.
         hosts.lead(lambda: _write_config(folder, settings, parts, starts[0], program))
         action = "Starting" if state is None else f"Resuming at step {ledger.step:,} in"
         seeds = seeds_of(settings)
@@ -143,9 +146,6 @@ def train(
         say(f"{action} {folder.path}{many} ({program.placement})")
         if state is None:
             hosts.lead(ledger.logs.begin)
-        feed = Feed(loggers, folder.path, settings)
-        stack.callback(feed.close)
-        hosts.lead(feed.open)
         if ledger.step < total:
             say("Compiling, which can take a minute the first time...")
             program.compile()

@@ -72,6 +72,15 @@ def test_custom_transient(tmp_path, monkeypatch):
     assert metrics["weight_norm"] > 0 and metrics["q_transient"] > 0
 
 
+def test_custom_agent(monkeypatch):
+    folder = Path(__file__).parents[2] / "recipes"
+    monkeypatch.syspath_prepend(folder)
+    script = runpy.run_path(str(folder / "custom_agent.py"))
+    config = cli.parse(script["Config"], "any", ["--features", "1e1", "--width", "8"])
+    agent, _ = script["build"](config, jax.random.key(0))
+    assert agent.transient.weights.shape == (17, 10) and agent.transient_lr == pytest.approx(0.3)
+
+
 def test_recipes_are_listed(capsys):
     runpy.run_module("ptq", run_name="__main__")
     assert "python -m ptq.recipes.craftax_online" in capsys.readouterr().out
