@@ -96,7 +96,8 @@ def make_transient(kind, env, bins=64, rho=0.85):
         shape = env.obs_size, env.num_actions
         return Table(jnp.zeros(shape), jnp.zeros(env.obs_size, int), jnp.zeros((0, 3)))
     if kind == "network":
-        sizes = env.obs_size, env.num_actions, 8, 1
+        # No hidden layer: a decay of 0.7 would starve one, and leave only the output bias.
+        sizes = env.obs_size, env.num_actions, 8, 0
         network = ptq.PermanentMLP(*sizes, input_norm="none", key=jax.random.key(1))
         return ptq.NetworkTransient(network, ptq.Optimizer(SGD, 0.1, max_norm=1))
     if kind == "linear":

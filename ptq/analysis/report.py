@@ -120,12 +120,21 @@ def _figure(
         if percentages:
             top = min(max(axes.get_ylim()[1], 1), 102)
             axes.set_ylim(-0.02 * top, top)
-    what = "Percent of episodes, by environment steps. " if percentages else ""
-    what = what or ("By environment steps. " if len(curves) > 1 else "")
-    figure.suptitle(
-        f"{what}Interquartile means with {100 * confidence:g}% bootstrap intervals",
-        fontsize="medium",
-    )
+        elif len(curves) > 1 and _far_apart(values):
+            axes.set_yscale("log", nonpositive="mask")
+    notes = ["Percent of episodes"] * percentages + ["By environment steps"] * (len(curves) > 1)
+    if any(len(method.seeds) > 1 for method in methods):
+        notes.append(f"Interquartile means with {100 * confidence:g}% bootstrap intervals")
+    figure.suptitle(". ".join(notes), fontsize="medium")
     handles = [Line2D([], [], **line_style(index)) for index in range(len(methods))]
     figure.legend(handles, labels, loc="outside lower center", ncols=abreast, frameon=False)
     return figure
+
+
+def _far_apart(values: Sequence[np.ndarray | None]) -> bool:
+    """The curves are never negative, and one dwarfs another."""
+    curves = [curve for curve in values if curve is not None]
+    sizes = [size for curve in curves if (size := curve.mean()) > 0]
+    return all((curve >= 0).all() for curve in curves) and max(sizes, default=0) > 8 * min(
+        sizes, default=0
+    )

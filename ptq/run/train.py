@@ -132,7 +132,7 @@ def train(
             refuse_changes(stored["config"], settings)
             refuse_changes(stored["parts"], parts)
             with ThreadPoolExecutor(1) as pool:
-                if not (folder.path / "checkpoints" / str(total)).exists():
+                if not hosts.lead((folder.path / "checkpoints" / str(total)).exists):
                     # Loading the compiled loop takes seconds, so it overlaps the restore.
                     pool.submit(program.compile)
                 state = ledger.restore(total)
