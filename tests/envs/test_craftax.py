@@ -138,6 +138,7 @@ def test_the_full_games_observation_is_read_as_its_state():
         player_direction=3,
         player_mana=17,
         player_level=4,
+        monsters_killed=state.monsters_killed + 99,
         ranged_mobs=mobs.replace(
             position=mobs.position + 21, mask=~mobs.mask, type_id=mobs.type_id + 5
         ),
@@ -150,7 +151,7 @@ def test_the_full_games_observation_is_read_as_its_state():
     assert {name: level for name, level in facts.items() if level and name[0] != "block"} == {
         **{"wood": 98, "arrows": 2, "sword": 3, "armour_1": 2, "armour_3": 1, "mana": 17},
         **{f"potion_{n}": n for n in range(1, 6)},
-        **{"direction": 2, "floor": 4, "boss_vulnerable": 1, ("ranged_mob", 5, 6): 5},
+        **{"direction": 2, "floor": 4, "floor_cleared": 1, ("ranged_mob", 5, 6): 5},
     }
     assert (facts["block", 8, 10], env.obs_size, len(env.action_names)) == (23, 8268, 43)
     assert view(env, obs)[0].shape == (9 * 16, 11 * 16, 3)
