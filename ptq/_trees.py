@@ -58,6 +58,8 @@ def redo_rows(needed: Array, make: Callable[[Array, T], T], batch: T, pool: int)
         batch = jax.tree.map(lambda xs, x: xs.at[rows].set(x, mode="drop"), batch, fresh)
         return pending.at[rows].set(False, mode="drop"), batch
 
+    if size == 1:  # XLA knows the row, and would lift its work out of a loop to do it always.
+        return jax.lax.cond(needed[0], lambda: redo((needed, batch))[1], lambda: batch)
     return jax.lax.while_loop(lambda carry: carry[0].any(), redo, (needed, batch))[1]
 
 

@@ -49,3 +49,16 @@ def test_a_kernel_batches_as_its_function_does(size):
         return jax.jit(over_seeds)(jnp.eye(2, 4), jnp.arange(size) % 4, 0.5)
 
     assert_close(batched(one_kernel(function)), batched(function))
+
+
+class Costly(Walk):
+    def next_episode(self, state, key):
+        return (jnp.sort(jax.random.randint(key, (9,), 0, 3))[4], jnp.int32(0)), jnp.zeros(7)
+
+
+@pytest.mark.parametrize("num_envs", [1, 2])
+def test_no_world_is_built_unless_an_episode_ends(num_envs):
+    zeros = jnp.zeros(num_envs, int)
+    step = jax.jit(lambda *args: Costly().step_batch(*args))
+    branches, always = step.lower((zeros, zeros), zeros, KEY).compile().as_text().split("ENTRY")
+    assert "jit(sort)" in branches and "jit(sort)" not in always
