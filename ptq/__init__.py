@@ -7,14 +7,19 @@ with _install_import_hook(
     [f"ptq.{name}" for name in ("features", "permanent", "transient", "rules", "agents", "envs")],
     "beartype.beartype",
 ):
-    from ptq import analysis, envs, theory
+    from ptq import analysis, data, envs, theory
     from ptq._errors import ConfigError, RunError
     from ptq._trained import Evaluation, evaluate, load
     from ptq._trees import NonTrainable
     from ptq.agents.base import AbstractAgent
+    from ptq.agents.dqn import DQN
+    from ptq.agents.nec import NEC
     from ptq.agents.permanent_transient import PTQ
     from ptq.agents.pqn import PQN
+    from ptq.agents.pt_dqn import PTDQN
+    from ptq.features.images import EncoderTokens, PixelTokens
     from ptq.features.minhash import MinHash
+    from ptq.features.tiles import TileTokens
     from ptq.features.tokens import AbstractTokenizer, GridTokens
     from ptq.features.vectors import (
         AbstractFeatures,
@@ -23,14 +28,18 @@ with _install_import_hook(
         OneHotFeatures,
     )
     from ptq.permanent.base import AbstractPermanent
+    from ptq.permanent.conv import PermanentConv
     from ptq.permanent.linear import LinearPermanent
     from ptq.permanent.mlp import PermanentMLP
+    from ptq.permanent.network import HiddenFeatures
     from ptq.permanent.norm import AbstractNorm, BatchRenorm, RunningNorm
     from ptq.permanent.zero import ZeroPermanent
     from ptq.rules.boundary import BoundaryConsolidation
     from ptq.rules.consolidation import AbstractConsolidation, Consolidation, DecayOnly, Visits
     from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
     from ptq.rules.optimizer import Optimizer
+    from ptq.rules.regularizers import EWC, AbstractRegularizer, ContinualBackprop, Reset
+    from ptq.rules.replay import Replay
     from ptq.rules.schedule import AbstractSchedule, LinearSchedule, PowerSchedule
     from ptq.rules.targets import q_lambda_returns
     from ptq.run.loggers import AbstractLogger, TensorBoardLogger, WandbLogger
@@ -40,12 +49,17 @@ with _install_import_hook(
     from ptq.transient.iht import IndexHashTable
     from ptq.transient.linear import LinearTransient
     from ptq.transient.memory import HashedMemory
+    from ptq.transient.neighbours import NeighbourTable
     from ptq.transient.network import NetworkTransient
     from ptq.transient.slots import SlotTables
     from ptq.transient.table import Address
 
 __all__ = [
+    "DQN",
+    "EWC",
+    "NEC",
     "PQN",
+    "PTDQN",
     "PTQ",
     "AbstractAgent",
     "AbstractConsolidation",
@@ -54,6 +68,7 @@ __all__ = [
     "AbstractLogger",
     "AbstractNorm",
     "AbstractPermanent",
+    "AbstractRegularizer",
     "AbstractSchedule",
     "AbstractTokenizer",
     "AbstractTransient",
@@ -63,33 +78,43 @@ __all__ = [
     "ColumnFeatures",
     "ConfigError",
     "Consolidation",
+    "ContinualBackprop",
     "DecayOnly",
+    "EncoderTokens",
     "EpsilonGreedy",
     "Evaluation",
     "FourierFeatures",
     "GridTokens",
     "HashedMemory",
+    "HiddenFeatures",
     "IndexHashTable",
     "LinearPermanent",
     "LinearSchedule",
     "LinearTransient",
     "MinHash",
+    "NeighbourTable",
     "NetworkTransient",
     "NonTrainable",
     "OneHotFeatures",
     "Optimizer",
+    "PermanentConv",
     "PermanentMLP",
+    "PixelTokens",
     "PowerSchedule",
+    "Replay",
+    "Reset",
     "RunError",
     "RunResult",
     "RunningNorm",
     "SlotTables",
     "SweepResult",
     "TensorBoardLogger",
+    "TileTokens",
     "Visits",
     "WandbLogger",
     "ZeroPermanent",
     "analysis",
+    "data",
     "envs",
     "evaluate",
     "load",

@@ -20,10 +20,12 @@ def check_shape(name: str, value: Any, expected: tuple[int, ...]) -> None:
         raise ValueError(f"`{name}` has shape {jnp.shape(value)}, expected {expected}")
 
 
-def as_size(name: str, value: Any, low: int = 1) -> int:
-    """A whole number of at least `low`. `1e6` counts as whole."""
-    if not (isinstance(value, numbers.Real) and float(value).is_integer() and not value < low):
-        raise ConfigError(f"{name} must be a whole number of at least {low}, got {value!r}")
+def as_size(name: str, value: Any, low: int = 1, high: float | int = math.inf) -> int:
+    """A whole number from `low` to `high`. `1e6` counts as whole."""
+    whole = isinstance(value, numbers.Real) and float(value).is_integer()
+    if not (whole and low <= value <= high):  # pyright: ignore[reportOperatorIssue]
+        span = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise ConfigError(f"{name} must be a whole number {span}, got {value!r}")
     return int(value)  # pyright: ignore[reportArgumentType]
 
 

@@ -1,5 +1,6 @@
 """Ways around the cost of tiny operations in XLA's CPU backend."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -54,10 +55,42 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return marked
 
 
+def only_if(
+    needed: jax.Array, function: Callable[..., jax.Array], args: tuple[Any, ...], known: jax.Array
+) -> jax.Array:
+    """`function(*args)` if needed, and otherwise `known`.
+
+    Under `vmap`, `lax.cond` runs both branches. This runs `function` only if some row needs it.
+    """
+
+    @custom_vmap
+    def call(needed: jax.Array, args: tuple[Any, ...], known: jax.Array) -> jax.Array:
+        return jax.lax.cond(needed, lambda: function(*args), lambda: known)
+
+    @call.def_vmap
+    def batched(size: int, is_batched: list[Any], *operands: Any) -> tuple[jax.Array, bool]:
+        needed, known = (
+            operands[i] if is_batched[i] else jax.lax.broadcast(operands[i], (size,))
+            for i in (0, 2)
+        )
+        axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, is_batched[1])
+        results = only_if(
+            needed.any(), jax.vmap(function, axes, axis_size=size), operands[1], known
+        )
+        return jax.vmap(jax.numpy.where)(needed, results, known), True
+
+    return call(needed, args, known)
+
+
 def compile_for_short_rows(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
     """Keep sums out of the YNNPACK library, which is ten times slower on rows of a few numbers."""
     options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
     return lowered.compile(dict(options) if _hints_apply() else None)
+
+
+def outside_traces() -> contextlib.AbstractContextManager[Any]:
+    """While this is open, JAX computes at once, even if a caller is being traced."""
+    return jax.core.eval_context()  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def _hints_apply() -> bool:

@@ -21,6 +21,7 @@ from ptq.run import blueprint, machine
 from ptq.run.arrays import named_arrays
 from ptq.run.play import play
 from ptq.run.program import Start
+from ptq.run.progress import notice
 from ptq.run.scores import score
 from ptq.run.stored import StoredRun
 
@@ -72,7 +73,7 @@ def evaluate(
 
     Args:
         agent: The agent.
-        env: The environment.
+        env: The environment. A sequence of tasks starts from its beginning.
         episodes: How many to play.
         mode: `"frozen"` learns nothing. `"cleared"` also zeroes the transient first.
             `"transient"` lets the transient learn and decay as in training, and nothing else.
@@ -82,6 +83,8 @@ def evaluate(
         max_steps: Give up, with a `RunError`, if the episodes need more steps than this.
     """
     episodes = as_size("episodes", episodes)
+    if not env.episodic:
+        raise ConfigError("this task never ends: give it episodes with ptq.envs.TimeLimit")
     start = Start(for_evaluation(agent, mode, epsilon), env, evaluation_key(seed))
     machine.use_compilation_cache()
     num_envs = min(as_size("num_envs", num_envs), episodes)
@@ -110,7 +113,10 @@ def load_env(stored: StoredRun, seed: int) -> AbstractEnvironment:
 def structure(stored: StoredRun, name: str, seed: int) -> Any:
     """A run's `agent` or `env`, with descriptions in place of its arrays."""
     if (start := _recipe_start(stored)) is not None:
-        return getattr(eqx.filter_eval_shape(start, seed), name)
+        try:
+            return getattr(eqx.filter_eval_shape(start, seed), name)
+        except ConfigError as error:  # Its data or an extra is missing on this machine.
+            notice(f"The recipe cannot be built ({error}), so the {name} has no optimiser")
     path = stored.path / "blueprint.json"
     try:
         return blueprint.rebuild(json.loads(path.read_bytes())[name])

@@ -43,6 +43,16 @@ def scan(step: Any, carry: T, xs: Any) -> tuple[T, Any]:
     return eqx.combine(arrays, static), ys
 
 
+def cond(needed: Array, change: Callable[[T], T], tree: T) -> T:
+    """`change(tree)` if needed and otherwise `tree`, which may hold other leaves than arrays."""
+    arrays, static = eqx.partition(tree, eqx.is_array)
+
+    def on_arrays(arrays: Any) -> Any:
+        return eqx.filter(change(eqx.combine(arrays, static)), eqx.is_array)
+
+    return eqx.combine(jax.lax.cond(needed, on_arrays, lambda arrays: arrays, arrays), static)
+
+
 def redo_rows(needed: Array, make: Callable[[Array, T], T], batch: T, pool: int) -> T:
     """`batch` with `make(row, batch)` in each needed row, computed `pool` rows at a time."""
     size = len(needed)
@@ -77,3 +87,9 @@ def split_trainable(model: T) -> tuple[T, T]:
 def join_trainable(parameters: T, rest: T) -> T:
     """The inverse of `split_trainable`."""
     return eqx.combine(parameters, rest, is_leaf=lambda node: isinstance(node, NonTrainable))
+
+
+def scale_trainable(model: T, factor: Any) -> T:
+    """The model with every trainable parameter multiplied by `factor`."""
+    parameters, rest = split_trainable(model)
+    return join_trainable(jax.tree.map(lambda leaf: leaf * factor, parameters), rest)

@@ -42,6 +42,17 @@ class Walk(AbstractEnvironment):
         return (position, time), Outcome(obs, won - 0.125, won, time >= 12, {"won": won})
 
 
+class Reversed(Walk):
+    """The same walk, with its actions swapped."""
+
+    def step(self, state, action, key):
+        return super().step(state, 1 - action, key)
+
+
+def switching(steps, **options):
+    return ptq.envs.TaskSequence([Walk(), Reversed()], steps, **options)
+
+
 class Probe(AbstractEnvironment):
     """A deterministic task from tables [state, action]. It starts in 0; state -1 terminates."""
 
@@ -88,7 +99,14 @@ class Table(ptq.AbstractTransient):
 
 
 TRANSIENTS = ["slots", "iht", "linear", "custom"]
-AGENTS = [*TRANSIENTS, "network", "alone", "pqn", "pqn-lambda"]
+AGENTS = [*TRANSIENTS, "network", "alone", "pqn", "pqn-lambda", "dqn", "pt-dqn", "nec"]
+AGENTS += ["slots+ewc", "pqn+continual-backprop", "slots+reset"]
+REGULARIZERS = {
+    "": lambda key: None,
+    "ewc": lambda key: ptq.EWC(0.1),
+    "continual-backprop": lambda key: ptq.ContinualBackprop(0.01, 4, key=key),
+    "reset": lambda key: ptq.Reset(key=key),
+}
 
 
 def make_transient(kind, env, bins=64, rho=0.85):
@@ -111,13 +129,22 @@ def make_transient(kind, env, bins=64, rho=0.85):
 
 
 def make_agent(kind, env, *, lr=0.01, alpha=0.5, epsilon=0.5, width=16, norm="batch-renorm", **kw):
-    key = kw.pop("key", jax.random.key(0))
+    key, num_envs = kw.pop("key", jax.random.key(0)), kw.pop("num_envs", 2)
+    kind, _, regularizer = kind.partition("+")
     network = ptq.PermanentMLP(env.obs_size, env.num_actions, width, 1, input_norm=norm, key=key)
-    optimizer = ptq.Optimizer(RADAM, lr, max_norm=1)
+    optimizer = ptq.Optimizer(RADAM, lr, 1, REGULARIZERS[regularizer](key))
     common = {"gamma": 0.5, "exploration": ptq.EpsilonGreedy(epsilon)}
     if kind.startswith("pqn"):
         lambda_ = None if kind == "pqn" else kw.get("lambda_", 0.5)
         return ptq.PQN(network, optimizer, period=8, minibatches=2, lambda_=lambda_, **common)
+    if kind.endswith("dqn"):
+        replay = ptq.Replay(env.obs_size, 100, num_envs, as_bytes=True)
+        dqn = ptq.DQN(network, optimizer, replay, 8, 2, batch_size=8, target_every=40, **common)
+        return dqn if kind == "dqn" else ptq.PTDQN(network, optimizer, dqn, 64, 0.9)
+    if kind == "nec":
+        options = {"neighbours": 2, "temperature": 0.02, "threshold": 0.95, "rate": alpha}
+        table = ptq.NeighbourTable(4, width, env.num_actions, **options)
+        return ptq.NEC(network, table, ptq.Optimizer(SGD, 1e-3), 8, 2, **common)
     if kind == "alone":
         memory, zero = make_transient("slots", env, **kw), ptq.ZeroPermanent(env.num_actions)
         return ptq.PTQ(zero, memory, ptq.DecayOnly(period=8, decay=1), alpha, **common)

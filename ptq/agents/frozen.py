@@ -12,6 +12,7 @@ from ptq._errors import ConfigError
 from ptq._trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.agents.permanent_transient import PTQ
+from ptq.agents.pt_dqn import PTDQN
 from ptq.envs.base import Transition
 from ptq.rules.consolidation import DecayOnly
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
@@ -60,7 +61,7 @@ def for_evaluation(agent: AbstractAgent, mode: str, epsilon: ArrayLike | None) -
     if mode == "frozen":
         return Frozen(agent, exploration)
     if not isinstance(agent, PTQ):
-        raise ConfigError(f"mode {mode} needs a transient, which a {type(agent).__name__} lacks")
+        raise ConfigError(f"mode {mode} is for PTQ agents, and this is a {type(agent).__name__}")
     if mode == "cleared":
         return Frozen(replace(agent, transient=agent.transient.decay(0.0)), exploration)
     rule = DecayOnly(agent.period, getattr(agent.consolidation, "decay", 1.0))
@@ -70,6 +71,8 @@ def for_evaluation(agent: AbstractAgent, mode: str, epsilon: ArrayLike | None) -
 def value_parts(agent: AbstractAgent, obs: Shaped[ArrayLike, "..."]) -> dict[str, Array]:
     """`permanent` and `transient` action values, or for an agent of one part, `total`."""
     agent = agent.agent if isinstance(agent, Frozen) else agent
+    if isinstance(agent, PTDQN):
+        return {"permanent": agent.permanent.values(obs), "transient": agent.transient.values(obs)}
     if not isinstance(agent, PTQ):
         return {"total": agent.values(obs)}
     transient = agent.transient.get(agent.transient.address(obs))

@@ -116,8 +116,8 @@ class PTQ(AbstractAgent):
         transient = transient.update_batch(view.address, action, rate * errors)
         transient = transient.put_batch(ahead.address, done)
 
-        ended = jnp.zeros_like(done) if transition.task_ended is None else transition.task_ended
-        visits = Visits(view.obs, view.address, action, taken(view.permanent_values, action), ended)
+        stored = taken(view.permanent_values, action)
+        visits = Visits(view.obs, view.address, action, stored, transition.boundary)
         agent = replace(self, transient=transient, steps=self.steps.add(len(action)))
         return agent, ahead, (visits, errors)
 
@@ -131,7 +131,8 @@ class PTQ(AbstractAgent):
         transient, memory_metrics = transient.report()
         agent = replace(self, permanent=permanent, transient=transient, consolidation=consolidation)
         view = replace(view, permanent_values=jax.vmap(permanent.values)(view.obs))
-        return agent, view, {"td_error": jnp.abs(errors).mean(), **metrics, **memory_metrics}
+        metrics |= memory_metrics | permanent.report()
+        return agent, view, {"td_error": jnp.abs(errors).mean(), **metrics}
 
     def _view(self, obs: Shaped[Array, "envs ..."]) -> _View:
         return _View(

@@ -84,24 +84,26 @@ class PQN(AbstractAgent):
 
     def learn(
         self, view: Shaped[Array, "envs ..."], transition: Transition
-    ) -> tuple["PQN", Shaped[Array, "envs ..."], _Record]:
+    ) -> tuple["PQN", Shaped[Array, "envs ..."], tuple[_Record, Array]]:
         check_shape("transition.next_obs", transition.next_obs, view.shape)
         t = transition
         record = view, t.action, t.reward, t.terminated, t.done, t.reached_obs
-        return replace(self, steps=self.steps.add(len(view))), t.next_obs, record
+        return replace(self, steps=self.steps.add(len(view))), t.next_obs, (record, t.boundary)
 
     def end_rollout(
-        self, view: Shaped[Array, "envs ..."], records: _Record, key: PRNGKeyArray
+        self, view: Shaped[Array, "envs ..."], records: tuple[_Record, Array], key: PRNGKeyArray
     ) -> tuple["PQN", Shaped[Array, "envs ..."], dict[str, Float[Array, ""]]]:
+        steps, boundaries = records
         if self.lambda_ is None:
-            examples, loss = records, self._loss
+            examples, loss = steps, self._loss
         else:
-            examples, loss = (*records[:2], self._returns(records, self.lambda_)), regression_loss
+            examples, loss = (*steps[:2], self._returns(steps, self.lambda_)), regression_loss
         minibatches = shuffled_minibatches(examples, self.minibatches, key)
         optimizer, permanent, metrics = self.optimizer.fit(
-            self.permanent, loss, minibatches, self.steps.to_float()
+            self.permanent, loss, minibatches, self.steps.to_float(), boundaries.any()
         )
-        return replace(self, permanent=permanent, optimizer=optimizer), view, metrics
+        agent = replace(self, permanent=permanent, optimizer=optimizer)
+        return agent, view, metrics | permanent.report()
 
     def _returns(self, records: _Record, lambda_: Float[Array, ""]) -> Float[Array, "period envs"]:
         _, _, rewards, terminated, done, reached_obs = records

@@ -4,6 +4,7 @@ from ptq.analysis.plots import line_style, mark_switches, panels, plot_heatmaps,
 from ptq.analysis.report import load_results, write_report
 from ptq.analysis.runs import load_episodes, load_metrics
 from ptq.analysis.statistics import Interval, iqm_interval, mean_interval, rmsve
+from ptq.analysis.tokens import token_distances
 
 __all__ = [
     "Interval",
@@ -18,5 +19,6 @@ __all__ = [
     "plot_heatmaps",
     "plot_intervals",
     "rmsve",
+    "token_distances",
     "write_report",
 ]

@@ -1,24 +1,31 @@
 """Learning curves."""
 
 import collections
+import csv
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ptq.analysis.plots import line_style, literal, panels
 
 
-def plot_learning_curve(run: Path, steps: int, title: str) -> Path:
-    """Write `learning_curve.png` in a run folder: the returns in its `episodes.csv`, by step."""
+def plot_learning_curve(run: Path, summary: Mapping[str, Any], title: str) -> Path:
+    """Write `learning_curve.png` in a run folder: returns by step, or rewards if it has none."""
     from matplotlib.ticker import EngFormatter  # Slow to import.
 
-    windows = 40
+    steps = summary["steps"]
+    log, name, windows = (
+        ("episodes", "return", 40) if summary["episodic"] else ("metrics", "reward", 200)
+    )
     sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros((3, windows)))
-    with (run / "episodes.csv").open(encoding="utf-8") as file:
-        next(file)
-        for line in file:  # Streamed, so that memory does not grow with the run.
-            seed, step, _, total, _ = line.split(",", 4)
-            sums[seed][:, (int(step) - 1) * windows // steps] += 1, int(step), float(total)
+    with (run / f"{log}.csv").open(encoding="utf-8", newline="") as file:
+        rows = csv.reader(file)
+        column = next(rows).index(name)
+        for row in rows:  # Streamed, so that memory does not grow with the run.
+            step = int(row[1])
+            sums[row[0]][:, (step - 1) * windows // steps] += 1, step, float(row[column])
 
     figure, ((axes,),) = panels()
     for index, seed in enumerate(sorted(sums, key=int)):
@@ -27,7 +34,7 @@ def plot_learning_curve(run: Path, steps: int, title: str) -> Path:
     if 0 < len(sums) <= 12:
         axes.legend(frameon=False)
     axes.set(xlabel="Environment steps", xlim=(0, steps), title=literal(title))
-    axes.set_ylabel(f"Return (mean in windows of {steps / windows:,.0f} steps)")
+    axes.set_ylabel(f"{name.capitalize()} (mean in windows of {steps / windows:,.0f} steps)")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
     figure.savefig(run / "learning_curve.png")

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ptq._errors import ConfigError
+from ptq.analysis.continual import Turn, find_turns
 from ptq.analysis.runs import Run
+from ptq.analysis.statistics import window_means
 
 _WINDOWS = 50
 _EPISODES_PER_WINDOW = 20
@@ -20,13 +22,17 @@ _EPISODES_PER_WINDOW = 20
 class Method:
     """The seeds of one method, cut to the steps that all of them have reached.
 
+    In a task without episodes, `return` stands for the reward per step.
+
     Attributes:
         edges: The steps that bound the windows of the curves.
         curves: `return` and each achievement's rate, as `[seeds, windows]` means over episodes.
         metrics: The same for each column of `metrics.csv`.
         finals: `return` and the achievements over the last tenth of the steps, as `[seeds]`. NaN
             where no episode ended in it.
-        task: The `achievements` and `max_return` of the environment.
+        lives: `lifetime_reward`, and the `dormant` share over the last tenth, as `[seeds]`.
+        turns: Each seed's turns, if the task changes.
+        task: The `achievements`, `max_return` and `episodic` of the environment.
     """
 
     label: str
@@ -36,6 +42,8 @@ class Method:
     curves: dict[str, np.ndarray]
     metrics: dict[str, np.ndarray]
     finals: dict[str, np.ndarray]
+    lives: dict[str, np.ndarray]
+    turns: list[list[Turn]]
     task: dict[str, Any]
 
     @property
@@ -57,6 +65,7 @@ class Method:
             * self.finals["return"]
             / (self.task["max_return"] or math.nan),
             "crafter_score": np.expm1(np.log1p(rates).mean(axis=0)) if rates else unknown,
+            **self.lives,
         }
 
 
@@ -88,6 +97,8 @@ def measure(runs: Sequence[Run]) -> list[Method]:
                 methods.append(_method(own, sorted(seeds.values(), key=lambda seed: seed.number)))
     if not methods:
         raise ConfigError("no episode has ended in any of these runs yet")
+    if len({method.task["episodic"] for method in methods}) > 1:
+        raise ConfigError("some of these runs have episodes and some never end: report them apart")
     return methods
 
 
@@ -98,14 +109,19 @@ def default_target(methods: Sequence[Method]) -> float:
 
 
 def _task(run: Run) -> dict[str, Any]:
-    return {"achievements": [], "max_return": None} | run.stored.get("task", {})
+    return {"achievements": [], "max_return": None, "episodic": True} | run.stored.get("task", {})
 
 
 def _read(run: Run) -> dict[Any, _Seed]:
     """A run's seeds by number and key, which two runs share only if one repeats the other."""
     # Metrics first: a running job may add to either file, and episodes must cover their steps.
     metrics, episodes = run.read("metrics"), run.read("episodes")
-    names = ["step", "return", *_task(run)["achievements"]]
+    if not _task(run)["episodic"]:
+        if len(metrics) and "reward" not in metrics:
+            raise ConfigError(f"{run.path / 'metrics.csv'} has no column reward")
+        episodes = metrics.rename(columns={"reward": "return"})
+    achievements = _task(run)["achievements"]
+    names = ["step", "return", *achievements, *({"task"} & {*metrics})]
     if len(episodes) and (missing := set(names) - set(episodes)):
         raise ConfigError(f"{run.path / 'episodes.csv'} has no column {min(missing)}")
     keys = run.stored["parts"].get("key", "").replace("] [", "]|[").split("|")
@@ -115,7 +131,7 @@ def _read(run: Run) -> dict[Any, _Seed]:
         own = metrics[metrics["seed"] == number]
         # Flags take a byte each, which keeps ten million episodes in well under a gigabyte.
         columns = {
-            name: rows[name].to_numpy(None if name in names[:2] else np.int8, copy=True)
+            name: rows[name].to_numpy(np.int8 if name in achievements else None, copy=True)
             for name in names
         }
         key = keys[(int(number) - run.stored["config"]["seed"]) % len(keys)]  # pyright: ignore[reportArgumentType]
@@ -128,15 +144,18 @@ def _method(runs: Sequence[Run], seeds: list[_Seed]) -> Method:
     # A seed that has not ended an episode within the others' steps cannot be measured on them.
     steps = max(min(s.steps for s in seeds), max(int(s.episodes["step"][0]) for s in seeds))
     fewest = min(int((seed.episodes["step"] <= steps).sum()) for seed in seeds)
-    edges = np.linspace(0, steps, 1 + min(max(fewest // _EPISODES_PER_WINDOW, 1), _WINDOWS))
+    episodic = _task(runs[0])["episodic"]
+    turns = [find_turns(s.metrics, s.episodes if episodic else None, steps) for s in seeds]
+    windows = fewest // _EPISODES_PER_WINDOW if episodic else fewest
+    edges = np.linspace(0, steps, 1 + np.clip(windows, 1, max(_WINDOWS, 20 * len(turns[0]))))
     tenth = np.array([steps * 9 // 10, steps])
 
     def stack(tables: list[dict[str, np.ndarray]], edges: np.ndarray) -> dict[str, np.ndarray]:
-        means = [_window_means(table, edges) for table in tables]
-        names = [name for name in means[0] if all(name in row for row in means)]
+        means = [window_means(table, edges) for table in tables]
+        names = [name for name in means[0] if all(name in row for row in means) and name != "task"]
         return {name: np.array([row[name] for row in means]) for name in names}
 
-    episodes = [seed.episodes for seed in seeds]
+    episodes, lives = [s.episodes for s in seeds], [_life(s.metrics, steps) for s in seeds]
     return Method(
         label=runs[0].label,
         seeds=[seed.number for seed in seeds],
@@ -145,23 +164,17 @@ def _method(runs: Sequence[Run], seeds: list[_Seed]) -> Method:
         curves=stack(episodes, edges),
         metrics=stack([seed.metrics for seed in seeds], edges),
         finals={name: means[:, 0] for name, means in stack(episodes, tenth).items()},
+        lives={name: np.array([life[name] for life in lives]) for name in lives[0]},
+        turns=turns,
         task=_task(runs[0]),
     )
 
 
-def _window_means(table: dict[str, np.ndarray], edges: np.ndarray) -> dict[str, np.ndarray]:
-    """Each column's mean over the rows in each (edge, next edge]. Gaps are filled linearly."""
-    window = np.searchsorted(edges, table["step"].astype(float))
+def _life(metrics: dict[str, np.ndarray], steps: int) -> dict[str, float]:
+    """Rows of metrics may cover unequal numbers of steps, so each is weighted by its own."""
 
-    def sums(weights: np.ndarray | None) -> np.ndarray:
-        return np.bincount(window, weights, len(edges) + 1)[1:-1]
+    def mean(name: str, after: int) -> float:
+        spans = np.diff(np.clip(metrics["step"], after, steps), prepend=after)
+        return spans @ metrics[name] / spans.sum() if name in metrics and spans.any() else math.nan
 
-    counts, places = sums(None), np.arange(len(edges) - 1)
-    filled = counts > 0
-    return {
-        name: np.interp(places, places[filled], sums(column)[filled] / counts[filled])
-        if filled.any()
-        else np.full(len(places), math.nan)
-        for name, column in table.items()
-        if name != "step"
-    }
+    return {"lifetime_reward": mean("reward", 0), "dormant": mean("dormant", steps * 9 // 10)}

@@ -1,6 +1,7 @@
 """Means over seeds, with confidence intervals."""
 
 import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -84,3 +85,21 @@ def rmsve(values: ArrayLike, true_values: ArrayLike, state_weights: ArrayLike) -
     """√(Σ_s d(s) · (v(s) − v*(s))²), with states on the last axis."""
     with np.errstate(invalid="ignore", over="ignore"):
         return np.sqrt((np.square(np.subtract(values, true_values)) * state_weights).sum(axis=-1))
+
+
+def window_means(table: Mapping[str, np.ndarray], edges: np.ndarray) -> dict[str, np.ndarray]:
+    """Each column's mean over the rows in each (edge, next edge]. Gaps are filled linearly."""
+    window = np.searchsorted(edges, table["step"].astype(float))
+
+    def sums(weights: np.ndarray | None) -> np.ndarray:
+        return np.bincount(window, weights, len(edges) + 1)[1:-1]
+
+    counts, places = sums(None), np.arange(len(edges) - 1)
+    filled = counts > 0
+    return {
+        name: np.interp(places, places[filled], sums(column)[filled] / counts[filled])
+        if filled.any()
+        else np.full(len(places), np.nan)
+        for name, column in table.items()
+        if name != "step"
+    }

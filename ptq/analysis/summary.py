@@ -8,10 +8,13 @@ def format_summary(summary: Mapping[str, Any]) -> str:
     """The results in a `summary.json`, with the episodes that they cover."""
     seeds = summary.get("seeds", {})
     each = f" for each of {len(seeds)} seeds" if seeds else ""
-    lines = [
-        f"{summary['steps']:,} steps{each} at {summary['steps_per_second']:,.0f} steps/s, "
-        f"{summary['episodes']:,} episodes"
-    ]
+    speed = f"{summary['steps']:,} steps{each} at {summary['steps_per_second']:,.0f} steps/s"
+    if not summary["episodic"]:
+        rewards = "{lifetime_reward:.3f} over all steps, {final_reward:.3f} over the last tenth"
+        lines = [speed, f"Reward per step: {rewards.format(**summary)}"]
+        lines += [f"  Seed {seed}: {rewards.format(**own)}" for seed, own in seeds.items()]
+        return "\n".join(lines)
+    lines = [f"{speed}, {summary['episodes']:,} episodes"]
     if summary["mean_return"] is None:
         return f"{lines[0]}\nNo episode ended in the last tenth of the steps, so there is no score."
     lines += [

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ptq._format import as_text
+from ptq.analysis.continual import recovery_levels, turn_figures, turn_rows
 from ptq.analysis.measures import Method
 from ptq.analysis.statistics import iqm_interval
 
@@ -20,7 +21,31 @@ _HEADINGS = {
     "percent_of_maximum": "Percent of maximum",
     "crafter_score": "Crafter score",
 }
+_CONTINUAL = {
+    "lifetime_reward": "Lifetime reward",
+    "steps_to_recover": "Steps to recover",
+    "recovered": "Switches recovered from",
+    "on_return": "When a task returns",
+    "forgetting": "Forgetting",
+    "dormant": "Dormant units",
+}
+_FORMATS = {
+    "steps_to_target": ",.0f",
+    "steps_to_recover": ",.0f",
+    "lifetime_reward": ".3f",
+    "recovered": ".0%",
+    "dormant": ".0%",
+}
 _FEW_SEEDS = 10
+
+
+def levels_of(methods: Sequence[Method]) -> dict[int, float]:
+    return recovery_levels([method.turns for method in methods])
+
+
+def _figures(methods: Sequence[Method], target: float) -> list[dict[str, np.ndarray]]:
+    levels = levels_of(methods)
+    return [method.figures(target) | turn_figures(method.turns, levels) for method in methods]
 
 
 def summary_rows(
@@ -28,8 +53,7 @@ def summary_rows(
 ) -> list[dict[str, Any]]:
     """A row for each method: each figure's interquartile mean, and its `_low` and `_high`."""
     rows = []
-    for method in methods:
-        figures = method.figures(target)
+    for method, figures in zip(methods, _figures(methods, target), strict=True):
         row = {
             "label": method.label,
             "seeds": len(method.seeds),
@@ -49,9 +73,19 @@ def seed_rows(methods: Sequence[Method], target: float) -> list[dict[str, Any]]:
     """A row of figures for each method and seed."""
     return [
         {"label": method.label, "seed": seed} | {name: float(x[i]) for name, x in figures.items()}
-        for method in methods
-        for figures in [method.figures(target)]
+        for method, figures in zip(methods, _figures(methods, target), strict=True)
         for i, seed in enumerate(method.seeds)
+    ]
+
+
+def rows_by_turn(methods: Sequence[Method]) -> list[dict[str, Any]]:
+    """A row of figures for each method, seed and turn."""
+    levels = levels_of(methods)
+    return [
+        {"label": method.label, "seed": seed} | row
+        for method in methods
+        for seed, turns in zip(method.seeds, method.turns, strict=True)
+        for row in turn_rows(turns, levels)
     ]
 
 
@@ -68,21 +102,27 @@ def write_csv(rows: Sequence[dict[str, Any]], path: Path) -> None:
         csv.writer(file, lineterminator="\n").writerows(lines)
 
 
-def markdown(rows: Sequence[dict[str, Any]], confidence: float) -> str:
-    """The table of `summary_rows`, with a note on how to read it."""
-    known = {name for name in _HEADINGS if not all(math.isnan(row[name]) for row in rows)}
-    names = [name for name in _HEADINGS if name in known or name == "final_return"]
-    table = [["Method", "Seeds", "Steps", *(_HEADINGS[n].format(**rows[0]) for n in names)]]
-    table.append(["---"] * len(table[0]))
-    for row in rows:
-        label = re.sub(r"([\\`*|<>\[\]$&~]|\b_|_\b)", r"\\\1", " ".join(row["label"].split()))
-        steps = f"{row['steps']:,}" + ("" if row["finished"] else " so far")
-        table.append([label, str(row["seeds"]), steps, *(_cell(row, name) for name in names)])
+def markdown(methods: Sequence[Method], rows: Sequence[dict[str, Any]], confidence: float) -> str:
+    """The tables of `summary_rows`, with a note on how to read them."""
+    episodic, levels = methods[0].task["episodic"], levels_of(methods)
+    quantity = "return" if episodic else "reward"
+    headings = {name: text.replace("return", quantity) for name, text in _HEADINGS.items()}
+    lines = _table(rows, headings)
     notes = [
         f"Interquartile means over seeds, with {100 * confidence:g}% bootstrap intervals.",
-        "Final figures cover the episodes that ended in the last tenth of the steps.",
+        f"Final figures cover the {'episodes that ended' if episodic else 'reward per step'} in "
+        "the last tenth of the steps.",
         "The area is the mean height of the learning curve.",
     ]
+    if not episodic or any(len(turns) > 1 for method in methods for turns in method.turns):
+        lines += _table(rows, _CONTINUAL)
+        notes.append("Lifetime reward is the reward per step over the whole run.")
+    if any(not math.isnan(row["recovered"]) for row in rows):
+        each = ", ".join(f"{level:.3g} in task {task}" for task, level in levels.items())
+        notes += [
+            f"To recover is to reach a {quantity} of {each}; these depend on the runs compared.",
+            "A turn that never does counts its whole length.",
+        ]
     if any(row["seeds"] == 1 for row in rows):
         notes.append("One seed gives no interval.")
     if any(1 < row["seeds"] < _FEW_SEEDS for row in rows):
@@ -90,14 +130,25 @@ def markdown(rows: Sequence[dict[str, Any]], confidence: float) -> str:
             f"With fewer than {_FEW_SEEDS} seeds such intervals are too narrow: they never reach "
             "past the best and the worst seed."
         )
-    return "\n".join([*(f"| {' | '.join(line)} |" for line in table), "", *notes, ""])
+    return "\n".join([*lines, *notes, ""])
+
+
+def _table(rows: Sequence[dict[str, Any]], headings: dict[str, str]) -> list[str]:
+    """Its first figure, and the others that some row has."""
+    first, *others = headings
+    names = [first, *(name for name in others if not all(math.isnan(row[name]) for row in rows))]
+    table = [["Method", "Seeds", "Steps", *(headings[n].format(**rows[0]) for n in names)]]
+    table.append(["---"] * len(table[0]))
+    for row in rows:
+        label = re.sub(r"([\\`*|<>\[\]$&~]|\b_|_\b)", r"\\\1", " ".join(row["label"].split()))
+        steps = f"{row['steps']:,}" + ("" if row["finished"] else " so far")
+        table.append([label, str(row["seeds"]), steps, *(_cell(row, name) for name in names)])
+    return [*(f"| {' | '.join(line)} |" for line in table), ""]
 
 
 def _cell(row: dict[str, Any], name: str) -> str:
     def number(value: float) -> str:
-        if name != "steps_to_target":
-            return f"{value:.2f}"
-        return f"{value:,.0f}" if math.isfinite(value) else "never"
+        return format(value, _FORMATS.get(name, ".2f")) if math.isfinite(value) else "never"
 
     if math.isnan(row[name]):
         return "-"

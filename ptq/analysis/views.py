@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ptq.envs import AbstractEnvironment, Craftax, CraftaxClassic
+from ptq.envs import AbstractEnvironment, Craftax, CraftaxClassic, Scalar
 from ptq.features.tokens import GridTokens
 
 _TILE = 16
@@ -42,7 +42,10 @@ def view(env: AbstractEnvironment, obs: np.ndarray) -> tuple[np.ndarray, str]:
     rows, columns, channels = shape = env.layout.grid_shape
     if not rows * columns * channels:
         return colormaps["viridis"](np.clip(np.ravel(obs), 0, 1)[None].astype(float))[..., :3], ""
-    grid = np.ravel(obs)[: rows * columns * channels].reshape(shape) > 0.5
+    grid = np.ravel(obs)[: rows * columns * channels].reshape(shape)
+    if channels in (1, 3) and isinstance(env.layout.cell[0], Scalar):
+        return np.broadcast_to(np.clip(grid, 0, 1), (rows, columns, 3)), ""
+    grid = grid > 0.5
     last = channels - 1 - grid[..., ::-1].argmax(axis=-1)
     return colormaps["tab20"](last % 20)[..., :3] * grid.any(axis=-1, keepdims=True), ""
 

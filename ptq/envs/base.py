@@ -22,6 +22,7 @@ class Outcome(eqx.Module):
         terminated: The episode ended by the task's rules, so nothing follows.
         truncated: The episode was cut short, as by a time limit, so values still bootstrap.
         info: Named scalars. Those of an episode's last step become columns of `episodes.csv`.
+            One named `task`, a whole number, tells the reports which task the step belonged to.
         task_ended: This was a task's last step. Only tasks that announce their boundaries set it.
     """
 
@@ -74,6 +75,11 @@ class Transition(eqx.Module):
     def done(self) -> Bool[Array, "*batch"]:
         return jnp.logical_or(self.terminated, self.truncated)
 
+    @property
+    def boundary(self) -> Bool[Array, "*batch"]:
+        """`task_ended`, as an array in either case."""
+        return jnp.zeros_like(self.terminated) if self.task_ended is None else self.task_ended
+
 
 class AbstractEnvironment(eqx.Module):
     """A task, written for one environment. Its state is any pytree of arrays.
@@ -103,6 +109,16 @@ class AbstractEnvironment(eqx.Module):
     def max_return(self) -> float | None:
         """The most that an episode can earn, if that is known."""
         return None
+
+    @property
+    def episodic(self) -> bool:
+        """Episodes end. If they never do, the score is the reward per step."""
+        return True
+
+    @property
+    def on_host(self) -> bool:
+        """Steps call back into Python, so a traced loop cannot be kept on disk."""
+        return False
 
     def pool_size(self, num_envs: int) -> int:
         """How many new episodes a batch builds at a time, under `vmap`. It affects only speed."""
@@ -147,14 +163,16 @@ class AbstractEnvironment(eqx.Module):
     def _step_each(
         self, states: Any, actions: Int[Array, " envs"], step_keys: Array, reset_keys: Array
     ) -> tuple[Any, Transition, dict[str, Shaped[Array, " envs"]]]:
-        states, outcome = jax.vmap(self.step)(states, actions, step_keys)
-
+        states, outcome = self._step_all(states, actions, step_keys)
         ends = outcome.terminated, outcome.truncated
         states, next_obs = self._restart(ends[0] | ends[1], (states, outcome.obs), reset_keys)
         transition = Transition(
             actions, outcome.reward, *ends, outcome.obs, next_obs, outcome.task_ended
         )
         return states, transition, outcome.info
+
+    def _step_all(self, states: Any, actions: Int[Array, " envs"], keys: Array) -> tuple[Any, Any]:
+        return jax.vmap(self.step)(states, actions, keys)
 
     def _restart(self, done: Bool[Array, " envs"], batch: tuple[Any, Array], keys: Array) -> Any:
         """The states and observations, with new episodes where `done` is set."""

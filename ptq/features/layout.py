@@ -8,19 +8,25 @@ from ptq._errors import ConfigError
 
 @dataclass(frozen=True)
 class Scalar:
-    """One value, quantised to the nearest of `0, step, ..., (levels - 1) * step`.
+    """One value, quantised to the nearest of `low, low + step, ..., low + (levels - 1) * step`.
 
-    With a `power`, the level is (value / step) ** power: 2 recovers a count from its square root.
+    With a `power`, the number of steps is raised to it: 2 recovers a count from its square root.
     """
 
     name: str
     levels: int
     step: float | int = 1.0
     power: int = 1
+    low: float | int = 0.0
 
     @property
     def size(self) -> int:
         return 1
+
+    @property
+    def is_byte(self) -> bool:
+        """The value is a multiple of 1/255 in [0, 1], as a pixel's is."""
+        return (self.levels, self.step, self.power, self.low) == (256, 1 / 255, 1, 0)
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Layout:
 
     rows: int = 0
     columns: int = 0
-    cell: tuple[OneHot, ...] = ()
+    cell: tuple[Scalar | OneHot, ...] = ()
     extras: tuple[Scalar | OneHot, ...] = ()
 
     def __post_init__(self) -> None:
@@ -63,3 +69,9 @@ class Layout:
     @property
     def size(self) -> int:
         return math.prod(self.grid_shape) + sum(field.size for field in self.extras)
+
+
+def image_layout(rows: int, columns: int, channels: int) -> Layout:
+    """An image whose values are multiples of 1/255 in [0, 1]."""
+    names = {1: ["grey"], 3: ["red", "green", "blue"]}.get(channels, map(str, range(channels)))
+    return Layout(rows, columns, tuple(Scalar(name, 256, 1 / 255) for name in names))

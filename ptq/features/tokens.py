@@ -26,8 +26,8 @@ class AbstractTokenizer(eqx.Module):
 class GridTokens(AbstractTokenizer):
     """A token for each (cell, channel) that is set, and one for each value after the grid.
 
-    A grid token is the value's index in the flat observation, and the other fields number their
-    levels on from there, so distinct facts have distinct tokens.
+    The levels of all cells and fields are numbered in order, so distinct facts have distinct
+    tokens. In a binary grid, a token is the value's index in the flat observation.
 
     Args:
         layout: The environment's description of its observation.
@@ -56,16 +56,18 @@ class GridTokens(AbstractTokenizer):
             for side in shape[:2]
         )
         grid = obs[:grid_size].reshape(shape)[window]
-        first_tokens = np.arange(grid_size).reshape(shape)[window]
+        depth = sum(field.levels for field in self.layout.cell)
+        first_tokens = depth * np.arange(shape[0] * shape[1]).reshape(shape[:2])[window]
 
         tokens, masks = [], []
         channel = 0
         for field in self.layout.cell:
             level, present = _level(field, grid[..., channel : channel + field.size])
-            tokens.append(level + first_tokens[..., channel])
+            tokens.append(level + first_tokens)
             masks.append(present)
             channel += field.size
-        index = first_token = grid_size
+            first_tokens = first_tokens + field.levels
+        index, first_token = grid_size, shape[0] * shape[1] * depth
         for field in self.layout.extras:
             level, present = _level(field, obs[index : index + field.size])
             tokens.append(level + first_token)
@@ -96,9 +98,8 @@ def _level(
 ) -> tuple[Int[Array, "*cells"], Bool[Array, "*cells"]]:
     if isinstance(field, Scalar):
         # Round, because counts may have passed through float16 and fall just short.
-        level = jnp.clip(
-            jnp.round((values[..., 0] / field.step) ** field.power), 0, field.levels - 1
-        )
+        steps = (values[..., 0] - field.low) / field.step
+        level = jnp.clip(jnp.round(steps**field.power), 0, field.levels - 1)
         return level.astype(jnp.int32), jnp.ones(level.shape, bool)
     level = jnp.where(values > 0.5, jnp.arange(field.levels, dtype=jnp.int32), -1).max(axis=-1)
     return jnp.maximum(level, 0), level >= 0

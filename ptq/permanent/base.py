@@ -25,3 +25,7 @@ class AbstractPermanent(eqx.Module):
     ) -> tuple[P, Float[Array, "batch actions"]]:
         """The learner with any running statistics advanced, and the values to differentiate."""
         return self, jax.vmap(self.values)(obs)
+
+    def report(self) -> dict[str, Float[Array, ""]]:
+        """Named metrics of the learner as it is."""
+        return {}

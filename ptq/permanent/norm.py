@@ -1,6 +1,7 @@
 """Input normalisation."""
 
 import abc
+from collections.abc import Callable
 from typing import TypeVar
 
 import equinox as eqx
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from ptq._checks import Size, as_rate, as_size, check_shape
+from ptq._errors import ConfigError
 from ptq._trees import NonTrainable, replace
 
 N = TypeVar("N", bound="AbstractNorm")
@@ -126,3 +128,19 @@ class RunningNorm(AbstractNorm):
         # About the running mean, because a minibatch of similar states has little spread itself.
         spread = jnp.square(x - self.moments.mean).mean(axis=0)
         return replace(self, moments=self.moments.advance(x.mean(axis=0), spread)), normalised
+
+
+_NORMS: dict[str, Callable[[int], AbstractNorm]] = {
+    "batch-renorm": BatchRenorm,
+    "running": RunningNorm,
+    "none": lambda size: NoNorm(),
+}
+
+
+def as_norm(norm: str | AbstractNorm, size: int) -> AbstractNorm:
+    """A normalisation as it is, or by name."""
+    if not isinstance(norm, str):
+        return norm
+    if norm not in _NORMS:
+        raise ConfigError(f"input_norm {norm!r} is not one of {', '.join(_NORMS)}")
+    return _NORMS[norm](size)

@@ -27,13 +27,10 @@ class Config(craftax_online.Config):
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": _SMALL, "quick": _QUICK}
 
     steps: Steps = 250_000_000
-    """Steps summed over environments, rounded up to whole rollouts. Takes 1e6, 16M or 200k."""
     num_envs: Count = 1024
-    """Parallel environments."""
     minibatches: Count = 32
     """Gradient steps per rollout. The paper's PQN(1) has 1. Must divide period x num-envs."""
     log_every: Steps = 1_000_000
-    """Steps between rows of metrics.csv."""
     num_tables: Count = 2
     """Hash tables in the memory. ptq-iht has 16 by default, with bands of 16."""
 

@@ -35,6 +35,8 @@ class Config:
     """The chance of a random action. By default, what training had come to."""
     num_envs: Count | None = None
     """Parallel environments. By default the run's, up to one for each episode."""
+    time_limit: Count | None = None
+    """Cut episodes after this many steps. A task that never ends needs it."""
     seed: Seed = 0
     """Decides the worlds, which are new whatever its value."""
     json: Path | None = None
@@ -55,6 +57,10 @@ def evaluate(c: Config, folder: str) -> None:
     results: dict[str, Any] = {}
     for seed in run.seeds:
         agent, env = run.fill(structure(run, "agent", seed), "agent", seed), load_env(run, seed)
+        if c.time_limit is not None:
+            env = ptq.envs.TimeLimit(env, c.time_limit)
+        elif not env.episodic:
+            raise ptq.ConfigError("this task never ends: give it episodes with --time-limit")
         options = {"mode": c.mode, "epsilon": c.epsilon, "num_envs": num_envs, "seed": c.seed}
         result = ptq.evaluate(agent, env, episodes=c.episodes, **options)
         interval = mean_interval(result.episodes["return"], 0.95).to_json()

@@ -107,7 +107,7 @@ class Consolidation(AbstractConsolidation):
         examples = rollout.obs, rollout.action, rollout.permanent_value + residuals
         minibatches = shuffled_minibatches(examples, self.minibatches, key)
         optimizer, permanent, fit = self.optimizer.fit(
-            permanent, regression_loss, minibatches, steps
+            permanent, regression_loss, minibatches, steps, rollout.task_ended.any()
         )
         metrics = {"loss": fit["loss"], **rollout.sizes(residuals)}
         transient = _decay_after(metrics["q_transient"], transient, self.decay)

@@ -7,12 +7,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Real
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Real
 
 from ptq._checks import as_rate
 from ptq._errors import ConfigError
 from ptq._mesh import spread
 from ptq._trees import join_trainable, replace, scan, split_trainable
+from ptq.rules.regularizers import AbstractRegularizer, Fit
 from ptq.rules.schedule import AbstractSchedule, as_schedule
 
 M = TypeVar("M")
@@ -28,11 +29,13 @@ class Optimizer(eqx.Module):
             transformation, it can be swept with `vmap` and is checked on resume.
         max_norm: If given, gradients are first scaled down to at most this global norm. On CPU
             that is faster than chaining `optax.clip_by_global_norm`.
+        regularizer: Such as `EWC`, `ContinualBackprop` or `Reset`.
     """
 
     transformation: optax.GradientTransformation = eqx.field(static=True)
     learning_rate: AbstractSchedule
     max_norm: Float[Array, ""] | None
+    regularizer: AbstractRegularizer | None
     state: Any
 
     def __init__(
@@ -40,15 +43,18 @@ class Optimizer(eqx.Module):
         transformation: optax.GradientTransformation,
         learning_rate: ArrayLike | AbstractSchedule = 1.0,
         max_norm: ArrayLike | None = None,
+        regularizer: AbstractRegularizer | None = None,
     ) -> None:
         self.transformation = transformation
         self.learning_rate = as_schedule("learning_rate", learning_rate)
         self.max_norm = None if max_norm is None else as_rate("max_norm", max_norm)
+        self.regularizer = regularizer
         self.state = None
 
     def init(self, model: Any) -> "Optimizer":
         """The optimiser with a fresh state for `model`."""
-        return replace(self, state=self.transformation.init(split_trainable(model)[0]))
+        regularizer = None if self.regularizer is None else self.regularizer.init(model)
+        return replace(self, state=self._fresh_state(model), regularizer=regularizer)
 
     def step(
         self, model: M, loss: Callable[[M], tuple[Array, tuple[M, Any]]], steps: Real[ArrayLike, ""]
@@ -66,9 +72,13 @@ class Optimizer(eqx.Module):
         if self.state is None:
             raise ValueError("the optimiser has no state yet: call `init(model)` first")
         parameters, rest = split_trainable(model)
-        gradients, (model, metrics) = eqx.filter_grad(
-            lambda parameters: loss(join_trainable(parameters, rest)), has_aux=True
-        )(parameters)
+
+        def total(parameters: M) -> tuple[Array, tuple[M, Any]]:
+            value, results = loss(model := join_trainable(parameters, rest))
+            penalty = 0 if self.regularizer is None else self.regularizer.penalty(model)
+            return value + penalty, results
+
+        gradients, (model, metrics) = eqx.filter_grad(total, has_aux=True)(parameters)
         if self.max_norm is not None:
             gradients = _clip(gradients, self.max_norm)
         updates, state = self.transformation.update(gradients, self.state, parameters)  # pyright: ignore[reportArgumentType]
@@ -83,10 +93,12 @@ class Optimizer(eqx.Module):
         loss: Callable[[M, Any], tuple[Array, tuple[M, Any]]],
         minibatches: Any,
         steps: Real[ArrayLike, ""],
+        task_ended: Bool[ArrayLike, ""] = False,
     ) -> tuple["Optimizer", M, Any]:
         """`step` on `loss(model, minibatch)` for each in turn, with the metrics averaged.
 
-        `minibatches` is a pytree whose leading axis runs over them.
+        `minibatches` is a pytree whose leading axis runs over them. The regulariser acts
+        afterwards, and is told whether a task announced its end during the rollout.
         """
 
         def descend(carry: tuple[M, Any], minibatch: Any) -> tuple[tuple[M, Any], Any]:
@@ -96,7 +108,14 @@ class Optimizer(eqx.Module):
             return (model, optimizer.state), metrics
 
         (model, state), metrics = scan(descend, (model, self.state), minibatches)
-        return replace(self, state=state), model, jax.tree.map(lambda x: x.mean(axis=0), metrics)
+        if (regularizer := self.regularizer) is not None:
+            fit = Fit(loss, minibatches, jnp.asarray(task_ended), self._fresh_state)
+            regularizer, model, state = regularizer(model, state, fit)
+        optimizer = replace(self, state=state, regularizer=regularizer)
+        return optimizer, model, jax.tree.map(lambda x: x.mean(axis=0), metrics)
+
+    def _fresh_state(self, model: Any) -> Any:
+        return self.transformation.init(split_trainable(model)[0])
 
 
 def _clip(gradients: M, max_norm: Float[Array, ""]) -> M:

@@ -16,7 +16,8 @@ from ptq._errors import ConfigError
 from ptq._format import ADJUSTABLE, FORMAT_VERSION, read_config
 from ptq.run import files
 
-_PACKAGES = ("ptq", "jax", "jaxlib", "equinox", "optax", "craftax", "orbax-checkpoint", "numpy")
+_PACKAGES = ("ptq", "jax", "jaxlib", "equinox", "optax", "orbax-checkpoint", "numpy")
+_PACKAGES += ("craftax", "gymnax", "gymnasium", "continual-foragax")
 _CONTENTS = ("config.json", "episodes.csv", "metrics.csv", "summary.json", "checkpoints")
 
 

@@ -28,18 +28,23 @@ def is_finished(job: Job, out: Path) -> bool:
 def run_jobs(jobs: Sequence[Job], out: Path, at_once: int) -> dict[Path, str]:
     """Start or resume each job. Returns why, for the folder of each one that failed.
 
+    Each job has its own share of the cores: XLA's threads otherwise halve each other's speed.
     A signal is passed on to the running jobs, which save; then it raises as `train` does.
     """
     waiting, failures = collections.deque(jobs), {}
     running: dict[Path, subprocess.Popen[bytes]] = {}
+    shares, held = machine.share_cores(min(at_once, len(jobs))), {}
     with machine.deferred_signals() as signals:
         try:
             while (waiting or running) and not signals:
                 while waiting and len(running) < at_once:
                     job = waiting.popleft()
                     notice(f"[{len(jobs) - len(waiting)}/{len(jobs)}] {out / job.folder}")
+                    taken = {held[folder] for folder in running}
+                    held[out / job.folder] = slot = min(set(range(len(shares))) - taken)
                     try:
-                        running[out / job.folder] = _launch(job, out / job.folder)
+                        with machine.on_cores(shares[slot]):
+                            running[out / job.folder] = _launch(job, out / job.folder)
                     except OSError as error:
                         failures[out / job.folder] = str(error)
                 time.sleep(0.05)

@@ -89,16 +89,24 @@ class Ledger:
             {"episodes": episodes, "final_episodes": late, **score(env, means)}
             for episodes, late, means in self.logs.episode_means(after=self.step * 9 // 10)
         ]
+        rewards = self.logs.reward_means(self.step)
         summary = {
             "steps": self.step,
+            "episodic": env.episodic,
             **over_seeds(results),
+            **jax.tree.map(lambda *means: sum(means) / len(means), *rewards),
             "steps_per_second": len(results) * self.step / self.seconds["training"],
             "compile_seconds": self.seconds["compiling"],
             "state_digest": digest(state),
         }
         if len(results) > 1:
-            own = zip(self._seeds, results, self._program.placement.unstack(state), strict=True)
-            summary["seeds"] = {str(s): r | {"state_digest": digest(x)} for s, r, x in own}
+            states = self._program.placement.unstack(state)
+            summary["seeds"] = {
+                str(seed): result | reward | {"state_digest": digest(arrays)}
+                for seed, result, reward, arrays in zip(
+                    self._seeds, results, rewards, states, strict=True
+                )
+            }
         files.write_json(self._summary, summary)
         return summary
 

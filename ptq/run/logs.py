@@ -33,7 +33,8 @@ class Logs:
         self.metrics = folder / "metrics.csv"
         self._seeds = seeds
         self._info, self._names = list(trace["info"]), list(trace["metrics"])
-        for ours, theirs in ((_EPISODE_COLUMNS, self._info), (_METRIC_COLUMNS, self._names)):
+        self._columns = (*_METRIC_COLUMNS, "task") if "task" in self._info else _METRIC_COLUMNS
+        for ours, theirs in ((_EPISODE_COLUMNS, self._info), (self._columns, self._names)):
             if taken := set(ours) & set(theirs):
                 raise ConfigError(f"the column name {taken.pop()!r} is reserved by the run's logs")
         period, self._num_envs = trace["done"].shape[-2:]
@@ -41,20 +42,22 @@ class Logs:
         self._interval = -(-log_every // self._rollout_steps) * self._rollout_steps
         self._sums, self._rollouts = np.zeros((len(self._names), len(seeds))), 0
         self._recent: collections.deque[float] = collections.deque(maxlen=100)
+        self._recent_rewards: collections.deque[float] = collections.deque(maxlen=100)
+        self._tasks = [[] for _ in seeds]  # For each seed, the task at the latest step, if any.
 
     @property
     def paths(self) -> tuple[Path, Path]:
         return self.episodes, self.metrics
 
-    @property
-    def recent_return(self) -> float | None:
-        """The mean of the last 100 episodes."""
-        return float(np.mean(self._recent)) if self._recent else None
+    def recent(self, episodic: bool) -> tuple[str, float | None]:
+        """The mean return of the last 100 episodes, or the mean reward of the last 100 rollouts."""
+        name, values = ("return", self._recent) if episodic else ("reward", self._recent_rewards)
+        return name, float(np.mean(values)) if values else None
 
     def begin(self) -> None:
         """Start both files with their headers."""
         _write(self.episodes, [[*_EPISODE_COLUMNS, *map(as_text, self._info)]], "w")
-        _write(self.metrics, [[*_METRIC_COLUMNS, *map(as_text, self._names)]], "w")
+        _write(self.metrics, [[*self._columns, *map(as_text, self._names)]], "w")
 
     def has_rows(self) -> bool:
         return any(path.exists() and next(_read(path), None) for path in self.paths)
@@ -62,7 +65,8 @@ class Logs:
     def snapshot(self) -> dict[str, Any]:
         """What a checkpoint needs besides the files."""
         sums = dict(zip(self._names, self._sums.tolist(), strict=True))
-        return {"sums": sums, "rollouts": self._rollouts, "recent": list(self._recent)}
+        recent, tasks = list(self._recent), self._tasks
+        return {"sums": sums, "rollouts": self._rollouts, "recent": recent, "tasks": tasks}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         if list(snapshot["sums"]) != self._names:
@@ -70,7 +74,7 @@ class Logs:
                 f"cannot resume: metrics were {list(snapshot['sums'])} and are now {self._names}"
             )
         self._sums = np.reshape([*snapshot["sums"].values()], self._sums.shape)
-        self._rollouts = snapshot["rollouts"]
+        self._rollouts, self._tasks = snapshot["rollouts"], snapshot["tasks"]
         self._recent.extend(snapshot["recent"])
 
     def append(self, traces: Sequence[Trace], step: int) -> None:
@@ -87,11 +91,14 @@ class Logs:
         columns = [self._seeds.start + seeds, steps, envs, *(column[ended] for column in values)]
         _write(self.episodes, zip(*map(_cells, columns), strict=True))
         self._recent.extend(filter(np.isfinite, trace["returns"][ended].tolist()))
+        self._recent_rewards.extend(trace["metrics"]["reward"].mean(axis=1).tolist())
 
         for rollout in range(len(trace["done"])):
             for sums, name in zip(self._sums, self._names, strict=True):
                 sums += trace["metrics"][name][rollout]
             self._rollouts += 1
+            if "task" in self._info:
+                self._tasks = trace["info"]["task"][rollout, -1, :, :1].astype(int).tolist()
             step += self._rollout_steps
             if step % self._interval == 0:
                 self.end_interval(step)
@@ -99,8 +106,8 @@ class Logs:
     def end_interval(self, step: int) -> None:
         """Write the means over the rollouts since the last row, if there were any."""
         if self._rollouts:
-            means = zip(self._seeds, self._sums.T / self._rollouts, strict=True)
-            _write(self.metrics, [[seed, step, *_cells(row)] for seed, row in means])
+            rows = zip(self._seeds, self._tasks, self._sums.T / self._rollouts, strict=True)
+            _write(self.metrics, [[seed, step, *task, *_cells(row)] for seed, task, row in rows])
         self._sums, self._rollouts = np.zeros_like(self._sums), 0
 
     def episode_means(self, after: int) -> list[tuple[int, int, dict[str, float]]]:
@@ -115,6 +122,20 @@ class Logs:
                 sums[seed] += np.array(values, float)
         means = {s: dict(zip(names, (sums[s] / n).tolist(), strict=True)) for s, n in late.items()}
         return [(episodes[seed], late[seed], means.get(seed, {})) for seed in self._seeds]
+
+    def reward_means(self, steps: int) -> list[dict[str, float]]:
+        """For each seed, the reward per step over all `steps`, and over the last tenth of them."""
+        column, tenth = len(self._columns) + self._names.index("reward"), steps * 9 // 10
+        starts, totals = collections.Counter(), {seed: np.zeros(2) for seed in self._seeds}
+        for row in _read(self.metrics):
+            seed, end = int(row[0]), int(row[1])
+            spans = end - starts[seed], max(0, end - max(starts[seed], tenth))
+            totals[seed] += float(row[column]) * np.array(spans)
+            starts[seed] = end
+        return [
+            {"lifetime_reward": float(whole / steps), "final_reward": float(late / (steps - tenth))}
+            for whole, late in totals.values()
+        ]
 
 
 def _cells(values: np.ndarray) -> list[Any]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped, UInt32
 
 from ptq._counter import Counter
+from ptq._errors import ConfigError
 from ptq._trees import replace, scan, strongly_typed
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
@@ -66,13 +67,16 @@ def rollout(
         totals = state.returns + transition.reward, state.lengths.add(1)
         returns, lengths = jax.tree.map(lambda total: jnp.where(done, 0, total), totals)
         state = RunState(agent, view, env_states, returns, lengths, state.key)
-        return state, (record, (done, totals, info))
+        return state, (record, transition.reward, (done, totals, info))
 
     key, steps_key, end_key = jax.random.split(state.key, 3)
     keys = jax.random.split(steps_key, (state.agent.period, 2))
-    state, (records, (done, (returns, lengths), info)) = scan(step, state, keys)
+    state, (records, rewards, (done, (returns, lengths), info)) = scan(step, state, keys)
     agent, view, metrics = state.agent.end_rollout(state.view, records, end_key)
     state = replace(state, agent=agent, view=view, key=key)
+    if "reward" in metrics:
+        raise ConfigError("the column name 'reward' is reserved by the run's logs")
+    metrics = metrics | {"reward": rewards.mean()}
     words = lengths.high, lengths.low
     trace = Trace(done=done, returns=returns, lengths=words, info=info, metrics=metrics)
     return strongly_typed((state, trace))

@@ -51,6 +51,28 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def share_cores(count: int) -> list[set[int] | None]:
+    """This process's cores in `count` shares, or `None` for each if they cannot be shared out."""
+    if not hasattr(os, "sched_setaffinity") or count > usable_cores():
+        return [None] * count
+    cores = sorted(os.sched_getaffinity(0))
+    return [set(cores[index::count]) for index in range(count)]
+
+
+@contextlib.contextmanager
+def on_cores(cores: set[int] | None) -> Iterator[None]:
+    """While this is open, this thread and the processes that it starts keep to these cores."""
+    if cores is None:
+        yield
+        return
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
 def add_cpu_devices(num_seeds: int, num_devices: int | None) -> None:
     """Present the CPU as several devices, each with a thread. Works only before JAX first runs.
 

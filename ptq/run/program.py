@@ -68,8 +68,8 @@ class Program:
         self._env_arrays = place(placement.stack(env_arrays), described)
 
         # A stored trace can be called, but no longer batched or laid out.
-        storable = identity is not None and not (placement.vectorized or placement.splits_envs)
-        if storable and (cache := machine.cache_folder()):
+        storable = not (placement.vectorized or placement.splits_envs or self._env.on_host)
+        if storable and identity is not None and (cache := machine.cache_folder()):
             identity = [identity, num_envs, home.platform]
             exported = trace_cache.exported(cache / "traces", identity, self._export)
             loop = exported.call

@@ -16,7 +16,7 @@ def notice(message: str) -> None:
 
 
 class Progress:
-    """Steps done, steps per second, time left and recent return."""
+    """Steps done, steps per second, time left, and a recent score."""
 
     def __init__(self, step: int, total: int, visible: bool) -> None:
         self._first, self._total, self._visible = step, total, visible
@@ -26,12 +26,12 @@ class Progress:
             layout = "{percentage:3.0f}%|{bar}| {desc}"
             self._bar = tqdm(total=total, initial=step, bar_format=layout, dynamic_ncols=True)
 
-    def update(self, step: int, recent_return: float | None) -> None:
+    def update(self, step: int, name: str, score: float | None) -> None:
         now = time.monotonic()
         rate = (step - self._first) / max(now - self._began, 1e-9)
         left = tqdm.format_interval((self._total - step) / rate)
-        recent = "-" if recent_return is None else f"{recent_return:.2f}"
-        line = f"step {step:,}/{self._total:,}, {rate:,.0f} steps/s, {left} left, return {recent}"
+        recent = "-" if score is None else f"{score:.2f}"
+        line = f"step {step:,}/{self._total:,}, {rate:,.0f} steps/s, {left} left, {name} {recent}"
         if self._bar is not None:
             self._bar.set_description_str(line, refresh=False)
             self._bar.update(step - self._bar.n)

@@ -156,7 +156,7 @@ def train(
         with contextlib.closing(Progress(ledger.step, total, progress and leader)) as bar:
 
             def show() -> None:
-                bar.update(ledger.step, ledger.logs.recent_return)
+                bar.update(ledger.step, *ledger.logs.recent(starts[0].env.episodic))
                 hosts.lead(feed.send)
 
             state = drive(program, state, ledger, total, settings["checkpoint_every"], show)
@@ -191,9 +191,10 @@ def _write_config(
     start: Start,
     program: Program,
 ) -> None:
-    task = {"achievements": list(start.env.achievements), "max_return": start.env.max_return}
+    env = start.env
+    task = {name: getattr(env, name) for name in ("achievements", "max_return", "episodic")}
     folder.write_config(settings, parts, program.placement.home, task=task)
-    folder.write_blueprint({"agent": blueprint.draw(start.agent), "env": blueprint.draw(start.env)})
+    folder.write_blueprint({"agent": blueprint.draw(start.agent), "env": blueprint.draw(env)})
 
 
 @contextlib.contextmanager

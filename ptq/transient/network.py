@@ -8,7 +8,8 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
 from ptq._counter import Counter
-from ptq._trees import join_trainable, replace, split_trainable
+from ptq._errors import ConfigError
+from ptq._trees import replace, scale_trainable
 from ptq.rules.optimizer import Optimizer, as_optimizer
 from ptq.transient.base import AbstractTransient
 from ptq.transient.table import as_batch
@@ -33,6 +34,8 @@ class NetworkTransient(AbstractTransient):
     def __init__(self, network: Any, optimizer: Optimizer | optax.GradientTransformation) -> None:
         self.network = network
         self.optimizer = as_optimizer(optimizer).init(network)
+        if self.optimizer.regularizer is not None:
+            raise ConfigError("a NetworkTransient takes no regularizer: give it to the permanent")
         self.steps = Counter()
 
     def address(self, obs: Shaped[ArrayLike, "..."]) -> Shaped[Array, "..."]:
@@ -65,6 +68,4 @@ class NetworkTransient(AbstractTransient):
         return replace(self, network=network, optimizer=optimizer, steps=count)
 
     def decay(self, factor: Real[ArrayLike, ""]) -> "NetworkTransient":
-        parameters, rest = split_trainable(self.network)
-        parameters = jax.tree.map(lambda leaf: leaf * factor, parameters)
-        return replace(self, network=join_trainable(parameters, rest))
+        return replace(self, network=scale_trainable(self.network, factor))

@@ -13,7 +13,7 @@ from ptq._counter import Counter
 from ptq._trees import scan
 from ptq.run import loop
 from ptq.run.program import Program, Start
-from tests.toys import AGENTS, Probe, Walk, assert_close, make_agent
+from tests.toys import AGENTS, Probe, Walk, assert_close, make_agent, switching
 
 KEY = jax.random.key(0)
 
@@ -41,13 +41,16 @@ def test_agents_reach_known_values(kind, num_envs, probe):
     # Traces would follow the random policy, and so are tested apart.
     options = {"lambda_": 0} if kind == "pqn-lambda" else {}
     agent = make_agent(kind, env, lr=lr, epsilon=1, norm="none", **options)
+    if kind.endswith("backprop"):  # The toy's rate is set to show in a few rollouts.
+        agent = eqx.tree_at(lambda a: a.optimizer.regularizer.rate, agent, jnp.float32(1e-4))
     agent = play(agent, env, num_envs, 1500, KEY)
     for obs, values in zip(np.eye(2), expected, strict=True):
         if values is not None:
             np.testing.assert_allclose(agent.values(obs), values, atol=0.03)
             # The knowledge has moved into the permanent part, if there is one.
-            permanent = 0 if kind == "alone" else values
-            np.testing.assert_allclose(agent.permanent.values(obs), permanent, atol=0.03)
+            if kind not in ("nec", "pt-dqn"):
+                permanent = 0 if kind == "alone" else values
+                np.testing.assert_allclose(agent.permanent.values(obs), permanent, atol=0.03)
 
 
 def test_q_lambda_follows_the_behaviour_until_an_episode_or_a_rollout_ends():
@@ -72,8 +75,9 @@ def test_many_environments_redo_only_the_rows_that_ended_with_the_same_result(mo
 def test_vmap_over_seeds_and_rates_equals_separate_runs(kind):
     @eqx.filter_jit
     def run(rate, key):
-        agent = make_agent(kind, Walk(), lr=rate / 50, alpha=rate, rho=rate, epsilon=1)
-        return play(agent, Walk(), 3, 4, key)
+        env = switching(20, announced=True) if "reset" in kind else Walk()
+        agent = make_agent(kind, env, lr=rate / 50, alpha=rate, rho=rate, epsilon=1, num_envs=3)
+        return play(agent, env, 3, 4, key)
 
     rates, keys = jnp.array([0.3, 0.9]), jax.random.split(KEY)
     together = eqx.filter(eqx.filter_vmap(run)(rates, keys), eqx.is_array)
@@ -112,6 +116,17 @@ def test_a_users_own_scan_learns_and_counts_past_32_bits():
 def test_the_compiled_loop_copies_no_table(kind, num_envs):
     program = Program([Start(make_agent(kind, Walk(), bins=4099), Walk(), KEY)], num_envs)
     operations = re.findall(r"%(\S+) = \w+\[2,4099\S* ([\w-]+)\(", program.compile().as_text())
+    assert operations
+    assert [name for name, operation in operations if "copy" in name + operation] == []
+
+
+@pytest.mark.parametrize("kind", ["dqn", "pt-dqn"])
+def test_the_compiled_loop_copies_no_replay(kind):
+    agent = make_agent(kind, Walk())
+    where = (lambda a: a.replay) if kind == "dqn" else (lambda a: a.transient.replay)
+    agent = eqx.tree_at(where, agent, ptq.Replay(7, 4098, as_bytes=True))
+    text = Program([Start(agent, Walk(), KEY)], 1).compile().as_text()
+    operations = re.findall(r"%(\S+) = \w+\[4099\S* ([\w-]+)\(", text)
     assert operations
     assert [name for name, operation in operations if "copy" in name + operation] == []
 

@@ -111,3 +111,48 @@ def test_what_cannot_be_reported_is_named(tmp_path, capsys):
         file.write("0,10010,0,lots,10,1,1\n")
     assert "column return is not all numbers" in refused(run)
     assert not (tmp_path / "out").exists()
+
+
+def write_life(folder, rewards, agent="a", episodic=False):
+    """A row of metrics every 10 steps, and tasks 0, 1, 0, ... for 1000 steps each."""
+    write_run(folder, 0, rewards, agent=agent)
+    stored = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(stored | {"task": {"episodic": episodic}}))
+    steps = STEPS[: len(rewards)]
+    rows = pd.DataFrame({"seed": 0, "step": steps, "task": (steps - 1) // 1000 % 2})
+    rows.assign(reward=rewards, dormant=steps > 2000).astype({"dormant": int}).to_csv(
+        folder / "metrics.csv", index=False
+    )
+    episodes = rows.assign(**{"return": 10 * rewards})
+    (episodes if episodic else episodes[:0]).to_csv(folder / "episodes.csv", index=False)
+
+
+def relearning(*delays):
+    """Nothing for so many steps of each turn, and 1 after that."""
+    return np.concatenate([(STEPS[:100] > delay).astype(float) for delay in delays])
+
+
+@pytest.mark.parametrize("episodic", [False, True])
+def test_continual_measures_by_hand(episodic, tmp_path):
+    write_life(tmp_path / "a", relearning(400, 200, 20), episodic=episodic)
+    write_life(tmp_path / "b", 0.5 * relearning(0, 0, 0), "b", episodic)
+    text = ptq.analysis.write_report(tmp_path, out=tmp_path / "out")
+    a, b = pd.read_csv(tmp_path / "out/table.csv").to_dict("records")
+    unit, steps = (10, (240 + 80) / 2) if episodic else (1, (210 + 30) / 2)
+    assert (a["steps_to_recover"], a["recovered"], a["dormant"]) == (steps, 1, 1)
+    assert (a["on_return"], a["forgetting"]) == (unit / 2, unit / 2)
+    assert a["lifetime_reward"] == pytest.approx(1 - 620 / 3000)
+    # It has nothing to relearn, but never reaches the level that the other sets.
+    assert (b["steps_to_recover"], b["recovered"], b["forgetting"]) == (1000, 0, 0)
+    assert f"{0.8 * unit:g} in task 0" in text and "Steps to recover" in text
+    assert pd.read_csv(tmp_path / "out/turns.csv").start.tolist() == [0, 1000, 2000] * 2
+    assert matplotlib.image.imread(tmp_path / "out/recovery.png").std() > 0
+
+
+def test_a_turn_under_way_is_not_measured_and_kinds_of_task_are_not_mixed(tmp_path):
+    write_life(tmp_path / "a", relearning(0, 100, 500)[:230])
+    row = table(tmp_path).loc["a"]
+    assert (row.steps_to_recover, row.recovered) == (110, 1) and math.isnan(row.forgetting)
+    write_run(tmp_path / "b", 0, stair(1), agent="b")
+    with pytest.raises(ptq.ConfigError, match="report them apart"):
+        table(tmp_path)

@@ -54,7 +54,7 @@ def test_a_file_from_windows_reads_as_a_clean_one(encoding):
         ("craftax_online", "craftax_onlin", "did you mean craftax_online?"),
         ("craftax_online", "report", "no Config of an experiment"),
         ("craftax_online", "mine.py", "there is no script"),
-        ('"pqn"', '"dqn"', "must be one of"),
+        ('"pqn"', '"ppo"', "must be one of"),
         ("[1, 1000]", "4", "must be a list"),
         ("[1, 1000]", "[1, 1.0]", "repeats"),
         ("[1, 2]", "3", "must be a list"),

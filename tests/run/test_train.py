@@ -15,7 +15,7 @@ from orbax.checkpoint import v1 as ocp
 import ptq
 from ptq.run.arrays import named_arrays
 from ptq.run.checkpoints import Checkpoints
-from tests.toys import AGENTS, Probe, Walk, contents, make_agent, rows
+from tests.toys import AGENTS, Probe, Walk, contents, make_agent, rows, switching
 
 
 def train(out, steps=480, agent=None, env=None, **options):
@@ -60,14 +60,26 @@ def test_the_run_folder(finished):
 
 
 @pytest.mark.parametrize("kind", AGENTS)
-def test_an_extended_run_equals_one_started_long(kind, tmp_path):
-    agent = make_agent(kind, Walk())
-    train(tmp_path / "long", 400, agent, checkpoint_every=None)
-    short = train(tmp_path / "short", 150, agent, resume=True)
+def test_an_extended_run_equals_one_started_long_across_task_switches(kind, tmp_path):
+    env = switching(50, announced=True)
+    agent = make_agent(kind, env)
+    train(tmp_path / "long", 400, agent, env, checkpoint_every=None)
+    short = train(tmp_path / "short", 150, agent, env, resume=True, checkpoint_every=None)
     assert short.summary["steps"] == 160
     assert short.summary["state_digest"] != results(tmp_path / "long")[0]
-    train(tmp_path / "short", 400, agent, resume=True, checkpoint_every=100)
+    train(tmp_path / "short", 400, agent, env, resume=True, checkpoint_every=300)
     assert results(tmp_path / "short") == results(tmp_path / "long")
+    assert [row["task"] for row in rows(tmp_path / "long/metrics.csv")] == [1, 0, 1, 1]
+
+
+def test_rewards_are_averaged_over_steps_and_not_over_rows(tmp_path):
+    # Rewards of 0, then 1 from each environment's 150th step of 240.
+    env = ptq.envs.TaskSequence(
+        [Probe([[0, 0], [0, 0]], jnp.full((2, 2), reward)) for reward in (0.0, 1.0)], 150
+    )
+    summary = train(tmp_path, agent=make_agent("custom", env), env=env).summary
+    assert summary["lifetime_reward"] == pytest.approx(90 / 240)
+    assert summary["final_reward"] == pytest.approx(1)
 
 
 def test_resuming_a_finished_run_changes_no_result(out, finished):

@@ -1,0 +1,98 @@
+"""Search an agent's settings for the highest lifetime reward. Every agent gets the same search.
+
+    python benchmarks/tune.py image_mdp pqn 30 --preset small --steps 60k --data FOLDER
+
+The arguments are a recipe, an agent, a number of trials and the recipe's flags. The first half of
+the trials are drawn at random, and each of the rest redraws some settings of the best so far. All
+use seed 0. The three best are then run on seed 1 too, and the best mean wins.
+"""
+
+import dataclasses
+import importlib
+import json
+import random
+import sys
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from ptq._trees import scan
+from ptq.run import cli, loop, machine
+
+
+def axis(names: str, *rows: Any) -> list[dict[str, Any]]:
+    """The choices for one setting, or for several that go together."""
+    keys = names.split()
+    return [dict(zip(keys, row if len(keys) > 1 else [row], strict=True)) for row in rows]
+
+
+LR = axis("lr", 3e-5, 1e-4, 3e-4, 1e-3, 3e-3)
+ALPHA = axis("transient_lr", 0.1, 0.25, 0.5, 1.0, 1.5)
+DECAY = axis("decay", 0.7, 0.9, 0.97, 0.99, 1.0)
+RHO = axis("rho", 0.25, 0.5, 0.75, 0.9)
+IMAGE_ROLLOUT = axis("period minibatches", (32, 4), (8, 1), (4, 1))
+IMAGE_BANDS = axis("num_tables band_length num_bins", (2, 128, 128), (16, 8, 512), (32, 4, 512))
+GAME_ROLLOUT = axis("period minibatches", (32, 2), (16, 1))
+GAME_BANDS = axis("num_tables band_length num_bins", (2, 128, 2048), (16, 16, 2048))
+GAME_REPLAY = axis("period minibatches batch_size", (16, 1, 32))
+SPACES = {
+    ("image_mdp", "pqn"): [LR, IMAGE_ROLLOUT, axis("q_lambda", None, 0.2, 0.5, 0.8)],
+    ("image_mdp", "ptq-memory"): [LR, IMAGE_ROLLOUT, IMAGE_BANDS, ALPHA, DECAY, RHO],
+    ("image_mdp", "ptq-iht"): [LR, IMAGE_ROLLOUT, IMAGE_BANDS, ALPHA, DECAY],
+    ("continual_minatar", "pqn"): [LR[1:], GAME_ROLLOUT, axis("q_lambda", 0.0, 0.4, 0.65, 0.9)],
+    ("continual_minatar", "ptq-memory"): [LR[1:], GAME_ROLLOUT, GAME_BANDS, ALPHA, DECAY, RHO],
+    ("continual_minatar", "dqn"): [LR[1:], GAME_REPLAY, axis("target_every", 250, 1000, 4000)],
+    ("continual_minatar", "pt-dqn"): [
+        axis("transient_lr", 1e-4, 3e-4, 1e-3, 3e-3),
+        axis("lr", 1e-8, 1e-4, 1e-3, 1e-2),
+        axis("decay", 0.75, 0.95),
+        GAME_REPLAY,
+        axis("target_every", 1000),
+        axis("consolidate_every", 3200),
+    ],
+}
+
+
+@eqx.filter_jit
+def lifetime_reward(start: Any, num_envs: int, steps: int) -> jax.Array:
+    def advance(state: Any, _: Any) -> tuple[Any, jax.Array]:
+        state, trace = loop.rollout(state, start.env)
+        return state, trace["metrics"]["reward"]
+
+    state = loop.initial_state(start.agent, start.env, num_envs, start.key)
+    return scan(advance, state, jnp.arange(steps // (start.agent.period * num_envs)))[1].mean()
+
+
+def main(name: str, agent: str, trials: str, *flags: str) -> None:
+    recipe, space = importlib.import_module(f"ptq.recipes.{name}"), SPACES[name, agent]
+    base, draws = cli.parse(recipe.Config, name, [*flags, "--agent", agent]), random.Random(0)
+    machine.use_compilation_cache()
+
+    def score(point: tuple[int, ...], seed: int) -> float:
+        chosen = {
+            k: x for choices, i in zip(space, point, strict=True) for k, x in choices[i].items()
+        }
+        c = dataclasses.replace(base, **chosen)
+        reward = float(lifetime_reward(cli.start_of(c, recipe.build, seed), c.num_envs, c.steps))
+        print(f"{reward:.4f} seed {seed} {json.dumps(chosen)}", flush=True)
+        return reward
+
+    scores: dict[tuple[int, ...], float] = {}
+    for _ in range(10_000):  # A small space runs out of new points.
+        point = tuple(draws.randrange(len(choices)) for choices in space)
+        if len(scores) >= int(trials) // 2:
+            best = max(scores, key=scores.__getitem__)
+            point = tuple(
+                new if draws.random() < 1 / 3 else old for new, old in zip(point, best, strict=True)
+            )
+        if point not in scores and len(scores) < int(trials):
+            scores[point] = score(point, 0)
+    finalists = sorted(scores, key=scores.__getitem__)[-3:]
+    best = max(finalists, key=lambda point: scores[point] + score(point, 1))
+    print("Best:", *(json.dumps(choices[i]) for choices, i in zip(space, best, strict=True)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

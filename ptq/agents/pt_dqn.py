@@ -1,0 +1,132 @@
+"""PT-DQN: a permanent network beside a DQN."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
+
+from ptq._checks import Size, as_rate, as_size
+from ptq._counter import Counter
+from ptq._errors import ConfigError
+from ptq._trees import cond, replace, scale_trainable
+from ptq.agents.base import AbstractAgent
+from ptq.agents.dqn import DQN
+from ptq.envs.base import Transition
+from ptq.permanent.base import AbstractPermanent
+from ptq.rules.exploration import AbstractExploration
+from ptq.rules.optimizer import Optimizer, as_optimizer
+from ptq.rules.targets import squared_error, taken
+
+
+class PTDQN(AbstractAgent):
+    """Q = Q_P + Q_T, where Q_T is the network of a DQN (Anand and Precup, 2023).
+
+    The DQN learns the sum. Every so often the permanent takes one shuffled pass over the steps
+    since the last time, toward the old Q_P + Q_T, and the DQN's parameters shrink.
+
+    Args:
+        permanent: The slow network.
+        optimizer: The permanent's: an optax optimiser or a `ptq.Optimizer`.
+        transient: The DQN. Its period, discount, exploration and batch size are the agent's.
+        consolidate_every: Environment steps between passes. The replay must hold as many.
+        decay: What the DQN's parameters are multiplied by after a pass.
+    """
+
+    permanent: AbstractPermanent
+    optimizer: Optimizer
+    transient: DQN
+    decay: Float[Array, ""]
+    since_pass: Int[Array, ""]
+    consolidate_every: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        permanent: AbstractPermanent,
+        optimizer: Optimizer | optax.GradientTransformation,
+        transient: DQN,
+        consolidate_every: Size = 50_000,
+        decay: ArrayLike = 0.75,
+    ) -> None:
+        self.permanent, self.transient = permanent, transient
+        self.optimizer = as_optimizer(optimizer).init(permanent)
+        if self.optimizer.regularizer is not None:
+            raise ConfigError("PTDQN's permanent takes no regularizer: give it to the DQN")
+        self.decay = as_rate("decay", decay, high=1)
+        self.since_pass = jnp.zeros((), jnp.int32)
+        self.consolidate_every = as_size("consolidate_every", consolidate_every)
+        if self.consolidate_every > len(transient.replay.filled):
+            raise ConfigError(f"consolidate_every ({consolidate_every}) exceeds the replay's size")
+
+    @property
+    def period(self) -> int:
+        return self.transient.period
+
+    @property
+    def exploration(self) -> AbstractExploration:
+        return self.transient.exploration
+
+    @property
+    def steps(self) -> Counter:
+        return self.transient.steps
+
+    def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
+        return self.permanent.values(obs) + self.transient.values(obs)
+
+    def start(self, obs: Shaped[ArrayLike, "envs obs"]) -> tuple["PTDQN", Array]:
+        transient, view = self.transient.start(obs)
+        return replace(self, transient=transient), view
+
+    def act(self, view: Shaped[Array, "envs obs"], key: PRNGKeyArray) -> Int[Array, " envs"]:
+        return self.exploration.each(jax.vmap(self.values)(view), self.steps.to_float(), key)
+
+    def learn(
+        self, view: Shaped[Array, "envs obs"], transition: Transition
+    ) -> tuple["PTDQN", Array, Bool[Array, " envs"]]:
+        transient, view, record = self.transient.learn(view, transition)
+        since_pass = self.since_pass + len(view)
+        return replace(self, transient=transient, since_pass=since_pass), view, record
+
+    def end_rollout(
+        self, view: Array, records: Bool[Array, "period envs"], key: PRNGKeyArray
+    ) -> tuple["PTDQN", Array, dict[str, Float[Array, ""]]]:
+        replay_key, pass_key = jax.random.split(key)
+        dqn, metrics = self.transient.rehearse(records.any(), replay_key, self.permanent.values)
+        self = replace(self, transient=dqn)
+        permanent, optimizer, network = cond(
+            self.since_pass >= self.consolidate_every,
+            lambda _: self._consolidate(pass_key),
+            (self.permanent, self.optimizer, dqn.permanent),
+        )
+        agent = replace(
+            self,
+            permanent=permanent,
+            optimizer=optimizer,
+            transient=replace(dqn, permanent=network),
+            since_pass=self.since_pass % self.consolidate_every,
+        )
+        metrics["q_transient"] = metrics["q_permanent"]
+        metrics["q_permanent"] = jnp.abs(jax.vmap(permanent.values)(view)).mean()
+        return agent, view, metrics
+
+    def _consolidate(
+        self, key: PRNGKeyArray
+    ) -> tuple[AbstractPermanent, Optimizer, AbstractPermanent]:
+        replay, size = self.transient.replay, self.transient.batch_size
+        places = replay.newest(-(-self.consolidate_every // len(replay.cursors)))
+        places = jax.random.permutation(key, places)
+        places = jnp.resize(places, (-(-len(places) // size), size))  # The last batch wraps round.
+
+        def loss(network: AbstractPermanent, places: Array) -> tuple[Array, Any]:
+            steps = replay.get(places)
+            network, values = network.training_values(steps.obs)
+            chosen = taken(values, steps.action)
+            targets = taken(jax.vmap(self.values)(steps.obs), steps.action)
+            return squared_error(network, chosen, jnp.where(replay.filled[places], targets, chosen))
+
+        optimizer, permanent, _ = self.optimizer.fit(
+            self.permanent, loss, places, self.steps.to_float()
+        )
+        return permanent, optimizer, scale_trainable(self.transient.permanent, self.decay)

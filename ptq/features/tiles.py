@@ -1,0 +1,55 @@
+"""Tokens for vectors of continuous values."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Shaped, UInt32
+
+from ptq._checks import Size, as_size, check_shape
+from ptq._errors import ConfigError
+from ptq.features.layout import Layout, Scalar
+from ptq.features.tokens import AbstractTokenizer
+
+
+class TileTokens(AbstractTokenizer):
+    """Overlapping tiles along each value, with a token for the tile that it is in, in each tiling.
+
+    The tilings are evenly shifted, so two values a share f of a tile apart have 1 − f of their
+    tokens in common. A MinHash band then joins tiles of several values, as tile coding does. Tiles
+    go on past a value's range. A one-hot field counts as one value, whose levels share no token.
+
+    Args:
+        layout: The environment's description of its observation, which must have no grid.
+        tiles: Tiles across the range that the layout gives each value.
+        tilings: Number of tilings.
+    """
+
+    layout: Layout = eqx.field(static=True)
+    tiles: int = eqx.field(static=True)
+    tilings: int = eqx.field(static=True)
+
+    def __init__(self, layout: Layout, tiles: Size = 8, tilings: Size = 4) -> None:
+        if np.prod(layout.grid_shape) or not layout.extras:
+            raise ConfigError("TileTokens needs a layout of values without a grid: see GridTokens")
+        self.layout = layout
+        self.tiles, self.tilings = as_size("tiles", tiles), as_size("tilings", tilings)
+
+    def __call__(
+        self, obs: Shaped[ArrayLike, " obs"]
+    ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:
+        check_shape("obs", obs, (self.layout.size,))
+        obs, fields = jnp.asarray(obs, jnp.float32), self.layout.extras
+        starts = np.cumsum([0, *(field.size for field in fields)])
+        places = [
+            (obs[start] - field.low) * (self.tiles / (field.step * max(field.levels - 1, 1)))
+            if isinstance(field, Scalar)
+            else jnp.argmax(jnp.pad(obs[start : start + field.size] > 0.5, (1, 0)))
+            for field, start in zip(fields, starts, strict=False)
+        ]
+        shifts = np.arange(self.tilings, dtype=np.float32) / self.tilings
+        tiles = (
+            jnp.floor(jnp.array(places, jnp.float32)[:, None] + shifts).astype(jnp.int32).ravel()
+        )
+        room = np.uint32(2**31 // len(tiles))
+        tokens = tiles.astype(jnp.uint32) % room + room * np.arange(len(tiles), dtype=np.uint32)
+        return tokens, jnp.ones(len(tokens), bool)

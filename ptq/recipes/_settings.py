@@ -1,0 +1,141 @@
+"""The flags that choose and size an agent. Every training recipe has them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+from ptq._errors import ConfigError
+from ptq.run.config import Bounds, Count, Fraction, Rate, RunConfig, Steps
+
+Depth = Annotated[int, Bounds(0, 256)]
+Agent = Literal["ptq-memory", "ptq-iht", "tm-only", "ptq-neurips", "pqn", "dqn", "pt-dqn", "nec"]
+Regularizer = Literal["none", "ewc", "continual-backprop", "reset-head", "reset-all"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentConfig(RunConfig):
+    """The defaults here are the paper's for Craftax."""
+
+    # By preset, and under "" for all presets: where an agent's settings differ from PTQ-Memory's.
+    agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {}
+
+    agent: Agent = "ptq-memory"
+    """The learner. Some have their own defaults, which a run's config.json shows."""
+    gamma: Fraction = 0.99
+    """The discount."""
+    epsilon_start: Fraction = 0.1
+    """The chance of a random action at first."""
+    epsilon_end: Fraction | None = 0.005
+    """The chance of a random action in the end. None keeps the first."""
+    epsilon_horizon: Steps = 100_000_000
+    """Steps over which epsilon moves from start to end."""
+    filters: tuple[Count, ...] | None = None
+    """Channels of each 3x3 convolution before the dense layers, for tasks with a grid."""
+    width: Count = 1024
+    """Units in each dense hidden layer of the permanent network."""
+    depth: Depth = 4
+    """Dense hidden layers of the permanent network."""
+    input_norm: Literal["batch-renorm", "running", "none"] = "batch-renorm"
+    """How the network normalises observations."""
+    layer_norm: bool = True
+    """Give each hidden layer a LayerNorm."""
+    optimizer: Literal["radam", "adam"] = "radam"
+    """Of the networks."""
+    lr: Rate = 1e-4
+    """The permanent network's learning rate at first. For pt-dqn it is that of plain SGD."""
+    lr_end: Rate | None = 0.0
+    """The learning rate in the end. None keeps the first."""
+    lr_horizon: Steps = 500_000_000
+    """Steps over which the learning rate moves from start to end."""
+    max_grad_norm: Rate | None = 1.0
+    """Gradients are scaled down to at most this norm."""
+    period: Count = 32
+    """Steps per environment in a rollout. The network learns after each."""
+    minibatches: Count = 8
+    """Gradient steps per rollout. Without replay, it must divide period x num-envs."""
+    q_lambda: Fraction | None = None
+    """pqn only: learn toward Q(lambda) returns, and not one-step targets."""
+    regularizer: Regularizer = "none"
+    """For the permanent network of pqn, dqn or a ptq agent. A reset is told of each switch."""
+    ewc_strength: Rate = 10.0
+    """ewc only: the weight of its penalty."""
+    replacement_rate: Fraction = 1e-4
+    """continual-backprop only: units replaced per mature unit and gradient step."""
+    maturity: Annotated[int, Bounds(0, 2**30)] = 100
+    """continual-backprop only: gradient steps for which a new unit is spared."""
+    transient_lr: Rate = 1.3
+    """The transient's step size: alpha, shared among the tables; its network's rate; nec's eta."""
+    decay: Fraction = 0.95
+    """What the transient is multiplied by after each consolidation."""
+    rho: Fraction = 0.85
+    """The weight of an observation's own slot; its bin's other slots share the rest."""
+    num_tables: Count = 2
+    """Hash tables in the memory."""
+    band_length: Count = 128
+    """MinHash values per table. With fewer, similar observations share a bin more often."""
+    num_bins: Count = 2048
+    """Bins in each table."""
+    num_slots: Count = 32
+    """Slots in each bin."""
+    transient_width: Count = 1024
+    """ptq-neurips and pt-dqn: units in each dense hidden layer of the transient network."""
+    transient_depth: Depth = 2
+    """ptq-neurips and pt-dqn: dense hidden layers of the transient network."""
+    replay_capacity: Count = 100_000
+    """dqn and pt-dqn: steps in the replay buffer."""
+    batch_size: Count = 64
+    """dqn and pt-dqn: transitions in each gradient step."""
+    target_every: Count = 1000
+    """dqn and pt-dqn: steps between copies to the target network."""
+    consolidate_every: Count = 50_000
+    """pt-dqn only: steps between the permanent's passes."""
+    nec_entries: Count = 1024
+    """nec only: entries in its table."""
+    nec_neighbours: Count = 16
+    """nec only: entries that a read takes."""
+    nec_temperature: Rate = 0.1
+    """nec only: of the softmax over cosines."""
+    nec_threshold: Fraction = 0.85
+    """nec only: a write changes an entry that is at least this similar, or else adds one."""
+
+    @property
+    def task_name(self) -> str:
+        """What a figure's title calls the task."""
+        return "its task"
+
+    @property
+    def needs_boundaries(self) -> bool:
+        return self.regularizer.startswith("reset")
+
+    @classmethod
+    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        values, agent = super().defaults(chosen), chosen.get("agent", cls.agent)
+        for preset in ("", chosen.get("preset", cls.preset)):
+            values = values | cls.agent_defaults.get(preset, {}).get(agent, {})
+        return values
+
+    def check(self) -> None:
+        super().check()
+        if self.q_lambda is not None and self.agent != "pqn":
+            raise ConfigError(f"--q-lambda is an option of pqn, not of {self.agent}")
+        if self.regularizer != "none" and self.agent in ("tm-only", "pt-dqn", "nec"):
+            raise ConfigError(f"--regularizer is for pqn, dqn and the ptq agents, not {self.agent}")
+        rollout = self.period * self.num_envs
+        if rollout % self.minibatches and self.agent not in ("tm-only", "dqn", "pt-dqn"):
+            raise ConfigError(
+                f"--minibatches ({self.minibatches}) must divide a rollout of "
+                f"--period x --num-envs = {rollout} steps"
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SwitchingConfig(AgentConfig):
+    """The settings of a recipe whose task changes on a schedule."""
+
+    switch_every: Count = 100_000
+    """Steps between switches of task, summed over environments."""
+
+    def check(self) -> None:
+        super().check()
+        if self.switch_every % self.num_envs:
+            raise ConfigError(f"--num-envs must divide --switch-every ({self.switch_every})")

@@ -1,0 +1,92 @@
+"""Learn any environment of gymnax, Foragax or Gymnasium."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+from jaxtyping import PRNGKeyArray
+
+import ptq
+from ptq.envs import AbstractEnvironment, Gymnasium, Gymnax, StickyActions
+from ptq.recipes._agents import build_agent
+from ptq.recipes._launch import launch
+from ptq.recipes._settings import AgentConfig, Depth
+from ptq.run.config import Bounds, Count, Fraction, Rate, Steps
+
+__all__ = ["Config", "build", "main"]
+
+_QUICK = {"steps": 200_000, "epsilon_horizon": 100_000, "lr_end": 0.0, "lr_horizon": 220_000}
+_AGENTS = {
+    "ptq-neurips": {"transient_lr": 1e-3},
+    "pt-dqn": {"transient_lr": 1e-3, "decay": 0.75},
+    "nec": {"transient_lr": 0.3, "lr": 1e-5},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(AgentConfig):
+    """Learn the environment named by --env. No paper has this experiment, so the defaults are ours,
+    chosen on CartPole. `--preset quick` has 200k steps."""
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "quick": _QUICK}
+    agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"": _AGENTS}
+
+    env: str = "CartPole-v1"
+    """A name of gymnax's or Foragax's, or gymnasium/NAME."""
+    sticky: Fraction = 0.0
+    """The chance that the last action is repeated in place of the chosen one."""
+    action_levels: Annotated[int, Bounds(2, 4096)] = 3
+    """Continuous actions are cut into this many values along each axis."""
+    tiles: Count = 8
+    """For an observation without a grid: tiles across the range of each value."""
+    tilings: Count = 4
+    """For an observation without a grid: overlapping tilings of each value."""
+
+    epsilon_start: Fraction = 0.5
+    epsilon_end: Fraction | None = 0.02
+    epsilon_horizon: Steps = 250_000
+    width: Count = 128
+    depth: Depth = 2
+    input_norm: Literal["batch-renorm", "running", "none"] = "none"
+    lr: Rate = 1e-3
+    lr_end: Rate | None = None
+    minibatches: Count = 2
+    transient_lr: Rate = 0.5
+    decay: Fraction = 0.7
+    rho: Fraction = 0.5
+    num_tables: Count = 8
+    band_length: Count = 8
+    num_slots: Count = 4
+    transient_width: Count = 128
+
+    @property
+    def task_name(self) -> str:
+        return self.env
+
+    def check(self) -> None:
+        super().check()
+        if self.needs_boundaries:
+            raise ptq.ConfigError(f"{self.regularizer} needs a task that announces its switches")
+
+
+def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, AbstractEnvironment]:
+    """The agent and the environment."""
+    name = c.env.removeprefix("gymnasium/")
+    env = (Gymnax if name == c.env else Gymnasium)(name, action_levels=c.action_levels)
+    env = StickyActions(env, c.sticky) if c.sticky else env
+
+    def tokenizer() -> ptq.AbstractTokenizer:
+        if env.layout.cell:
+            return ptq.GridTokens(env.layout)
+        return ptq.TileTokens(env.layout, c.tiles, c.tilings)
+
+    return build_agent(c, env, tokenizer, key), env
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the recipe with these flags, or with the command line's."""
+    launch("gymnax_online", Config, build, args)
+
+
+if __name__ == "__main__":
+    main()

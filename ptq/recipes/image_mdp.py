@@ -1,0 +1,140 @@
+"""Learn the paper's image MDP, whose right actions change without warning."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+import ptq
+from ptq._kernel import outside_traces
+from ptq.analysis.tokens import format_distances, token_distances
+from ptq.recipes._agents import build_agent
+from ptq.recipes._launch import launch
+from ptq.recipes._settings import Depth, SwitchingConfig
+from ptq.run import files
+from ptq.run.config import Bounds, Count, Fraction, Rate, Steps
+
+__all__ = ["Config", "build", "main"]
+
+Encoder = Callable[[np.ndarray], Any]
+
+_SMALL = {"steps": 120_000, "switch_every": 20_000, "width": 256, "transient_width": 256}
+_AGENTS = {
+    "ptq-iht": {"num_bins": 512, "decay": 1.0},
+    "ptq-neurips": {"transient_lr": 0.003, "decay": 1.0},
+    "pt-dqn": {"transient_lr": 1e-4, "decay": 0.75},
+    "nec": {"transient_lr": 0.3, "lr": 1e-5},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(SwitchingConfig):
+    """Learn a ring of five states, each seen as images of one class. The defaults shown are the
+    paper's experiment. `--preset small` is the same with 2x256 networks and a fifth of the steps.
+    `--preset quick` is `small` with tuned rates and a memory that generalises."""
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": _SMALL, "quick": _SMALL}
+    agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"": _AGENTS}
+
+    data: Path | None = None
+    """CIFAR-10's binary release, IDX files, an .npz or a folder of class folders. By default
+    CIFAR-10, which is downloaded once."""
+    pool: Count = 250
+    """Images of each state. The paper has 250, 500 and 1000."""
+    classes: tuple[str, ...] | None = None
+    """The class of each state, by name or number. By default 0,2,4,6,8."""
+    num_tasks: Count = 3
+    """Tasks, which take turns."""
+    tokenizer: Literal["classifier", "pixels", "random-cnn"] = "classifier"
+    """What the memory hashes: a trained CNN's features, grey levels, or an untrained CNN's."""
+    classifier_epochs: Count = 3
+    """Passes over the images to train the classifier."""
+    pixel_levels: Annotated[int, Bounds(2, 256)] = 64
+    """Grey levels of the pixels tokenizer."""
+
+    steps: Steps = 600_000
+    log_every: Steps = 160
+    gamma: Fraction = 0.9
+    epsilon_start: Fraction = 0.2
+    epsilon_end: Fraction | None = None
+    depth: Depth = 2
+    input_norm: Literal["batch-renorm", "running", "none"] = "none"
+    optimizer: Literal["radam", "adam"] = "adam"
+    lr: Rate = 1e-3
+    lr_end: Rate | None = None
+    minibatches: Count = 4
+    ewc_strength: Rate = 1.0
+    transient_lr: Rate = 0.5
+    rho: Fraction = 0.75
+    num_bins: Count = 128
+    num_slots: Count = 4
+
+    @property
+    def task_name(self) -> str:
+        return f"the image MDP ({self.data.name if self.data else 'CIFAR-10'})"
+
+
+def build(
+    c: Config, key: PRNGKeyArray, encoder: Encoder | None = None
+) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
+    """The agent and the environment. For `encoder`, see `main`."""
+    pools = _images(c.data).pools(c.pool, c.classes)
+    turn = c.switch_every // c.num_envs
+    env = ptq.envs.ImageMDP(pools, turn, c.num_tasks, announced=c.needs_boundaries)
+    return build_agent(c, env, lambda: _tokenizer(c, encoder)[0], key), env
+
+
+_images = functools.lru_cache(maxsize=1)(ptq.data.load_images)
+
+
+@functools.lru_cache(maxsize=1)
+def _tokenizer(c: Config, encoder: Encoder | None) -> tuple[ptq.AbstractTokenizer, dict[str, Any]]:
+    """The tokenizer, and what to report of it."""
+    data = _images(c.data)
+    pools = data.pools(c.pool, c.classes) / np.float32(255)
+    examples, notes = pools.reshape(-1, data.layout.size), {"tokenizer": c.tokenizer}
+    with outside_traces():
+        if encoder is not None:
+            features = encoder(pools.reshape(-1, *pools.shape[2:]))
+            return ptq.EncoderTokens(None, examples, features), {"tokenizer": "your encoder"}
+        if c.tokenizer == "pixels":
+            return ptq.PixelTokens(data.layout, c.pixel_levels), notes
+        if c.tokenizer == "random-cnn":
+            network = ptq.data.image_network(data, jax.random.key(0))
+        else:
+            network, accuracy = ptq.data.train_classifier(data, c.classifier_epochs)
+            notes = notes | {"held_out_accuracy": accuracy}
+        return ptq.EncoderTokens(ptq.HiddenFeatures(network), examples), notes
+
+
+def _report_tokens(c: Config, out: Path, encoder: Encoder | None) -> None:
+    if c.agent in ("ptq-memory", "ptq-iht", "tm-only"):
+        tokenizer, notes = _tokenizer(c, encoder)
+        pools = _images(c.data).pools(c.pool, c.classes) / np.float32(255)
+        figures = notes | token_distances(tokenizer, pools.reshape(*pools.shape[:2], -1))
+        files.write_json(out / "tokens.json", figures)
+        print(format_distances(figures))
+
+
+def main(args: Sequence[str] | None = None, encoder: Encoder | None = None) -> None:
+    """Run the recipe with these flags, or with the command line's.
+
+    Args:
+        args: The flags.
+        encoder: Takes the place of `--tokenizer`. It is called with a NumPy array of images,
+            `[n, rows, columns, channels]` from 0 to 1, and returns `[n, features]`.
+    """
+    for cache in (_images, _tokenizer):  # The files may have changed since an earlier call.
+        cache.cache_clear()
+    name = "image_mdp" if encoder is None else "image_mdp with an encoder"
+    own_build = functools.partial(build, encoder=encoder)
+    launch(name, Config, own_build, args, functools.partial(_report_tokens, encoder=encoder))
+
+
+if __name__ == "__main__":
+    main()
