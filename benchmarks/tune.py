@@ -2,14 +2,16 @@
 
     python benchmarks/tune.py image_mdp pqn 30 --preset small --steps 60k --data FOLDER
 
-The arguments are a recipe, an agent, a number of trials and the recipe's flags. The first half of
-the trials are drawn at random, and each of the rest redraws some settings of the best so far. All
-use seed 0. The three best are then run on seed 1 too, and the best mean wins.
+The arguments are a recipe, an agent, a number of trials and the recipe's flags. A setting that is
+given as a flag is not searched. The first half of the trials are drawn at random, and each of the
+rest redraws some settings of the best so far. All use seed 0. The three best are then run on seed 1
+too, and the best mean wins.
 """
 
 import dataclasses
 import importlib
 import json
+import math
 import random
 import sys
 from typing import Any
@@ -20,6 +22,7 @@ import jax.numpy as jnp
 
 from ptq._trees import scan
 from ptq.run import cli, loop, machine
+from ptq.run.config import flag
 
 
 def axis(names: str, *rows: Any) -> list[dict[str, Any]]:
@@ -29,6 +32,7 @@ def axis(names: str, *rows: Any) -> list[dict[str, Any]]:
 
 
 LR = axis("lr", 3e-5, 1e-4, 3e-4, 1e-3, 3e-3)
+NORM = axis("input_norm", "none", "running")
 ALPHA = axis("transient_lr", 0.1, 0.25, 0.5, 1.0, 1.5)
 DECAY = axis("decay", 0.7, 0.9, 0.97, 0.99, 1.0)
 RHO = axis("rho", 0.25, 0.5, 0.75, 0.9)
@@ -38,9 +42,8 @@ GAME_ROLLOUT = axis("period minibatches", (32, 2), (16, 1))
 GAME_BANDS = axis("num_tables band_length num_bins", (2, 128, 2048), (16, 16, 2048))
 GAME_REPLAY = axis("period minibatches batch_size", (16, 1, 32))
 SPACES = {
-    ("image_mdp", "pqn"): [LR, IMAGE_ROLLOUT, axis("q_lambda", None, 0.2, 0.5, 0.8)],
-    ("image_mdp", "ptq-memory"): [LR, IMAGE_ROLLOUT, IMAGE_BANDS, ALPHA, DECAY, RHO],
-    ("image_mdp", "ptq-iht"): [LR, IMAGE_ROLLOUT, IMAGE_BANDS, ALPHA, DECAY],
+    ("image_mdp", "pqn"): [LR, NORM, IMAGE_ROLLOUT, axis("q_lambda", None, 0.2, 0.5, 0.8)],
+    ("image_mdp", "ptq-memory"): [LR, NORM, IMAGE_ROLLOUT, IMAGE_BANDS, ALPHA, DECAY, RHO],
     ("continual_minatar", "pqn"): [LR[1:], GAME_ROLLOUT, axis("q_lambda", 0.0, 0.4, 0.65, 0.9)],
     ("continual_minatar", "ptq-memory"): [LR[1:], GAME_ROLLOUT, GAME_BANDS, ALPHA, DECAY, RHO],
     ("continual_minatar", "dqn"): [LR[1:], GAME_REPLAY, axis("target_every", 250, 1000, 4000)],
@@ -66,7 +69,8 @@ def lifetime_reward(start: Any, num_envs: int, steps: int) -> jax.Array:
 
 
 def main(name: str, agent: str, trials: str, *flags: str) -> None:
-    recipe, space = importlib.import_module(f"ptq.recipes.{name}"), SPACES[name, agent]
+    recipe = importlib.import_module(f"ptq.recipes.{name}")
+    space = [axis for axis in SPACES[name, agent] if not {*map(flag, axis[0])} & {*flags}]
     base, draws = cli.parse(recipe.Config, name, [*flags, "--agent", agent]), random.Random(0)
     machine.use_compilation_cache()
 
@@ -77,7 +81,7 @@ def main(name: str, agent: str, trials: str, *flags: str) -> None:
         c = dataclasses.replace(base, **chosen)
         reward = float(lifetime_reward(cli.start_of(c, recipe.build, seed), c.num_envs, c.steps))
         print(f"{reward:.4f} seed {seed} {json.dumps(chosen)}", flush=True)
-        return reward
+        return reward if math.isfinite(reward) else -math.inf
 
     scores: dict[tuple[int, ...], float] = {}
     for _ in range(10_000):  # A small space runs out of new points.

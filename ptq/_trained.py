@@ -54,8 +54,7 @@ def load(run: str | Path, seed: int | None = None, *, like: AbstractAgent | None
         like: An agent built as the stored one was, to take the structure from.
     """
     stored = StoredRun(run)
-    seed = stored.seeds[0] if seed is None else seed
-    return stored.fill(structure(stored, "agent", seed) if like is None else like, "agent", seed)
+    return load_agent(stored, stored.seeds[0] if seed is None else seed, like)
 
 
 def evaluate(
@@ -95,6 +94,10 @@ def evaluate(
 
 def evaluation_key(seed: int) -> jax.Array:
     return jax.random.fold_in(jax.random.key(as_size("seed", seed, low=0)), _EVALUATION)
+
+
+def load_agent(stored: StoredRun, seed: int, like: AbstractAgent | None = None) -> Any:
+    return stored.fill(structure(stored, "agent", seed) if like is None else like, "agent", seed)
 
 
 def load_env(stored: StoredRun, seed: int) -> AbstractEnvironment:

@@ -12,6 +12,8 @@ ROOT = Path(__file__).parents[1]
 hypothesis.settings.register_profile("ptq", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("ptq")
 machine.tune_xla()
+# Tests spend their time compiling, much of it in LLVM's optimiser. XLA's own passes still run.
+os.environ["XLA_FLAGS"] += " --xla_backend_optimization_level=0"
 
 
 @pytest.fixture(scope="session", autouse=True)

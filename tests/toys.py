@@ -100,7 +100,7 @@ class Table(ptq.AbstractTransient):
 
 TRANSIENTS = ["slots", "iht", "linear", "custom"]
 AGENTS = [*TRANSIENTS, "network", "alone", "pqn", "pqn-lambda", "dqn", "pt-dqn", "nec"]
-AGENTS += ["slots+ewc", "pqn+continual-backprop", "slots+reset"]
+AGENTS += ["linear+ewc", "pqn+continual-backprop", "linear+reset"]
 REGULARIZERS = {
     "": lambda key: None,
     "ewc": lambda key: ptq.EWC(0.1),

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped, UInt32
 
-from ptq._checks import Size, as_size, as_table, check_shape
+from ptq._checks import Size, as_rate, as_size, as_table, check_shape
 from ptq._errors import ConfigError
 from ptq._kernel import only_if
 from ptq.features.layout import Layout
@@ -52,15 +52,24 @@ class EncoderTokens(AbstractTokenizer):
             are saved with the agent. With `None`, other observations have no tokens.
         examples: Observations, as `[examples, obs]`.
         features: The examples' features, if they are known. Any library may have computed them.
+        active: If given, a feature's threshold is the level that this share of the examples exceed,
+            and only features above it are tokens. Unrelated observations then share few tokens,
+            where with a token for every bit they share half.
     """
 
     encoder: Callable[[Array], Array] | None
-    medians: Float[Array, " features"]
+    thresholds: Float[Array, " features"]
     prints: UInt32[Array, "2 examples"]
     bits: Bool[Array, "examples features"]
+    sparse: bool = eqx.field(static=True)
 
     def __init__(
-        self, encoder: Callable[[Array], Array] | None, examples: Any, features: Any = None
+        self,
+        encoder: Callable[[Array], Array] | None,
+        examples: Any,
+        features: Any = None,
+        *,
+        active: ArrayLike | None = None,
     ) -> None:
         self.encoder, examples = encoder, jnp.asarray(examples, jnp.float32)
         if examples.ndim != 2 or not len(examples):
@@ -75,9 +84,11 @@ class EncoderTokens(AbstractTokenizer):
             raise ConfigError(
                 f"the features have shape {features.shape}, expected ({len(examples)}, features)"
             )
-        self.medians = jnp.median(features.astype(jnp.float32), axis=0)
+        self.sparse = active is not None
+        share = as_rate("active", 0.5 if active is None else active, high=1)
+        self.thresholds = jnp.quantile(features.astype(jnp.float32), 1 - share, axis=0)
         self.prints = jax.jit(jax.vmap(_fingerprint, out_axes=1))(examples)
-        self.bits = features > self.medians
+        self.bits = features > self.thresholds
 
     def __call__(
         self, obs: Shaped[ArrayLike, " obs"]
@@ -90,12 +101,12 @@ class EncoderTokens(AbstractTokenizer):
         if self.encoder is not None:
             arrays, static = eqx.partition(self.encoder, eqx.is_array)
 
-            def encode(arrays: Any, medians: Array, obs: Array) -> Array:
-                return eqx.combine(arrays, static)(obs) > medians
+            def encode(arrays: Any, thresholds: Array, obs: Array) -> Array:
+                return eqx.combine(arrays, static)(obs) > thresholds
 
-            bits, known = only_if(~known, encode, (arrays, self.medians, obs), bits), True
+            bits, known = only_if(~known, encode, (arrays, self.thresholds, obs), bits), True
         tokens = 2 * jnp.arange(len(bits), dtype=jnp.uint32) + bits.astype(jnp.uint32)
-        return tokens, jnp.full(len(bits), known)
+        return tokens, (bits | (not self.sparse)) & known
 
 
 def _fingerprint(obs: Float[Array, " obs"]) -> UInt32[Array, "2"]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import ptq
-from ptq._trained import evaluation_key, load_env, structure
+from ptq._trained import evaluation_key, load_agent, load_env
 from ptq.agents.frozen import Mode, for_evaluation, value_parts
 from ptq.analysis.animation import write_gif
 from ptq.analysis.statistics import mean_interval
@@ -56,11 +56,12 @@ def evaluate(c: Config, folder: str) -> None:
     num_envs = c.num_envs or run.stored["config"]["num_envs"]
     results: dict[str, Any] = {}
     for seed in run.seeds:
-        agent, env = run.fill(structure(run, "agent", seed), "agent", seed), load_env(run, seed)
+        env = load_env(run, seed)
         if c.time_limit is not None:
             env = ptq.envs.TimeLimit(env, c.time_limit)
         elif not env.episodic:
             raise ptq.ConfigError("this task never ends: give it episodes with --time-limit")
+        agent = load_agent(run, seed)
         options = {"mode": c.mode, "epsilon": c.epsilon, "num_envs": num_envs, "seed": c.seed}
         result = ptq.evaluate(agent, env, episodes=c.episodes, **options)
         interval = mean_interval(result.episodes["return"], 0.95).to_json()

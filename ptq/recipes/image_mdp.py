@@ -54,6 +54,9 @@ class Config(SwitchingConfig):
     """What the memory hashes: a trained CNN's features, grey levels, or an untrained CNN's."""
     classifier_epochs: Count = 3
     """Passes over the images to train the classifier."""
+    active_features: Fraction | None = None
+    """Make each feature a token only in this share of the images, those where it is highest. By
+    default it always gives a token, which says whether it is above its median."""
     pixel_levels: Annotated[int, Bounds(2, 256)] = 64
     """Grey levels of the pixels tokenizer."""
 
@@ -101,7 +104,8 @@ def _tokenizer(c: Config, encoder: Encoder | None) -> tuple[ptq.AbstractTokenize
     with outside_traces():
         if encoder is not None:
             features = encoder(pools.reshape(-1, *pools.shape[2:]))
-            return ptq.EncoderTokens(None, examples, features), {"tokenizer": "your encoder"}
+            tokenizer = ptq.EncoderTokens(None, examples, features, active=c.active_features)
+            return tokenizer, {"tokenizer": "your encoder"}
         if c.tokenizer == "pixels":
             return ptq.PixelTokens(data.layout, c.pixel_levels), notes
         if c.tokenizer == "random-cnn":
@@ -109,7 +113,8 @@ def _tokenizer(c: Config, encoder: Encoder | None) -> tuple[ptq.AbstractTokenize
         else:
             network, accuracy = ptq.data.train_classifier(data, c.classifier_epochs)
             notes = notes | {"held_out_accuracy": accuracy}
-        return ptq.EncoderTokens(ptq.HiddenFeatures(network), examples), notes
+        encode = ptq.HiddenFeatures(network)
+        return ptq.EncoderTokens(encode, examples, active=c.active_features), notes
 
 
 def _report_tokens(c: Config, out: Path, encoder: Encoder | None) -> None:

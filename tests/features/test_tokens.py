@@ -92,6 +92,8 @@ def test_encoder_tokens_split_at_medians_and_run_the_encoder_only_on_strangers()
 
     table = ptq.EncoderTokens(None, examples, features=examples * [1, -1])
     assert tokens_of(table, [2, 2]) == {1, 2} and tokens_of(table, [2, 1]) == set()
+    sparse = ptq.EncoderTokens(encoder, examples, active=0.25)
+    assert [tokens_of(sparse, [x, x]) for x in (0, 1, 1.4, 1.6)] == [{3}, set(), set(), {1}]
 
 
 def test_distances_within_and_between_classes_by_hand():

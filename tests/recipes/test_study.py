@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -7,7 +9,9 @@ import pytest
 
 from ptq._trained import recipe_names
 from ptq.recipes import study
-from ptq.run.grid import read_study
+from ptq.run import machine
+from ptq.run.grid import Job, read_study
+from ptq.run.jobs import run_jobs
 from tests import toys
 from tests.toys import contents, refusal
 
@@ -110,3 +114,12 @@ def test_a_study_skips_resumes_and_carries_on_past_a_failure(capsys):
     Path("s.toml").write_text(text.replace("320", "640") + "width = [16, 8]")
     study.main(["s.toml", "--out", "out", "--dry-run"])
     assert "0 are finished" in capsys.readouterr().out
+
+
+@pytest.mark.skipif(machine.share_cores(2)[0] is None, reason="needs two cores, on Linux")
+def test_jobs_that_run_together_get_cores_of_their_own(tmp_path):
+    command = [sys.executable, "-c", "import os; print(*os.sched_getaffinity(0))"]
+    cores = os.sched_getaffinity(0)
+    assert not run_jobs([Job(Path(name), command, {}, [], True) for name in "ab"], tmp_path, 2)
+    a, b = ({*map(int, (tmp_path / name / "log.txt").read_text().split())} for name in "ab")
+    assert not a & b and a | b == cores == os.sched_getaffinity(0)
