@@ -1,6 +1,6 @@
 """Search an agent's settings for the highest lifetime reward. Every agent gets the same search.
 
-    python benchmarks/tune.py image_mdp pqn 30 --preset small --steps 60k --data FOLDER
+    python benchmarks/tune.py image_mdp pqn 10 --preset small --data FOLDER
 
 The arguments are a recipe, an agent, a number of trials and the recipe's flags. A setting that is
 given as a flag is not searched. The first half of the trials are drawn at random, and each of the
@@ -32,18 +32,23 @@ def axis(names: str, *rows: Any) -> list[dict[str, Any]]:
 
 
 LR = axis("lr", 3e-5, 1e-4, 3e-4, 1e-3, 3e-3)
-NORM = axis("input_norm", "none", "running")
+NORM = axis("input_norm", "running")
 ALPHA = axis("transient_lr", 0.1, 0.25, 0.5, 1.0, 1.5)
 DECAY = axis("decay", 0.7, 0.9, 0.97, 0.99, 1.0)
 RHO = axis("rho", 0.25, 0.5, 0.75, 0.9)
 IMAGE_ROLLOUT = axis("period minibatches", (32, 4), (8, 1), (4, 1))
-IMAGE_BANDS = axis("num_tables band_length num_bins", (2, 128, 128), (16, 8, 512), (32, 4, 512))
+IMAGE_MEMORY = [
+    axis("num_tables band_length num_bins num_slots rho", (32, 2, 1024, 2, 0.5)),
+    axis("active_features", 0.15, 0.2, 0.25),
+    axis("transient_lr", 1.5, 2.0, 2.5),
+    axis("decay", 0.9, 0.95, 0.98),
+]
 GAME_ROLLOUT = axis("period minibatches", (32, 2), (16, 1))
 GAME_BANDS = axis("num_tables band_length num_bins", (2, 128, 2048), (16, 16, 2048))
 GAME_REPLAY = axis("period minibatches batch_size", (16, 1, 32))
 SPACES = {
-    ("image_mdp", "pqn"): [LR, NORM, IMAGE_ROLLOUT, axis("q_lambda", None, 0.2, 0.5, 0.8)],
-    ("image_mdp", "ptq-memory"): [LR, NORM, IMAGE_ROLLOUT, IMAGE_BANDS, ALPHA, DECAY, RHO],
+    ("image_mdp", "pqn"): [LR[1:4], NORM, IMAGE_ROLLOUT, axis("q_lambda", None, 0.2)],
+    ("image_mdp", "ptq-memory"): [LR[1:4], NORM, IMAGE_ROLLOUT, *IMAGE_MEMORY],
     ("continual_minatar", "pqn"): [LR[1:], GAME_ROLLOUT, axis("q_lambda", 0.0, 0.4, 0.65, 0.9)],
     ("continual_minatar", "ptq-memory"): [LR[1:], GAME_ROLLOUT, GAME_BANDS, ALPHA, DECAY, RHO],
     ("continual_minatar", "dqn"): [LR[1:], GAME_REPLAY, axis("target_every", 250, 1000, 4000)],
