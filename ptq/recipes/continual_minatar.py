@@ -18,6 +18,13 @@ __all__ = ["Config", "build", "main"]
 Game = Literal["asterix", "breakout", "freeway", "seaquest", "space-invaders"]
 
 _QUICK = {"steps": 192_000, "switch_every": 32_000, "order": "cycle"}
+_QUICK |= {"period": 16, "minibatches": 1, "batch_size": 32, "lr": 1e-4}
+_TUNED = {
+    "ptq-memory": {"transient_lr": 1.0, "decay": 0.97, "rho": 0.75},
+    "pqn": {"q_lambda": 0.9},
+    "dqn": {"lr": 1e-3, "target_every": 4000},
+    "pt-dqn": {"lr": 1e-8, "transient_lr": 3e-4, "consolidate_every": 3200},
+}
 _REPLAY = {"period": 1, "minibatches": 1, "layer_norm": False, "max_grad_norm": None}
 _AGENTS = {
     "ptq-iht": {"num_bins": 4096},
@@ -34,12 +41,13 @@ _PUBLISHED = {
 class Config(SwitchingConfig):
     """Learn continual MinAtar. The task shown is that of Anand and Precup (2023), and dqn and
     pt-dqn have their settings. `--preset quick` has six turns of 32k steps in a fixed order, and
-    rates tuned for that."""
+    ptq-memory, pqn, dqn and pt-dqn tuned for that."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "quick": _QUICK}
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
         "": _AGENTS,
         "paper": _PUBLISHED,
+        "quick": _TUNED,
     }
 
     games: tuple[Game, ...] = ("breakout", "space-invaders", "freeway")

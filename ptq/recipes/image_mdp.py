@@ -24,6 +24,12 @@ __all__ = ["Config", "build", "main"]
 Encoder = Callable[[np.ndarray], Any]
 
 _SMALL = {"steps": 120_000, "switch_every": 20_000, "width": 256, "transient_width": 256}
+_QUICK = _SMALL | {"input_norm": "running", "lr": 3e-4}
+_TUNED = {
+    "pqn": {"period": 4, "minibatches": 1, "q_lambda": 0.2},
+    "ptq-memory": {"num_tables": 32, "band_length": 2, "num_bins": 1024, "num_slots": 2}
+    | {"active_features": 0.25, "rho": 0.5, "transient_lr": 1.5},
+}
 _AGENTS = {
     "ptq-iht": {"num_bins": 512, "decay": 1.0},
     "ptq-neurips": {"transient_lr": 0.003, "decay": 1.0},
@@ -36,10 +42,10 @@ _AGENTS = {
 class Config(SwitchingConfig):
     """Learn a ring of five states, each seen as images of one class. The defaults shown are the
     paper's experiment. `--preset small` is the same with 2x256 networks and a fifth of the steps.
-    `--preset quick` is `small` with tuned rates and a memory that generalises."""
+    `--preset quick` is `small` with ptq-memory and pqn tuned on Fashion-MNIST."""
 
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": _SMALL, "quick": _SMALL}
-    agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"": _AGENTS}
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": _SMALL, "quick": _QUICK}
+    agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"": _AGENTS, "quick": _TUNED}
 
     data: Path | None = None
     """CIFAR-10's binary release, IDX files, an .npz or a folder of class folders. By default
