@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import hypothesis
+import jax
 import pytest
 
 from ptq.run import machine
@@ -12,8 +13,15 @@ ROOT = Path(__file__).parents[1]
 hypothesis.settings.register_profile("ptq", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("ptq")
 machine.tune_xla()
-# Tests spend their time compiling, much of it in LLVM's optimiser. XLA's own passes still run.
-os.environ["XLA_FLAGS"] += " --xla_backend_optimization_level=0"
+# Tests spend their time compiling, mostly in LLVM. XLA's own passes still run. An unknown flag
+# aborts, hence the version. Set --xla_backend_optimization_level=3 to test the code that users get.
+if "xla_backend_optimization_level" not in os.environ["XLA_FLAGS"]:
+    os.environ["XLA_FLAGS"] += " --xla_backend_optimization_level=0"
+    if jax.__version_info__[:2] == (0, 10):
+        os.environ["XLA_FLAGS"] += (
+            " --xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true"
+            " --xla_cpu_parallel_codegen_split_count=1"
+        )
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -21,6 +29,14 @@ def compilation_cache(tmp_path_factory):
     """One cache for the tests and their subprocesses, apart from the user's own."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     machine.use_compilation_cache()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_programs():
+    """Each compiled program holds hundreds of memory maps, of which Linux allows 65,530."""
+    yield
+    if sys.platform == "linux" and Path("/proc/self/maps").read_text().count("\n") > 20_000:
+        jax.clear_caches()
 
 
 @pytest.fixture

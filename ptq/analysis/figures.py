@@ -52,6 +52,8 @@ def report_figures(methods: Sequence[Method], confidence: float) -> Iterator[tup
 
 def _recovery(methods: Sequence[Method], quantity: str, confidence: float) -> Any:
     """A panel for each task, of the performance by steps since a switch to it."""
+    from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter  # Slow to import.
+
     tasks = sorted({turn.task for m in methods for turns in m.turns for turn in turns[1:]})[:24]
     if not tasks:
         return None
@@ -65,6 +67,9 @@ def _recovery(methods: Sequence[Method], quantity: str, confidence: float) -> An
                 plot_intervals(axes, found[0], {"": curve}, **line_style(index))
         axes.axhline(levels.get(task, math.nan), color="0.5", linewidth=0.8)
         axes.set(xscale="log", xlabel="Steps since the switch", title=f"Task {task}")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.xaxis.set_minor_formatter(NullFormatter())
     grid[0].set_ylabel(quantity)
     figure.suptitle("The grey line counts as recovered", fontsize="medium")
     return figure
