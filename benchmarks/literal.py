@@ -40,7 +40,7 @@ class Literal:
         assert isinstance(agent.transient, ptq.HashedMemory)
         self.c, self.hash, self.network = config, agent.transient.address, agent.permanent
         self.optimizer = optax.chain(
-            optax.clip_by_global_norm(config.max_grad_norm), optax.radam(1.0)
+            optax.clip_by_global_norm(config.max_grad_norm or jnp.inf), optax.radam(1.0)
         )
 
     def start(self, obs: Array) -> State:
@@ -180,5 +180,6 @@ class Literal:
         return self.consolidate(state, buffer, shuffle_key), worlds, obs
 
 
-def _ramp(start: float, end: float, fraction: Array) -> Array:
+def _ramp(start: float, end: float | None, fraction: Array) -> Array:
+    end = start if end is None else end
     return start + (end - start) * jnp.minimum(fraction, 1)

@@ -76,7 +76,7 @@ def recovery_levels(methods: Sequence[Sequence[Sequence[Turn]]]) -> dict[int, fl
             lowest[turn.task] = min(lowest[turn.task], turn.curve.min())
             settled[turn.task].append(turn.settled)
         for task, values in settled.items():
-            best[task] = max(best[task], np.mean(values))
+            best[task] = max(best[task], float(np.mean(values)))
     return {
         task: float(lowest[task] + _RECOVERED * (best[task] - lowest[task]))
         for task in sorted(best)

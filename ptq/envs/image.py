@@ -77,7 +77,7 @@ class ImageMDP(AbstractEnvironment):
                 f"got {images.dtype}{list(images.shape)}"
             )
         shifts = range(as_size("num_tasks", num_tasks, high=len(images)))
-        rings = [_Ring(len(images), shift) for shift in shifts]
+        rings = [_Ring(len(images), shift) for shift in shifts]  # pyright: ignore[reportCallIssue]
         self.tasks = TaskSequence(rings, steps_per_task, announced=announced, restart=False)
         self.images = jnp.asarray(images.reshape(*images.shape[:2], -1))
         self.layout = image_layout(*images.shape[2:])

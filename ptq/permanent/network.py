@@ -110,7 +110,7 @@ class AbstractNetwork(AbstractPermanent):
         """The same network with new weights. Its input normalisation is kept."""
         keys = jax.random.split(key, len(self.layers) + 1)
         *layers, head = (
-            Dense(*old.weight.shape, k)
+            Dense(*old.weight.shape, key=k)
             for old, k in zip((*self.layers, self.head), keys, strict=True)
         )
         norms, activity = unit_parts(tuple(layers), any(n is not None for n in self.layer_norms))
