@@ -12,11 +12,14 @@ with _install_import_hook(
     from ptq._trained import Evaluation, evaluate, load
     from ptq._trees import NonTrainable
     from ptq.agents.base import AbstractAgent
+    from ptq.agents.continuous import TD3, ContinuousGEM
+    from ptq.agents.discrete_gem import DiscreteGEM
     from ptq.agents.dqn import DQN
     from ptq.agents.nec import NEC
     from ptq.agents.permanent_transient import PTQ
     from ptq.agents.pqn import PQN
     from ptq.agents.pt_dqn import PTDQN
+    from ptq.agents.tabular import QLearning, QTables, TabularGEM
     from ptq.features.images import EncoderTokens, PixelTokens
     from ptq.features.minhash import MinHash
     from ptq.features.tiles import TileTokens
@@ -34,10 +37,12 @@ with _install_import_hook(
     from ptq.permanent.network import HiddenFeatures
     from ptq.permanent.norm import AbstractNorm, BatchRenorm, RunningNorm
     from ptq.permanent.zero import ZeroPermanent
+    from ptq.rules.actor_critic import ActorCritic
     from ptq.rules.boundary import BoundaryConsolidation
     from ptq.rules.consolidation import AbstractConsolidation, Consolidation, DecayOnly, Visits
-    from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
+    from ptq.rules.exploration import AbstractExploration, EpsilonGreedy, GaussianNoise
     from ptq.rules.optimizer import Optimizer
+    from ptq.rules.planning import Planner, planned_returns, twin_planned_returns
     from ptq.rules.regularizers import EWC, AbstractRegularizer, ContinualBackprop, Reset
     from ptq.rules.replay import Replay
     from ptq.rules.schedule import AbstractSchedule, LinearSchedule, PowerSchedule
@@ -61,6 +66,7 @@ __all__ = [
     "PQN",
     "PTDQN",
     "PTQ",
+    "TD3",
     "AbstractAgent",
     "AbstractConsolidation",
     "AbstractExploration",
@@ -72,6 +78,7 @@ __all__ = [
     "AbstractSchedule",
     "AbstractTokenizer",
     "AbstractTransient",
+    "ActorCritic",
     "Address",
     "BatchRenorm",
     "BoundaryConsolidation",
@@ -79,11 +86,14 @@ __all__ = [
     "ConfigError",
     "Consolidation",
     "ContinualBackprop",
+    "ContinuousGEM",
     "DecayOnly",
+    "DiscreteGEM",
     "EncoderTokens",
     "EpsilonGreedy",
     "Evaluation",
     "FourierFeatures",
+    "GaussianNoise",
     "GridTokens",
     "HashedMemory",
     "HiddenFeatures",
@@ -100,7 +110,10 @@ __all__ = [
     "PermanentConv",
     "PermanentMLP",
     "PixelTokens",
+    "Planner",
     "PowerSchedule",
+    "QLearning",
+    "QTables",
     "Replay",
     "Reset",
     "RunError",
@@ -108,6 +121,7 @@ __all__ = [
     "RunningNorm",
     "SlotTables",
     "SweepResult",
+    "TabularGEM",
     "TensorBoardLogger",
     "TileTokens",
     "Visits",
@@ -118,8 +132,10 @@ __all__ = [
     "envs",
     "evaluate",
     "load",
+    "planned_returns",
     "q_lambda_returns",
     "sweep",
     "theory",
     "train",
+    "twin_planned_returns",
 ]

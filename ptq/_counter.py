@@ -3,7 +3,7 @@
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, UInt32
 
 
 class Counter(eqx.Module):
@@ -19,6 +19,11 @@ class Counter(eqx.Module):
         low = self.low + np.uint32(amount)
         high = self.high + (low < self.low).astype(jnp.uint32)
         return eqx.tree_at(lambda counter: (counter.high, counter.low), self, (high, low))
+
+    def reached(self, count: int) -> Bool[Array, "*batch"] | bool:
+        """Whether the count is at least this. For 0, that is known while tracing."""
+        high, low = map(np.uint32, divmod(count, 2**32))
+        return count == 0 or (self.high > high) | ((self.high == high) & (self.low >= low))
 
     def to_float(self) -> Float[Array, "*batch"]:
         return self.high.astype(jnp.float32) * 2.0**32 + self.low.astype(jnp.float32)

@@ -53,6 +53,15 @@ def cond(needed: Array, change: Callable[[T], T], tree: T) -> T:
     return eqx.combine(jax.lax.cond(needed, on_arrays, lambda arrays: arrays, arrays), static)
 
 
+def learn_if(ready: Array | bool, learn: Callable[[T], tuple[T, Any]], tree: T) -> tuple[T, Any]:
+    """`learn(tree)`, which gives a tree and metrics. If not ready, `tree` and metrics of zero."""
+    if ready is True:
+        return learn(tree)
+    learn = eqx.filter_jit(learn)  # Traced once, for the shapes and for the call.
+    zeros = jax.tree.map(jnp.zeros_like, eqx.filter_eval_shape(learn, tree)[1])
+    return cond(jnp.asarray(ready), lambda pair: learn(pair[0]), (tree, zeros))
+
+
 def redo_rows(needed: Array, make: Callable[[Array, T], T], batch: T, pool: int) -> T:
     """`batch` with `make(row, batch)` in each needed row, computed `pool` rows at a time."""
     size = len(needed)
@@ -93,3 +102,9 @@ def scale_trainable(model: T, factor: Any) -> T:
     """The model with every trainable parameter multiplied by `factor`."""
     parameters, rest = split_trainable(model)
     return join_trainable(jax.tree.map(lambda leaf: leaf * factor, parameters), rest)
+
+
+def toward(target: T, model: T, share: Any) -> T:
+    """A target copy, moved a share of the way to its model. It takes the model's statistics."""
+    (old, _), (new, rest) = split_trainable(target), split_trainable(model)
+    return join_trainable(jax.tree.map(lambda a, b: a + share * (b - a), old, new), rest)

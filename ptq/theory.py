@@ -15,6 +15,7 @@ from ptq._errors import ConfigError
 
 __all__ = [
     "FixedPoint",
+    "best_case_action_values",
     "exact_values",
     "fixed_point",
     "optimal_action_values",
@@ -57,6 +58,24 @@ def optimal_action_values(
         values = exact_values((policy[..., None] * p).sum(-2), (policy * r).sum(-1), gamma)
         q = r + gamma * (p * values[..., None, None, :]).sum(axis=-1)
     return q
+
+
+def best_case_action_values(
+    transitions: Any, rewards: Any, gamma: float
+) -> Float[np.ndarray, "states actions"]:
+    """Q_max: the return if every transition, too, were the best that can happen.
+
+    It bounds what GEM converges to. `transitions` and `rewards` are both `[s, a, s′]`.
+    """
+    p = as_probabilities("transitions", as_table("transitions", transitions))
+    if p.ndim != 3 or p.shape[0] != p.shape[2]:
+        raise ConfigError(f"transitions has shape {p.shape}, expected (states, actions, states)")
+    r, (states, actions, _) = as_table("rewards", rewards, p.shape), p.shape
+    # A deterministic task whose actions are the pairs (a, s′). Impossible ones repeat a likeliest.
+    reached = np.where(p > 0, np.arange(states), p.argmax(axis=-1, keepdims=True))
+    paid = np.take_along_axis(r, reached, axis=-1).reshape(states, -1)
+    values = optimal_action_values(np.eye(states)[reached.reshape(states, -1)], paid, gamma)
+    return values.reshape(states, actions, states).max(axis=-1)
 
 
 def stationary_distribution(transitions: Any) -> Float[np.ndarray, "*tasks states"]:

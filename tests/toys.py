@@ -12,7 +12,7 @@ import pytest
 
 import ptq
 from ptq.envs import AbstractEnvironment, Layout, OneHot, Outcome
-from ptq.run import cli
+from ptq.run import cli, loop
 from ptq.run.arrays import named_arrays
 from ptq.run.config import Count, Rate, RunConfig
 
@@ -73,6 +73,46 @@ class Probe(AbstractEnvironment):
         )
 
 
+class Aim(AbstractEnvironment):
+    """Two steps with a continuous action. The best are 0.5 and then -0.5, and each pays 1."""
+
+    layout: Layout = eqx.field(static=True, default=one_hot_layout(2))
+    num_actions: int = eqx.field(static=True, default=1)
+    sign: float = 1.0
+
+    @property
+    def continuous(self):
+        return True
+
+    def reset(self, key):
+        return jnp.int32(0), jax.nn.one_hot(0, 2)
+
+    def step(self, place, action, key):
+        reward = 1 - jnp.square(self.sign * action[0] - (0.5 - place))
+        return place + 1, Outcome(jax.nn.one_hot(place + 1, 2), reward, place == 1)
+
+
+def switching_for(kind, steps):
+    """A task that suits this kind of agent, and announces a change after so many steps."""
+    if kind in CONTINUOUS:
+        return ptq.envs.TaskSequence([Aim(), Aim(sign=-1.0)], steps, announced=True)
+    return switching(steps, announced=True)
+
+
+def play(agent, env, num_envs, rollouts, key):
+    return _play(agent, env, num_envs, jnp.asarray(rollouts), key)  # One program for any length.
+
+
+@eqx.filter_jit
+def _play(agent, env, num_envs, rollouts, key):
+    arrays, static = eqx.partition(loop.initial_state(agent, env, num_envs, key), eqx.is_array)
+
+    def advance(_, arrays):
+        return eqx.filter(loop.rollout(eqx.combine(arrays, static), env)[0], eqx.is_array)
+
+    return eqx.combine(jax.lax.fori_loop(0, rollouts, advance, arrays), static).agent
+
+
 class Table(ptq.AbstractTransient):
     """A user's transient, with a `put`, a Python number and an empty array among its leaves."""
 
@@ -101,6 +141,8 @@ class Table(ptq.AbstractTransient):
 TRANSIENTS = ["slots", "iht", "linear", "custom"]
 AGENTS = [*TRANSIENTS, "network", "alone", "pqn", "pqn-lambda", "dqn", "pt-dqn", "nec"]
 AGENTS += ["linear+ewc", "pqn+continual-backprop", "linear+reset"]
+AGENTS += ["gem-discrete", "gem-tabular", "double-q"]
+CONTINUOUS = ["td3", "td3-n", "gem-continuous"]
 REGULARIZERS = {
     "": lambda key: None,
     "ewc": lambda key: ptq.EWC(0.1),
@@ -131,16 +173,42 @@ def make_transient(kind, env, bins=64, rho=0.85):
 def make_agent(kind, env, *, lr=0.01, alpha=0.5, epsilon=0.5, width=16, norm="batch-renorm", **kw):
     key, num_envs = kw.pop("key", jax.random.key(0)), kw.pop("num_envs", 2)
     kind, _, regularizer = kind.partition("+")
-    network = ptq.PermanentMLP(env.obs_size, env.num_actions, width, 1, input_norm=norm, key=key)
+
+    def make_network(key, inputs=env.obs_size, outputs=env.num_actions):
+        return ptq.PermanentMLP(inputs, outputs, width, 1, input_norm=norm, key=key)
+
+    network = make_network(key)
     optimizer = ptq.Optimizer(RADAM, lr, 1, REGULARIZERS[regularizer](key))
     common = {"gamma": 0.5, "exploration": ptq.EpsilonGreedy(epsilon)}
     if kind.startswith("pqn"):
         lambda_ = None if kind == "pqn" else kw.get("lambda_", 0.5)
         return ptq.PQN(network, optimizer, period=8, minibatches=2, lambda_=lambda_, **common)
+    if kind in ("gem-tabular", "double-q"):
+        tables = ptq.QTables(env.obs_size, env.num_actions, alpha)
+        if kind == "double-q":
+            return ptq.QLearning(tables, 8, **common)
+        return ptq.TabularGEM(tables, None, 5, num_envs, 8, **common)
+    action_size = env.num_actions if env.continuous else None
+    replay = ptq.Replay(env.obs_size, 100, num_envs, action_size=action_size, as_bytes=True)
+    sizes = {"period": 8, "minibatches": 2, "batch_size": 8}
     if kind.endswith("dqn"):
-        replay = ptq.Replay(env.obs_size, 100, num_envs, as_bytes=True)
-        dqn = ptq.DQN(network, optimizer, replay, 8, 2, batch_size=8, target_every=40, **common)
-        return dqn if kind == "dqn" else ptq.PTDQN(network, optimizer, dqn, 64, 0.9)
+        fast = make_transient("network", env).network if kind == "pt-dqn" else network
+        double = kind == "double-dqn"
+        dqn = ptq.DQN(fast, optimizer, replay, target_every=40, double=double, **sizes, **common)
+        return ptq.PTDQN(network, optimizer, dqn, 64, 0.9) if kind == "pt-dqn" else dqn
+    sizes["learn_after"] = kw.get("learn_after", 20)
+    if kind == "gem-discrete":
+        twins = map(make_network, jax.random.split(key))
+        return ptq.DiscreteGEM([*twins], optimizer, replay, **sizes, **common)
+    if kind in CONTINUOUS:
+        keys = jax.random.split(key, 2 if kind.startswith("td3") else 4)
+        critics = [make_network(key, env.obs_size + env.num_actions, 1) for key in keys]
+        networks = ptq.ActorCritic(network, critics, optimizer, target_noise=0.1)
+        common["exploration"] = ptq.GaussianNoise(0.3, sizes["learn_after"])
+        if kind == "gem-continuous":
+            return ptq.ContinuousGEM(networks, replay, ptq.Planner(3), **sizes, **common)
+        horizon = 3 if kind == "td3-n" else 1
+        return ptq.TD3(networks, replay, horizon=horizon, tau=0.1, **sizes, **common)
     if kind == "nec":
         options = {"neighbours": 2, "temperature": 0.02, "threshold": 0.95, "rate": alpha}
         table = ptq.NeighbourTable(4, width, env.num_actions, **options)

@@ -4,7 +4,7 @@ import abc
 from typing import Any, TypeVar
 
 import equinox as eqx
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
 from ptq.envs.base import Transition
 
@@ -27,16 +27,25 @@ class AbstractAgent(eqx.Module):
 
     period: eqx.AbstractVar[int]
 
+    @property
+    def continuous(self) -> bool:
+        """Its actions are vectors in [−1, 1], and not numbers."""
+        return False
+
     @abc.abstractmethod
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
         """Q(obs, ·) for one observation. Nothing is learned."""
+
+    def preferences(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
+        """What exploration makes an action from: the values, or if continuous, the best action."""
+        return self.values(obs)
 
     @abc.abstractmethod
     def start(self: A, obs: Shaped[ArrayLike, "envs ..."]) -> tuple[A, Any]:
         """Meet the first observations. Returns the agent and its view."""
 
     @abc.abstractmethod
-    def act(self, view: Any, key: PRNGKeyArray) -> Int[Array, " envs"]:
+    def act(self, view: Any, key: PRNGKeyArray) -> Shaped[Array, "envs ..."]:
         """An action for each environment."""
 
     @abc.abstractmethod

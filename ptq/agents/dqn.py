@@ -1,6 +1,7 @@
 """DQN, the baseline with replay."""
 
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,23 +12,21 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 from ptq._checks import Size, as_rate, as_size
 from ptq._counter import Counter
 from ptq._mesh import spread
-from ptq._trees import cond, replace
-from ptq.agents.base import AbstractAgent
-from ptq.envs.base import Transition
+from ptq._trees import cond, learn_if, replace
+from ptq.agents.replaying import AbstractReplayAgent
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
 from ptq.rules.optimizer import Optimizer, as_optimizer
-from ptq.rules.replay import Replay, Steps
+from ptq.rules.replay import Replay
 from ptq.rules.targets import q_learning_targets, regression_loss, taken
 
 _Metrics = dict[str, Float[Array, ""]]
 
 
-class DQN(AbstractAgent):
+class DQN(AbstractReplayAgent):
     """Q-learning from replay, with a target network (Mnih et al., 2015).
 
     Each gradient step lowers ½ (Q(s, a) − r − γ · max Q_target(s′, ·))² on a uniform sample.
-    Learning starts with the first rollout.
 
     Args:
         permanent: The network.
@@ -37,6 +36,9 @@ class DQN(AbstractAgent):
         minibatches: Gradient steps after each rollout.
         batch_size: Transitions in each of them.
         target_every: Environment steps between copies to the target network.
+        double: The target network values the action that the learning one thinks best (van
+            Hasselt et al., 2016).
+        learn_after: Environment steps before learning starts.
         gamma: The discount.
         exploration: By default ε = 0.1.
     """
@@ -53,6 +55,8 @@ class DQN(AbstractAgent):
     minibatches: int = eqx.field(static=True)
     batch_size: int = eqx.field(static=True)
     target_every: int = eqx.field(static=True)
+    double: bool = eqx.field(static=True)
+    learn_after: int = eqx.field(static=True)
 
     def __init__(
         self,
@@ -64,6 +68,8 @@ class DQN(AbstractAgent):
         *,
         batch_size: Size = 64,
         target_every: Size = 1000,
+        double: bool = False,
+        learn_after: Size = 0,
         gamma: ArrayLike = 0.99,
         exploration: AbstractExploration | None = None,
     ) -> None:
@@ -77,31 +83,15 @@ class DQN(AbstractAgent):
         self.minibatches = as_size("minibatches", minibatches)
         self.batch_size = as_size("batch_size", batch_size)
         self.target_every = as_size("target_every", target_every)
+        self.double, self.learn_after = double, as_size("learn_after", learn_after, low=0)
 
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
         return self.permanent.values(obs)
 
     def start(self, obs: Shaped[ArrayLike, "envs obs"]) -> tuple["DQN", Array]:
         # The network may have been replaced since it was built, as by `init_from`.
-        return replace(self, target=self.permanent, replay=self.replay.interrupt()), jnp.asarray(
-            obs
-        )
-
-    def act(self, view: Shaped[Array, "envs obs"], key: PRNGKeyArray) -> Int[Array, " envs"]:
-        return self.exploration.each(jax.vmap(self.values)(view), self.steps.to_float(), key)
-
-    def learn(
-        self, view: Shaped[Array, "envs obs"], transition: Transition
-    ) -> tuple["DQN", Array, Bool[Array, " envs"]]:
-        t = transition
-        steps = Steps(view, t.action, t.reward, t.terminated, t.reached_obs)
-        agent = replace(
-            self,
-            replay=self.replay.add(steps, t.truncated),
-            steps=self.steps.add(len(view)),
-            since_copy=self.since_copy + len(view),
-        )
-        return agent, t.next_obs, t.boundary
+        agent, view = super().start(obs)
+        return replace(agent, target=self.permanent), view
 
     def end_rollout(
         self, view: Array, records: Bool[Array, "period envs"], key: PRNGKeyArray
@@ -116,24 +106,45 @@ class DQN(AbstractAgent):
         base: Callable[[Array], Array] | None = None,
     ) -> tuple["DQN", _Metrics]:
         """A rollout's gradient steps. With `base`, it is base + network that learns Q."""
-        places = self.replay.sample((self.minibatches * self.batch_size,), key)
-        steps = spread(self.replay.get(places), axis=0)
-        next_values, known = jax.vmap(self.target.values)(steps.reached_obs), 0.0
-        if base is not None:
-            next_values += jax.vmap(base)(steps.reached_obs)
-            known = taken(jax.vmap(base)(steps.obs), steps.action)
-        targets = q_learning_targets(steps.reward, steps.terminated, next_values, self.gamma)
-        minibatches = jax.tree.map(
-            lambda x: x.reshape(self.minibatches, -1, *x.shape[1:]),
-            (steps.obs, steps.action, targets - known),
+        (network, optimizer), metrics = learn_if(
+            self.steps.reached(self.learn_after),
+            lambda parts: self._fit(*parts, task_ended, key, base),
+            (self.permanent, self.optimizer),
         )
-        optimizer, network, metrics = self.optimizer.fit(
-            self.permanent, regression_loss, minibatches, self.steps.to_float(), task_ended
-        )
+        since_copy = self.since_copy + self.period * len(self.replay.cursors)
         return replace(
             self,
             permanent=network,
             optimizer=optimizer,
-            target=cond(self.since_copy >= self.target_every, lambda _: network, self.target),
-            since_copy=self.since_copy % self.target_every,
-        ), metrics | network.report()
+            target=cond(since_copy >= self.target_every, lambda _: network, self.target),
+            since_copy=since_copy % self.target_every,
+        ), metrics
+
+    def _fit(
+        self,
+        network: AbstractPermanent,
+        optimizer: Optimizer,
+        task_ended: Bool[Array, ""],
+        key: PRNGKeyArray,
+        base: Callable[[Array], Array] | None,
+    ) -> tuple[tuple[AbstractPermanent, Optimizer], _Metrics]:
+        def rest(obs: Array) -> Array | float:
+            return 0.0 if base is None else jax.vmap(base)(obs)
+
+        def loss(network: AbstractPermanent, places: Array) -> tuple[Array, Any]:
+            steps = spread(self.replay.get(places), axis=0)
+            shift = rest(steps.reached_obs)
+            ahead = jax.vmap(self.target.values)(steps.reached_obs) + shift
+            if self.double:
+                own = jax.lax.stop_gradient(jax.vmap(network.values)(steps.reached_obs))
+                ahead = taken(ahead, jnp.argmax(own + shift, axis=-1))[:, None]
+            targets = q_learning_targets(steps.reward, steps.terminated, ahead, self.gamma)
+            if base is not None:
+                targets -= taken(jax.vmap(base)(steps.obs), steps.action)
+            return regression_loss(network, (steps.obs, steps.action, targets))
+
+        places = self.replay.sample((self.minibatches, self.batch_size), key)
+        optimizer, network, metrics = optimizer.fit(
+            network, loss, places, self.steps.to_float(), task_ended
+        )
+        return (network, optimizer), metrics | network.report()

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
 from ptq._counter import Counter
 from ptq._errors import ConfigError
@@ -15,7 +15,7 @@ from ptq.agents.permanent_transient import PTQ
 from ptq.agents.pt_dqn import PTDQN
 from ptq.envs.base import Transition
 from ptq.rules.consolidation import DecayOnly
-from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
+from ptq.rules.exploration import AbstractExploration, EpsilonGreedy, GaussianNoise
 
 Mode = Literal["frozen", "cleared", "transient"]
 
@@ -37,11 +37,16 @@ class Frozen(AbstractAgent):
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
         return self.agent.values(obs)
 
+    @property
+    def continuous(self) -> bool:
+        return self.agent.continuous
+
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["Frozen", Array]:
         return self, jnp.asarray(obs)
 
-    def act(self, view: Shaped[Array, "envs ..."], key: PRNGKeyArray) -> Int[Array, " envs"]:
-        return self.exploration.each(jax.vmap(self.values)(view), self.steps.to_float(), key)
+    def act(self, view: Shaped[Array, "envs ..."], key: PRNGKeyArray) -> Shaped[Array, "envs ..."]:
+        preferences = jax.vmap(self.agent.preferences)(view)
+        return self.exploration.each(preferences, self.steps.to_float(), key)
 
     def learn(self, view: Array, transition: Transition) -> tuple["Frozen", Array, None]:
         return self, transition.next_obs, None
@@ -57,6 +62,10 @@ def for_evaluation(agent: AbstractAgent, mode: str, epsilon: ArrayLike | None) -
     if mode not in get_args(Mode):
         raise ConfigError(f"mode must be one of {', '.join(get_args(Mode))}, got {mode!r}")
     exploration = getattr(agent, "exploration", None) if epsilon is None else None
+    if agent.continuous and exploration is None:
+        if epsilon:
+            raise ConfigError("with continuous actions, epsilon can only be 0, for no noise")
+        exploration = GaussianNoise(0.0)
     exploration = exploration or EpsilonGreedy(0.0 if epsilon is None else epsilon)
     if mode == "frozen":
         return Frozen(agent, exploration)
@@ -69,8 +78,13 @@ def for_evaluation(agent: AbstractAgent, mode: str, epsilon: ArrayLike | None) -
 
 
 def value_parts(agent: AbstractAgent, obs: Shaped[ArrayLike, "..."]) -> dict[str, Array]:
-    """`permanent` and `transient` action values, or for an agent of one part, `total`."""
+    """`permanent` and `transient` action values, or for an agent of one part, `total`.
+
+    An agent with continuous actions gives its best `action`.
+    """
     agent = agent.agent if isinstance(agent, Frozen) else agent
+    if agent.continuous:
+        return {"action": agent.preferences(obs)}
     if isinstance(agent, PTDQN):
         return {"permanent": agent.permanent.values(obs), "transient": agent.transient.values(obs)}
     if not isinstance(agent, PTQ):

@@ -11,7 +11,12 @@ from ptq.analysis.plots import line_style, literal, panels
 from ptq.analysis.views import view
 from ptq.envs import AbstractEnvironment
 
-_TITLES = {"permanent": "Permanent, $Q_P$", "transient": "Transient, $Q_T$", "total": "$Q$"}
+_TITLES = {
+    "permanent": "Permanent, $Q_P$",
+    "transient": "Transient, $Q_T$",
+    "total": "$Q$",
+    "action": "The actor's action",
+}
 _MILLISECONDS_PER_STEP = 150
 
 
@@ -47,7 +52,7 @@ def _frames(env: AbstractEnvironment, episode: dict[str, Any]) -> Iterator[Any]:
         names = [literal(name.replace("_", " ")) for name in env.action_names]
         axes.set_yticks([] if index else actions, [] if index else names, fontsize=8)
         axes.axvline(0, color="0.5", linewidth=0.8)
-    charts[0].set_xlabel("Orange: the action taken", fontsize=9)
+    charts[0].set_xlabel("" if env.continuous else "Orange: the action taken", fontsize=9)
 
     # Only these are drawn again for each frame, over a stored background.
     moving = [image, title, caption, *(bar for group in bars.values() for bar in group)]
@@ -67,7 +72,7 @@ def _frames(env: AbstractEnvironment, episode: dict[str, Any]) -> Iterator[Any]:
         caption.set_text("\n".join(textwrap.fill(line, 56) for line in words.splitlines()))
         for name, group in bars.items():
             for action, bar in enumerate(group):
-                colour = line_style(int(action == taken))["color"]
+                colour = line_style(int(not env.continuous and action == taken))["color"]
                 bar.set(width=parts[name][step, action], facecolor=colour)
         canvas.restore_region(background)
         for artist in moving:

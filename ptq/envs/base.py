@@ -12,6 +12,8 @@ from ptq._mesh import per_device
 from ptq._trees import redo_rows
 from ptq.features.layout import Layout
 
+Action = Int[ArrayLike, ""] | Float[ArrayLike, " axes"]
+
 
 class Outcome(eqx.Module):
     """What one step of one environment gives.
@@ -63,7 +65,7 @@ class Transition(eqx.Module):
         task_ended: As in `Outcome`. `None` means that no task ended.
     """
 
-    action: Int[Array, " envs"]
+    action: Int[Array, " envs"] | Float[Array, "envs axes"]
     reward: Float[Array, " envs"]
     terminated: Bool[Array, " envs"]
     truncated: Bool[Array, " envs"]
@@ -95,6 +97,11 @@ class AbstractEnvironment(eqx.Module):
     @property
     def obs_size(self) -> int:
         return self.layout.size
+
+    @property
+    def continuous(self) -> bool:
+        """An action is not one of `num_actions` numbers, but a vector of that length in [−1, 1]."""
+        return False
 
     @property
     def action_names(self) -> tuple[str, ...]:
@@ -129,9 +136,7 @@ class AbstractEnvironment(eqx.Module):
         """The state and observation that start a run."""
 
     @abc.abstractmethod
-    def step(
-        self, state: Any, action: Int[ArrayLike, ""], key: PRNGKeyArray
-    ) -> tuple[Any, Outcome]:
+    def step(self, state: Any, action: Action, key: PRNGKeyArray) -> tuple[Any, Outcome]:
         """The next state and the outcome. It never resets."""
 
     def next_episode(self, state: Any, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
@@ -142,13 +147,19 @@ class AbstractEnvironment(eqx.Module):
         """The task's own figures for `summary.json`, from the means of episode columns."""
         return {}
 
+    def random_action(self, key: PRNGKeyArray) -> Shaped[Array, "..."]:
+        """An action drawn uniformly."""
+        if self.continuous:
+            return jax.random.uniform(key, (self.num_actions,), jnp.float32, -1, 1)
+        return jax.random.randint(key, (), 0, self.num_actions, jnp.int32)
+
     def reset_batch(self, num_envs: int, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
         """States and observations for `num_envs` environments."""
         pool, keys = self.pool_size(num_envs), jax.random.split(key, num_envs)
         return jax.lax.map(lambda key: self.reset(key), keys, batch_size=pool if pool > 1 else None)
 
     def step_batch(
-        self, states: Any, actions: Int[ArrayLike, " envs"], key: PRNGKeyArray
+        self, states: Any, actions: Shaped[ArrayLike, "envs ..."], key: PRNGKeyArray
     ) -> tuple[Any, Transition, dict[str, Shaped[Array, " envs"]]]:
         """Step every environment, and reset those whose episode ended.
 
@@ -161,7 +172,7 @@ class AbstractEnvironment(eqx.Module):
         )
 
     def _step_each(
-        self, states: Any, actions: Int[Array, " envs"], step_keys: Array, reset_keys: Array
+        self, states: Any, actions: Shaped[Array, "envs ..."], step_keys: Array, reset_keys: Array
     ) -> tuple[Any, Transition, dict[str, Shaped[Array, " envs"]]]:
         states, outcome = self._step_all(states, actions, step_keys)
         ends = outcome.terminated, outcome.truncated
@@ -171,7 +182,7 @@ class AbstractEnvironment(eqx.Module):
         )
         return states, transition, outcome.info
 
-    def _step_all(self, states: Any, actions: Int[Array, " envs"], keys: Array) -> tuple[Any, Any]:
+    def _step_all(self, states: Any, actions: Array, keys: Array) -> tuple[Any, Any]:
         return jax.vmap(self.step)(states, actions, keys)
 
     def _restart(self, done: Bool[Array, " envs"], batch: tuple[Any, Array], keys: Array) -> Any:

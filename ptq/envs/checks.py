@@ -6,7 +6,6 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ptq._checks import Size, as_size
@@ -44,7 +43,7 @@ def _declarations(env: Any) -> Iterator[str]:
 
 
 def _signatures(env: AbstractEnvironment) -> Iterator[str]:
-    key, action = jax.random.key(0), jnp.int32(0)
+    action = env.random_action(key := jax.random.key(0))
     started, fault = _traced("reset", env.reset, key)
     if fault:
         yield fault
@@ -104,7 +103,7 @@ def _changes(name: str, before: Any, after: Any) -> Iterator[str]:
 def _play(env: AbstractEnvironment, steps: int) -> Iterator[str]:
     def play(key: jax.Array) -> Any:
         def step(states: Any, keys: jax.Array) -> tuple[Any, Any]:
-            actions = jax.random.randint(keys[0], (_ENVS,), 0, env.num_actions)
+            actions = jax.vmap(env.random_action)(jax.random.split(keys[0], _ENVS))
             states, t, _ = env.step_batch(states, actions, keys[1])
             return states, (t.reached_obs, t.next_obs, t.reward, t.terminated, t.done)
 

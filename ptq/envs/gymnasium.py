@@ -1,6 +1,7 @@
 """Gymnasium's environments, which run in Python beside the compiled loop."""
 
 import functools
+import math
 import warnings
 import zlib
 from collections.abc import Callable
@@ -10,20 +11,22 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
-from ptq._checks import Size, as_size
+from ptq._checks import Size, as_size, require_extra
 from ptq._errors import ConfigError
-from ptq.envs.base import AbstractEnvironment, Outcome
-from ptq.envs.spaces import Observations, action_table
+from ptq._trees import replace
+from ptq.envs.base import AbstractEnvironment, Action, Outcome
+from ptq.envs.spaces import Actions, Observations
 from ptq.features.layout import Layout
 
+BODIES = ("Ant", "HalfCheetah", "Hopper", "Humanoid", "Swimmer", "Walker2d")
 _DEFAULT_LIMIT = 10_000
 
 
 class _State(eqx.Module):
     seed: UInt32[Array, "2"]
-    actions: Int[Array, " limit"]
+    actions: UInt32[Array, "limit words"]  # As the environment takes them, bit for bit.
     time: Int[Array, ""]
     checksum: UInt32[Array, ""]  # Of the latest observation.
 
@@ -41,7 +44,8 @@ class Gymnasium(AbstractEnvironment):
         env: A registered name, or a function that makes the environment.
         time_limit: Steps after which an episode is truncated. By default the environment's own
             limit, or 10,000 if it has none.
-        action_levels: Continuous actions are cut into this many values along each axis.
+        action_levels: Continuous actions are cut into this many values along each axis. With
+            `None` they stay continuous.
         options: For `gymnasium.make`, or for the function.
     """
 
@@ -49,22 +53,24 @@ class Gymnasium(AbstractEnvironment):
     name: str = eqx.field(static=True)
     time_limit: int = eqx.field(static=True)
     observations: Observations
+    actions: Actions
 
     def __init__(
         self,
         env: str | Callable[..., Any],
         *,
         time_limit: Size | None = None,
-        action_levels: Size = 3,
+        action_levels: Size | None = 3,
         **options: Any,
     ) -> None:
         make = functools.partial(_make, env) if isinstance(env, str) else env
-        self.host = _Host(functools.partial(make, **options), action_levels)
+        self.host = _Host(functools.partial(make, **options))
         first = self.host.idle[0]
         self.name = env if isinstance(env, str) else type(first.unwrapped).__name__
         own_limit = getattr(first.spec, "max_episode_steps", None) or _DEFAULT_LIMIT
         self.time_limit = as_size("time_limit", own_limit if time_limit is None else time_limit)
         self.observations = Observations(first.observation_space)
+        self.actions = Actions(first.action_space, action_levels)
 
     @property
     def layout(self) -> Layout:
@@ -72,14 +78,21 @@ class Gymnasium(AbstractEnvironment):
 
     @property
     def num_actions(self) -> int:
-        return len(self.host.actions)
+        return self.actions.size
+
+    @property
+    def continuous(self) -> bool:
+        return self.actions.continuous
 
     @property
     def on_host(self) -> bool:
         return True
 
     def reset(self, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
-        nothing = jnp.zeros(2, jnp.uint32), jnp.zeros(self.time_limit, jnp.int32)
+        nothing = (
+            jnp.zeros(2, jnp.uint32),
+            jnp.zeros((self.time_limit, self.host.words), jnp.uint32),
+        )
         return self.next_episode(_State(*nothing, jnp.int32(0), jnp.uint32(0)), key)
 
     def next_episode(self, state: _State, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
@@ -87,20 +100,18 @@ class Gymnasium(AbstractEnvironment):
         obs, checksum, *_ = self._call(self.host.reset, state, seed)
         return _State(seed, jnp.zeros_like(state.actions), jnp.int32(0), checksum), obs
 
-    def step(
-        self, state: _State, action: Int[ArrayLike, ""], key: PRNGKeyArray
-    ) -> tuple[_State, Outcome]:
-        obs, checksum, reward, terminated, truncated = self._call(self.host.step, state, action)
-        state = _State(
-            state.seed, state.actions.at[state.time].set(action), state.time + 1, checksum
-        )
+    def step(self, state: _State, action: Action, key: PRNGKeyArray) -> tuple[_State, Outcome]:
+        words = self.actions(action).astype(self.host.wire).ravel().view(jnp.uint32)
+        actions = state.actions.at[state.time].set(words)
+        state = _State(state.seed, actions, state.time + 1, state.checksum)
+        obs, checksum, reward, terminated, truncated = self._call(self.host.step, state, state.seed)
+        state = replace(state, checksum=checksum)
         return state, Outcome(obs, reward, terminated, truncated | (state.time >= self.time_limit))
 
-    def _call(self, function: Callable[..., Any], state: _State, argument: Any) -> tuple[Any, ...]:
+    def _call(self, function: Callable[..., Any], state: _State, seed: Array) -> tuple[Any, ...]:
         # One array each way, because a callback pays for every array that crosses.
         head = jnp.array([state.time.astype(jnp.uint32), state.checksum])
-        parts = head, state.seed, jnp.broadcast_to(jnp.asarray(argument), (2,)), state.actions
-        message = jnp.concatenate([part.astype(jnp.uint32) for part in parts])
+        message = jnp.concatenate([head, state.seed, seed, state.actions.ravel()])
         shape = jax.ShapeDtypeStruct((sum(self.host.sizes) + 4,), jnp.uint32)
         reply = jax.pure_callback(function, shape, message, vmap_method="sequential")
         numbers = jax.lax.bitcast_convert_type(reply[1:], jnp.float32)
@@ -111,13 +122,14 @@ class Gymnasium(AbstractEnvironment):
 class _Host:
     """The Python objects, each filed under the episode and the step that it has reached."""
 
-    def __init__(self, make: Callable[[], Any], action_levels: Size) -> None:
+    def __init__(self, make: Callable[[], Any]) -> None:
         self._make, self.idle, self._busy = make, [first := make()], {}
-        self.actions = action_table(first.action_space, action_levels)
+        self.space, self.words = first.action_space, math.prod(first.action_space.shape)
+        self.wire = np.float32 if np.issubdtype(self.space.dtype, np.floating) else np.int32
         self.sizes = [leaf.size for leaf in _leaves(first.observation_space.sample())]
 
     def reset(self, message: Any) -> np.ndarray:
-        _, seed, new_seed, actions = _unpack(message)
+        _, seed, new_seed, actions = self._unpack(message)
         if (old := self._busy.pop(_place(seed, actions), None)) is not None:
             self.idle.append(old)
         env, obs = self._begin(new_seed)
@@ -125,10 +137,10 @@ class _Host:
         return _pack(obs)
 
     def step(self, message: Any) -> np.ndarray:
-        checksum, seed, (action, _), actions = _unpack(message)
-        if (env := self._busy.pop(_place(seed, actions), None)) is None:
+        checksum, seed, _, actions = self._unpack(message)
+        if (env := self._busy.pop(_place(seed, actions[:-1]), None)) is None:
             (env, obs), ended = self._begin(seed), False
-            for earlier in actions:
+            for earlier in actions[:-1]:
                 obs, _, *ends, _ = env.step(self._action(earlier))
                 if ended := any(ends):
                     break
@@ -140,8 +152,8 @@ class _Host:
                 )
                 self.idle.append(env)
                 return _pack(obs, truncated=True)
-        obs, reward, terminated, truncated, _ = env.step(self._action(action))
-        self._busy[_place(seed, np.append(actions, action))] = env
+        obs, reward, terminated, truncated, _ = env.step(self._action(actions[-1]))
+        self._busy[_place(seed, actions)] = env
         return _pack(obs, reward, terminated, truncated)
 
     def _begin(self, seed: np.ndarray) -> tuple[Any, Any]:
@@ -151,15 +163,14 @@ class _Host:
             env = self._make()
         return env, env.reset(seed=int(seed[0]))[0]
 
-    def _action(self, number: Any) -> Any:
-        action = self.actions[number]
-        return action.copy() if action.ndim else action.item()
+    def _action(self, words: np.ndarray) -> Any:
+        action = words.view(self.wire).astype(self.space.dtype).reshape(self.space.shape)
+        return action if action.ndim else action.item()
 
-
-def _unpack(message: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
-    """The checksum, the seed, the call's argument and the actions so far."""
-    words = np.asarray(message)
-    return words[1], words[2:4], words[4:6], words[6 : 6 + words[0]]
+    def _unpack(self, message: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+        """The checksum, the seed, the next episode's seed and the actions so far."""
+        words = np.asarray(message)
+        return words[1], words[2:4], words[4:6], words[6:].reshape(-1, self.words)[: words[0]]
 
 
 def _pack(obs: Any, reward: Any = 0, terminated: Any = False, truncated: Any = False) -> np.ndarray:
@@ -184,6 +195,8 @@ def _make(name: str, **options: Any) -> Any:
 
     if ":" in name:  # Gymnasium would import what precedes it, and a name may come from a folder.
         raise ConfigError(f"import the module of {name!r} in a script, and give the name after :")
+    if name.partition("-v")[0] in BODIES:
+        require_extra(name, "mujoco", "mujoco", "imageio")
     try:
         return gymnasium.make(name, **options)
     except (gymnasium.error.Error, ImportError, TypeError) as error:

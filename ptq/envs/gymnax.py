@@ -8,14 +8,14 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ptq._checks import Size
+from ptq._checks import Size, require_extra
 from ptq._errors import ConfigError
 from ptq._kernel import outside_traces
 from ptq._trees import strongly_typed
-from ptq.envs.base import AbstractEnvironment, Outcome
-from ptq.envs.spaces import Observations, action_table
+from ptq.envs.base import AbstractEnvironment, Action, Outcome
+from ptq.envs.spaces import Actions, Observations
 from ptq.envs.wrappers import StickyActions
 from ptq.features.layout import Layout
 
@@ -33,7 +33,8 @@ class Gymnax(AbstractEnvironment):
 
     Args:
         env: A registered name, or an environment of your own in gymnax's style.
-        action_levels: Continuous actions are cut into this many values along each axis.
+        action_levels: Continuous actions are cut into this many values along each axis. With
+            `None` they stay continuous.
         params: Changes to the environment's default parameters, such as `gravity=20.0`.
     """
 
@@ -41,9 +42,9 @@ class Gymnax(AbstractEnvironment):
     game: Any = eqx.field(static=True)
     name: str = eqx.field(static=True)
     observations: Observations
-    actions: tuple[Any, ...] = eqx.field(static=True)
+    actions: Actions
 
-    def __init__(self, env: Any, *, action_levels: Size = 3, **params: Any) -> None:
+    def __init__(self, env: Any, *, action_levels: Size | None = 3, **params: Any) -> None:
         self.game = _make(env) if isinstance(env, str) else env
         self.name = env if isinstance(env, str) else type(env).__name__
         with outside_traces():
@@ -55,8 +56,7 @@ class Gymnax(AbstractEnvironment):
                 )
             self.params = dataclasses.replace(defaults, **params)
             self.observations = Observations(self.game.observation_space(self.params))
-            table = action_table(self.game.action_space(self.params), action_levels)
-        self.actions = tuple(tuple(row) if table.ndim > 1 else row for row in table.tolist())
+            self.actions = Actions(self.game.action_space(self.params), action_levels)
 
     @property
     def layout(self) -> Layout:
@@ -64,11 +64,15 @@ class Gymnax(AbstractEnvironment):
 
     @property
     def num_actions(self) -> int:
-        return len(self.actions)
+        return self.actions.size
+
+    @property
+    def continuous(self) -> bool:
+        return self.actions.continuous
 
     @property
     def action_names(self) -> tuple[str, ...]:
-        return tuple(map(str, self.actions))
+        return self.actions.names
 
     @property
     def episodic(self) -> bool:
@@ -78,16 +82,14 @@ class Gymnax(AbstractEnvironment):
         obs, state = self.game.reset_env(key, self.params)
         return strongly_typed(jax.tree.map(jnp.asarray, state)), self.observations(obs)
 
-    def step(
-        self, state: Any, action: Int[ArrayLike, ""], key: PRNGKeyArray
-    ) -> tuple[Any, Outcome]:
+    def step(self, state: Any, action: Action, key: PRNGKeyArray) -> tuple[Any, Outcome]:
         # `step_env`, because `step` starts a new episode on every call.
-        chosen = jnp.array(self.actions)[action]
+        chosen = self.actions(action)
         obs, after, reward, ended, _ = self.game.step_env(key, state, chosen, self.params)
         after = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), state, after)
         cut = self.episodic and self.game.is_truncated(after, self.params)
-        flags = (jnp.asarray(flag, bool).reshape(()) for flag in (ended, cut))
-        return after, Outcome(self.observations(obs), jnp.reshape(reward, ()), *flags)
+        ended, cut = (jnp.asarray(flag, bool).reshape(()) for flag in (ended, cut))
+        return after, Outcome(self.observations(obs), jnp.reshape(reward, ()), ended, cut)
 
 
 class _MinAtar(Gymnax):
@@ -145,12 +147,9 @@ def unknown_environment(name: str, known: list[str]) -> ConfigError:
 
 
 def _foragax(name: str) -> Any:
-    try:
-        from foragax import registry
-    except ImportError as error:
-        raise ConfigError(
-            f"{name} needs an extra: in ptq's folder, run pip install '.[foragax]'"
-        ) from error
+    require_extra(name, "foragax", "foragax")
+    from foragax import registry
+
     if name not in (known := [*registry.ENV_CONFIGS, *registry.ENV_ALIASES]):
         raise unknown_environment(name, known)
     game = registry.make(name)

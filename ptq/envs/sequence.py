@@ -8,12 +8,12 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from ptq._checks import Size, as_size
 from ptq._errors import ConfigError
 from ptq._trees import replace, strongly_typed
-from ptq.envs.base import AbstractEnvironment, Outcome
+from ptq.envs.base import AbstractEnvironment, Action, Outcome
 from ptq.features.layout import Layout
 
 
@@ -60,6 +60,10 @@ class TaskSequence(AbstractEnvironment):
     ) -> None:
         self.tasks, self.announced, self.restart = tuple(tasks), announced, restart
         as_size("the number of tasks", len(tasks))
+        if len({task.continuous and task.num_actions for task in tasks}) > 1:
+            raise ConfigError(
+                "if one task's actions are continuous, all must be, and of one length"
+            )
         self.steps_per_task = as_size("steps_per_task", steps_per_task, high=2**31 - 1)
         if isinstance(order, str):
             if order != "random" or key is None:
@@ -88,6 +92,10 @@ class TaskSequence(AbstractEnvironment):
         return max(task.num_actions for task in self.tasks)
 
     @property
+    def continuous(self) -> bool:
+        return self.tasks[0].continuous
+
+    @property
     def action_names(self) -> tuple[str, ...]:
         names = {task.action_names for task in self.tasks}
         return names.pop() if len(names) == 1 else super().action_names
@@ -110,15 +118,15 @@ class TaskSequence(AbstractEnvironment):
     def next_episode(self, state: _State, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
         return self._begin(state, key, first=False)
 
-    def step(
-        self, state: _State, action: Int[ArrayLike, ""], key: PRNGKeyArray
-    ) -> tuple[_State, Outcome]:
+    def step(self, state: _State, action: Action, key: PRNGKeyArray) -> tuple[_State, Outcome]:
         # A task gives 0 for the other tasks' columns.
         columns = {name for task in self.tasks for name in _shapes(task)[1].info} - {"task"}
 
         def step(index: int) -> tuple[tuple[Any, ...], Outcome]:
             task, own = self.tasks[index], index * self.restart
-            chosen = jnp.where(jnp.asarray(action) < task.num_actions, action, 0)
+            chosen = jnp.where(
+                self.continuous | (jnp.asarray(action) < task.num_actions), action, 0
+            )
             inner, outcome = task.step(state.inner[own], chosen, key)
             info = {name: jnp.asarray(outcome.info.get(name, 0), jnp.float32) for name in columns}
             outcome = replace(outcome, obs=self._pad(task, outcome.obs), info=info)
@@ -135,9 +143,7 @@ class TaskSequence(AbstractEnvironment):
             task_ended=outcome.task_ended | (changes & self.announced),
         )
 
-    def _step_all(
-        self, states: _State, actions: Int[Array, " envs"], keys: Array
-    ) -> tuple[_State, Outcome]:
+    def _step_all(self, states: _State, actions: Array, keys: Array) -> tuple[_State, Outcome]:
         """With one task number for all, `vmap` steps that task and not every one."""
 
         def step(state: _State, action: Array, key: Array) -> tuple[_State, Outcome]:
@@ -181,6 +187,6 @@ def _shapes(task: AbstractEnvironment) -> tuple[Any, Any]:
     """Descriptions of a task's state and outcome."""
 
     def play(key: PRNGKeyArray) -> Any:
-        return strongly_typed(task.step(task.reset(key)[0], jnp.int32(0), key))
+        return strongly_typed(task.step(task.reset(key)[0], task.random_action(key), key))
 
     return jax.eval_shape(lambda: play(jax.random.key(0)))

@@ -1,4 +1,4 @@
-"""The paper's gridworld and chain."""
+"""Small finite tasks: the paper's gridworld and chain, and a maze."""
 
 import numpy as np
 
@@ -13,6 +13,9 @@ _LOOKS = {
     "rainbow": (np.array(_RAINBOW), (1 - _X, _X)),
     "gradient": (np.stack([1 - _X, np.full(7, 0.5), _X], 1), (np.ones(7), np.full(7, 0.5))),
 }
+_MOVES = [(-1, 0), (0, 1), (1, 0), (0, -1)]
+_MAZE = ["...#..A", ".#.#.#.", ".#...#X", ".###...", "b....#.", "##.X..."]
+_PRIZES = {"A": 1.0, "b": 0.3, "X": -1.0}
 
 
 def gridworld(episodes_per_task: Size = 100) -> FiniteTasks:
@@ -22,8 +25,7 @@ def gridworld(episodes_per_task: Size = 100) -> FiniteTasks:
     time in ten the move is to either side instead, and a wall stops it.
     """
     cells = np.stack(np.divmod(np.arange(25), 5), axis=1)
-    moves = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
-    reached = np.clip(cells[:, None] + moves, 0, 4)
+    reached = np.clip(cells[:, None] + np.array(_MOVES), 0, 4)
     intended = np.eye(25)[5 * reached[..., 0] + reached[..., 1]]
     transitions = 0.9 * intended + 0.05 * (np.roll(intended, 1, 1) + np.roll(intended, -1, 1))
     corners = np.eye(25)[[0, 4, 20, 24]]
@@ -58,4 +60,29 @@ def chain(episodes_per_task: Size = 50, look: str = "rainbow") -> FiniteTasks:
         start=np.eye(7)[3],
         episodes_per_task=episodes_per_task,
         terminal=ends.any(0),
+    )
+
+
+def maze(slip: float | int = 0.0, time_limit: Size = 50) -> FiniteTasks:
+    """A small maze, seen one-hot. An episode starts anywhere, and ends at a prize or a pit.
+
+    The prizes are 1 and 0.3, and a pit costs 1. The actions are up, right, down and left.
+
+    Args:
+        slip: The chance of a move in a random direction. With 0 the task is deterministic.
+        time_limit: Steps after which an episode is truncated.
+    """
+    if not 0 <= slip <= 1:
+        raise ConfigError(f"slip must be in [0, 1], got {slip}")
+    cells = [(r, c) for r, row in enumerate(_MAZE) for c, mark in enumerate(row) if mark != "#"]
+    marks, places = [_MAZE[r][c] for r, c in cells], np.eye(len(cells))
+    reached = [
+        [cells.index(to) if (to := (r + i, c + j)) in cells else place for i, j in _MOVES]
+        for place, (r, c) in enumerate(cells)
+    ]
+    moves = (1 - slip) * places[reached] + slip * places[reached].mean(axis=1, keepdims=True)
+    rewards = np.array([_PRIZES.get(mark, 0.0) for mark in marks])
+    start = (rewards == 0) / (rewards == 0).sum()
+    return FiniteTasks(
+        moves, rewards, places, start, 2**31 - 1, terminal=rewards != 0, time_limit=time_limit
     )

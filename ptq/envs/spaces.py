@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ptq._checks import Size, as_size
+from ptq._checks import Size, as_size, check_shape
 from ptq._errors import ConfigError
 from ptq.features.layout import Layout, OneHot, Scalar
 
@@ -59,17 +59,60 @@ class Observations(eqx.Module):
         return jnp.concatenate(parts)
 
 
-def action_table(space: Any, levels: Size) -> np.ndarray:
-    """What each action's number stands for. A box is cut into `levels` values along each axis."""
+class Actions(eqx.Module):
+    """Turns an agent's action into a space's own.
+
+    A box is cut into `levels` values along each axis. Without `levels` it is continuous, and
+    [−1, 1] is stretched over each axis.
+    """
+
+    # What each number stands for. If continuous: the box's middle, and half its sides.
+    table: tuple[Any, ...] = eqx.field(static=True)
+    continuous: bool = eqx.field(static=True)
+
+    def __init__(self, space: Any, levels: Size | None) -> None:
+        self.continuous = levels is None and hasattr(space, "low")
+        if self.continuous:
+            low, high = _finite_bounds(space)
+            table = np.array([high + low, high - low]) / 2
+        else:
+            table = _choices(space, 2 if levels is None else levels)
+        self.table = _nested(table.tolist())
+
+    @property
+    def size(self) -> int:
+        return int(np.size(self.table[0])) if self.continuous else len(self.table)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(str, range(self.size) if self.continuous else self.table))
+
+    def __call__(self, action: Any) -> Array:
+        table = jnp.array(self.table)
+        if not self.continuous:
+            return table[action]
+        check_shape("action", action, (self.size,))
+        return table[0] + table[1] * jnp.clip(action, -1, 1).reshape(table.shape[1:])
+
+
+def _nested(table: Any) -> Any:
+    return tuple(map(_nested, table)) if isinstance(table, list) else table
+
+
+def _finite_bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    if not np.isfinite(bounds := _bounds(space)).all():
+        raise ConfigError("continuous actions need finite bounds")
+    return bounds
+
+
+def _choices(space: Any, levels: Size) -> np.ndarray:
     if _is_discrete(space):
         return int(getattr(space, "start", 0)) + np.arange(int(space.n), dtype=np.int32)
     if hasattr(space, "nvec"):
         starts, counts = np.ravel(space.start), np.ravel(space.nvec)
         axes = [np.arange(a, a + n, dtype=np.int32) for a, n in zip(starts, counts, strict=True)]
     else:
-        low, high = _bounds(space)
-        if not np.isfinite([low, high]).all():
-            raise ConfigError("continuous actions need finite bounds")
+        low, high = _finite_bounds(space)
         levels = as_size("action_levels", levels, low=2)
         axes = list(np.linspace(low.ravel(), high.ravel(), levels, dtype=np.float32).T)
     if np.prod([float(len(axis)) for axis in axes]) > _MOST_ACTIONS:

@@ -14,11 +14,9 @@ from ptq.features.layout import Layout
 from ptq.permanent.network import AbstractNetwork, Activity, Dense, unit_parts
 from ptq.permanent.norm import AbstractNorm, as_norm
 
-_KERNEL = 3
-
 
 class PermanentConv(AbstractNetwork):
-    """3×3 convolutions over the layout's grid, without padding, then dense layers and a head.
+    """Convolutions over the layout's grid, without padding, then dense layers and a head.
 
     Values after the grid join at the first dense layer. A convolution's LayerNorm runs over the
     channels of each place. The defaults are the usual network for MinAtar.
@@ -29,7 +27,8 @@ class PermanentConv(AbstractNetwork):
         filters: Channels of each convolution.
         width: Units in each dense hidden layer.
         depth: Number of dense hidden layers, at least one.
-        stride: Of every convolution.
+        kernel: The side of every convolution's window, or a list with one for each.
+        stride: Of every convolution, or a list with one for each.
         input_norm: As in `PermanentMLP`.
         layer_norm: Whether the hidden layers have a LayerNorm.
         key: Draws the weights.
@@ -42,8 +41,7 @@ class PermanentConv(AbstractNetwork):
     activity: Activity
     obs_size: int = eqx.field(static=True)
     grid_shape: tuple[int, int, int] = eqx.field(static=True)
-    convolutions: int = eqx.field(static=True)
-    stride: int = eqx.field(static=True)
+    windows: tuple[tuple[int, int], ...] = eqx.field(static=True)  # Kernel and stride.
 
     def __init__(
         self,
@@ -53,29 +51,31 @@ class PermanentConv(AbstractNetwork):
         width: Size = 128,
         depth: Size = 1,
         *,
-        stride: Size = 1,
+        kernel: Size | Sequence[Size] = 3,
+        stride: Size | Sequence[Size] = 1,
         input_norm: str | AbstractNorm = "none",
         layer_norm: bool = True,
         key: PRNGKeyArray,
     ) -> None:
         self.obs_size, self.grid_shape = layout.size, layout.grid_shape
-        self.convolutions = as_size("the number of convolutions", len(filters))
-        self.stride = as_size("stride", stride)
+        count = as_size("the number of convolutions", len(filters))
+        kernels, strides = _each("kernel", kernel, count), _each("stride", stride, count)
+        self.windows = tuple(zip(kernels, strides, strict=True))
         self.input_norm = as_norm(input_norm, self.obs_size)
         (*sides, channels), sizes = self.grid_shape, []
-        for count in filters:
-            if min(sides) < _KERNEL:
+        for count, (window, step) in zip(filters, self.windows, strict=True):
+            if min(sides) < window:
+                shown = ", ".join(f"{k}x{k} of stride {s}" for k, s in self.windows)
                 raise ConfigError(
-                    f"a {layout.rows}x{layout.columns} grid is too small for {len(filters)} 3x3 "
-                    f"convolution{'s' * (len(filters) > 1)} of stride {stride}"
+                    f"a {layout.rows}x{layout.columns} grid is too small for convolutions {shown}"
                 )
-            sizes.append((_KERNEL**2 * channels, channels := as_size("filters", count)))
-            sides = [(side - _KERNEL) // self.stride + 1 for side in sides]
+            sizes.append((window**2 * channels, channels := as_size("filters", count)))
+            sides = [(side - window) // step + 1 for side in sides]
         width = as_size("width", width)
         sizes.append((math.prod(sides) * channels + self._extras, width))
         sizes += [(width, width)] * (as_size("depth", depth) - 1)
         *keys, head_key = jax.random.split(key, len(sizes) + 1)
-        self.layers = tuple(Dense(*io, k) for io, k in zip(sizes, keys, strict=True))
+        self.layers = tuple(Dense(*io, key=k) for io, k in zip(sizes, keys, strict=True))
         self.layer_norms, self.activity = unit_parts(self.layers, layer_norm)
         self.head = Dense(width, as_size("num_actions", num_actions), head_key)
 
@@ -86,28 +86,39 @@ class PermanentConv(AbstractNetwork):
     @property
     def _rows(self) -> list[int]:
         rows = super()._rows
-        rows[self.convolutions - 1] -= self._extras
+        rows[len(self.windows) - 1] -= self._extras
         return rows
 
     def _outputs(self, x: Float[Array, " obs"]) -> list[Float[Array, "..."]]:
         grid, extras = jnp.split(x, [math.prod(self.grid_shape)])
         x, outputs = grid.reshape(self.grid_shape), []
         for index in range(len(self.layers)):
-            if index < self.convolutions:
-                x = self._patches(x)
-            elif index == self.convolutions:
+            if index < len(self.windows):
+                x = _patches(x, *self.windows[index])
+            elif index == len(self.windows):
                 x = jnp.concatenate([x.ravel(), extras])
             outputs.append(x := self._layer(index, x))
         return outputs
 
-    def _patches(self, grid: Float[Array, "rows columns channels"]) -> Float[Array, "_ _ _"]:
-        """Each place's neighbourhood in a row, which makes the convolution a matrix product."""
-        rows, columns = (side - _KERNEL + 1 for side in grid.shape[:2])
-        views = [
-            jax.lax.slice(
-                grid, (i, j, 0), (i + rows, j + columns, grid.shape[2]), (self.stride,) * 2 + (1,)
-            )
-            for i in range(_KERNEL)
-            for j in range(_KERNEL)
-        ]
-        return jnp.concatenate(views, axis=-1)
+
+def _each(name: str, sizes: Size | Sequence[Size], count: int) -> list[int]:
+    if isinstance(sizes, Sequence) and len(sizes) != count:
+        raise ConfigError(f"{name} lists {len(sizes)} convolutions, and filters {count}")
+    return [as_size(name, n) for n in (sizes if isinstance(sizes, Sequence) else [sizes] * count)]
+
+
+def _patches(
+    grid: Float[Array, "rows columns channels"], kernel: int, stride: int
+) -> Float[Array, "_ _ _"]:
+    """Each place's neighbourhood in a row, which makes the convolution a matrix product."""
+    if stride > 1 and kernel % stride == 0:  # Blocks become cells, so that few slices are needed.
+        rows, columns = (side // stride for side in grid.shape[:2])
+        blocks = grid[: rows * stride, : columns * stride].reshape(rows, stride, columns, -1)
+        return _patches(blocks.swapaxes(1, 2).reshape(rows, columns, -1), kernel // stride, 1)
+    rows, columns = (side - kernel + 1 for side in grid.shape[:2])
+    views = [
+        jax.lax.slice(grid, (i, j, 0), (i + rows, j + columns, grid.shape[2]), (stride, stride, 1))
+        for i in range(kernel)
+        for j in range(kernel)
+    ]
+    return jnp.concatenate(views, axis=-1)

@@ -1,5 +1,6 @@
 """The paper's permanent network."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import equinox as eqx
@@ -7,6 +8,7 @@ import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ptq._checks import Size, as_size
+from ptq._errors import ConfigError
 from ptq.permanent.network import AbstractNetwork, Activity, Dense, unit_parts
 from ptq.permanent.norm import AbstractNorm, as_norm
 
@@ -19,8 +21,8 @@ class PermanentMLP(AbstractNetwork):
     Args:
         obs_size: Length of an observation.
         num_actions: Number of action values.
-        width: Units in each hidden layer.
-        depth: Number of hidden layers.
+        width: Units in each hidden layer, or a list with a number for each.
+        depth: Number of hidden layers of one width. By default 4.
         input_norm: `"batch-renorm"`, `"running"`, `"none"`, or a module.
         layer_norm: Whether the hidden layers have a LayerNorm.
         key: Draws the weights.
@@ -37,8 +39,8 @@ class PermanentMLP(AbstractNetwork):
         self,
         obs_size: Size,
         num_actions: Size,
-        width: Size = 1024,
-        depth: Size = 4,
+        width: Size | Sequence[Size] = 1024,
+        depth: Size | None = None,
         *,
         input_norm: str | AbstractNorm = "batch-renorm",
         layer_norm: bool = True,
@@ -46,7 +48,11 @@ class PermanentMLP(AbstractNetwork):
     ) -> None:
         self.obs_size = as_size("obs_size", obs_size)
         self.input_norm = as_norm(input_norm, self.obs_size)
-        sizes = [self.obs_size] + [as_size("width", width)] * as_size("depth", depth, low=0)
+        if not isinstance(width, Sequence):
+            width = [as_size("width", width)] * as_size("depth", 4 if depth is None else depth, 0)
+        elif depth not in (None, len(width)):
+            raise ConfigError(f"depth is {depth}, but width lists {len(width)} layers")
+        sizes = [self.obs_size, *(as_size("width", size) for size in width)]
         *keys, head_key = jax.random.split(key, len(sizes))
         self.layers = tuple(Dense(*io, k) for io, k in zip(pairwise(sizes), keys, strict=True))
         self.layer_norms, self.activity = unit_parts(self.layers, layer_norm)

@@ -8,11 +8,11 @@ import optax
 from jaxtyping import PRNGKeyArray
 
 import ptq
-from ptq.envs import AbstractEnvironment, OneHot
+from ptq.envs import AbstractEnvironment, Layout, OneHot
 from ptq.recipes._settings import AgentConfig
 
 # One object each, so that agents which differ only in their rates share a compiled program.
-_OPTIMIZERS = {"radam": optax.radam(1.0), "adam": optax.adam(1.0), "sgd": optax.sgd(1.0)}
+OPTIMIZERS = {"radam": optax.radam(1.0), "adam": optax.adam(1.0), "sgd": optax.sgd(1.0)}
 
 
 def build_agent(
@@ -34,7 +34,7 @@ def build_agent(
 
     network = _network(c, env, (c.width, c.depth), c.input_norm, network_key)
     optimizer = ptq.Optimizer(
-        _OPTIMIZERS["sgd" if c.agent == "pt-dqn" else c.optimizer],
+        OPTIMIZERS["sgd" if c.agent == "pt-dqn" else c.optimizer],
         _schedule(c.lr, c.lr_end, c.lr_horizon),
         c.max_grad_norm,
         _regularizer(c, regularizer_key),
@@ -61,12 +61,17 @@ def build_agent(
         return ptq.PTQ(network, memory, rule, c.transient_lr, **common)
 
     fast = _network(c, env, (c.transient_width, c.transient_depth), "none", transient_key)
-    fast_optimizer = ptq.Optimizer(_OPTIMIZERS[c.optimizer], c.transient_lr, c.max_grad_norm)
+    fast_optimizer = ptq.Optimizer(OPTIMIZERS[c.optimizer], c.transient_lr, c.max_grad_norm)
     if c.agent == "pt-dqn":
         dqn = _dqn(c, env, fast, fast_optimizer, common)
         return ptq.PTDQN(network, optimizer, dqn, c.consolidate_every, c.decay)
     rule = ptq.Consolidation(optimizer, *rollout, c.decay)
     return ptq.PTQ(network, ptq.NetworkTransient(fast, fast_optimizer), rule, 1.0, **common)
+
+
+def fits_bytes(layout: Layout) -> bool:
+    """A replay buffer loses nothing by storing such observations as bytes."""
+    return all(isinstance(field, OneHot) or field.is_byte for field in layout.cell + layout.extras)
 
 
 def _schedule(start: float, end: float | None, horizon: int) -> ptq.LinearSchedule:
@@ -107,8 +112,7 @@ def _dqn(
     optimizer: ptq.Optimizer,
     common: dict[str, Any],
 ) -> ptq.DQN:
-    fields = env.layout.cell + env.layout.extras
-    as_bytes = all(isinstance(field, OneHot) or field.is_byte for field in fields)
+    as_bytes = fits_bytes(env.layout)
     replay = ptq.Replay(env.obs_size, c.replay_capacity, c.num_envs, as_bytes=as_bytes)
     sizes = {"batch_size": c.batch_size, "target_every": c.target_every}
     return ptq.DQN(network, optimizer, replay, c.period, c.minibatches, **sizes, **common)

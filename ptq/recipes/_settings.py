@@ -1,4 +1,4 @@
-"""The flags that choose and size an agent. Every training recipe has them."""
+"""The flags that choose and size an agent."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,11 +13,30 @@ Regularizer = Literal["none", "ewc", "continual-backprop", "reset-head", "reset-
 
 
 @dataclass(frozen=True, kw_only=True)
-class AgentConfig(RunConfig):
-    """The defaults here are the paper's for Craftax."""
+class LearnerConfig(RunConfig):
+    """The settings of a recipe that has several agents."""
 
-    # By preset, and under "" for all presets: where an agent's settings differ from PTQ-Memory's.
+    # By preset, and under "" for all presets: where an agent's settings differ from the defaults.
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {}
+
+    agent: str
+
+    @property
+    def task_name(self) -> str:
+        """What a figure's title calls the task."""
+        return "its task"
+
+    @classmethod
+    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        values, agent = super().defaults(chosen), chosen.get("agent", cls.agent)
+        for preset in ("", chosen.get("preset", cls.preset)):
+            values = values | cls.agent_defaults.get(preset, {}).get(agent, {})
+        return values
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentConfig(LearnerConfig):
+    """The permanent-transient agents and their baselines. The defaults are those for Craftax."""
 
     agent: Agent = "ptq-memory"
     """The learner. Some have their own defaults, which a run's config.json shows."""
@@ -99,20 +118,8 @@ class AgentConfig(RunConfig):
     """nec only: a write changes an entry that is at least this similar, or else adds one."""
 
     @property
-    def task_name(self) -> str:
-        """What a figure's title calls the task."""
-        return "its task"
-
-    @property
     def needs_boundaries(self) -> bool:
         return self.regularizer.startswith("reset")
-
-    @classmethod
-    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        values, agent = super().defaults(chosen), chosen.get("agent", cls.agent)
-        for preset in ("", chosen.get("preset", cls.preset)):
-            values = values | cls.agent_defaults.get(preset, {}).get(agent, {})
-        return values
 
     def check(self) -> None:
         super().check()

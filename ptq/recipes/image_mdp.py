@@ -123,12 +123,12 @@ def _tokenizer(c: Config, encoder: Encoder | None) -> tuple[ptq.AbstractTokenize
         return ptq.EncoderTokens(encode, examples, active=c.active_features), notes
 
 
-def _report_tokens(c: Config, out: Path, encoder: Encoder | None) -> None:
+def _report_tokens(c: Config, result: ptq.RunResult, encoder: Encoder | None) -> None:
     if c.agent in ("ptq-memory", "ptq-iht", "tm-only"):
         tokenizer, notes = _tokenizer(c, encoder)
         pools = _images(c.data).pools(c.pool, c.classes) / np.float32(255)
         figures = notes | token_distances(tokenizer, pools.reshape(*pools.shape[:2], -1))
-        files.write_json(out / "tokens.json", figures)
+        files.write_json(result.out / "tokens.json", figures)
         print(format_distances(figures))
 
 

@@ -5,23 +5,24 @@ import abc
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real, Shaped
 
+from ptq._checks import as_rate
 from ptq.rules.schedule import AbstractSchedule, LinearSchedule, as_schedule
 
 
 class AbstractExploration(eqx.Module):
-    """A behaviour policy."""
+    """A behaviour policy. `values` are the agent's `preferences`: action values, or an action."""
 
     @abc.abstractmethod
     def __call__(
         self, values: Float[ArrayLike, " actions"], steps: Real[ArrayLike, ""], key: PRNGKeyArray
-    ) -> Int[Array, ""]:
+    ) -> Shaped[Array, "..."]:
         """The action to take, after `steps` environment steps."""
 
     def each(
         self, values: Float[Array, "envs actions"], steps: Real[ArrayLike, ""], key: PRNGKeyArray
-    ) -> Int[Array, " envs"]:
+    ) -> Shaped[Array, "envs ..."]:
         """An action for each environment."""
         return jax.vmap(self, (0, None, 0))(values, steps, jax.random.split(key, len(values)))
 
@@ -43,6 +44,30 @@ class EpsilonGreedy(AbstractExploration):
         draws = jax.random.uniform(key, (len(values) + 1,), jnp.float32)
         allowed = (draws[0] < self.epsilon(steps)) | (values == values.max())
         return jnp.argmax(jnp.where(allowed, draws[1:], -1.0)).astype(jnp.int32)
+
+
+class GaussianNoise(AbstractExploration):
+    """For continuous actions: the actor's plus noise, kept within [−1, 1].
+
+    Args:
+        scale: The noise's standard deviation, a number or a schedule.
+        random_steps: For so many environment steps at first, actions are uniform.
+    """
+
+    scale: AbstractSchedule
+    random_steps: Float[Array, ""]
+
+    def __init__(self, scale: ArrayLike | AbstractSchedule, random_steps: ArrayLike = 0) -> None:
+        self.scale = as_schedule("scale", scale)
+        self.random_steps = as_rate("random_steps", random_steps)
+
+    def __call__(
+        self, values: Float[ArrayLike, " axes"], steps: Real[ArrayLike, ""], key: PRNGKeyArray
+    ) -> Float[Array, " axes"]:
+        noise = jax.random.normal(key, jnp.shape(values), jnp.float32)
+        uniform = jax.random.uniform(key, jnp.shape(values), jnp.float32, -1, 1)
+        noisy = jnp.clip(values + self.scale(steps) * noise, -1, 1)
+        return jnp.where(jnp.asarray(steps, jnp.float32) < self.random_steps, uniform, noisy)
 
 
 def paper_exploration() -> EpsilonGreedy:

@@ -1,21 +1,25 @@
 """A ring buffer of transitions."""
 
+from collections.abc import Callable
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real, Shaped
 
 from ptq._checks import Size, as_size, check_shape
 from ptq._errors import ConfigError
-from ptq._mesh import replicated
+from ptq._mesh import replicated, spread
 from ptq._trees import NonTrainable, replace
+
+_CHUNK = 256
 
 
 class Steps(eqx.Module):
     """Transitions. `reached_obs` means nothing where the episode terminated."""
 
     obs: Shaped[Array, "*batch obs"]
-    action: Int[Array, "*batch"]
+    action: Int[Array, "*batch"] | Float[Array, "*batch axes"]
     reward: Float[Array, "*batch"]
     terminated: Bool[Array, "*batch"]
     reached_obs: Shaped[Array, "*batch obs"]
@@ -31,72 +35,135 @@ class Replay(NonTrainable):
         obs_size: Length of an observation.
         capacity: Steps, summed over environments.
         num_envs: Parallel environments. Each has an equal share.
+        action_size: Length of an action, if actions are continuous.
         as_bytes: Store observations, which must lie in [0, 1], to the nearest 1/255.
+        frames: Observations come from a `FrameStack` of so many. Only the newest frame is stored.
+        clip_rewards: Store rewards clipped to [−1, 1].
     """
 
-    obs: Shaped[Array, "places obs"]
-    actions: Int[Array, " places"]
+    obs: Shaped[Array, "places frame"]
+    actions: Int[Array, " places"] | Float[Array, "places axes"]
     rewards: Float[Array, " places"]
     terminated: Bool[Array, " places"]
     filled: Bool[Array, " places"]
+    history: Int[Array, " places"]  # How many earlier rows belong to this row's stack.
     cursors: Int[Array, " envs"]  # The row of each environment's next step.
+    next_history: Int[Array, " envs"]
     used: Int[Array, ""]  # No step is stored in this row or past it.
     rows: int = eqx.field(static=True)
+    frames: int = eqx.field(static=True)
+    clip_rewards: bool = eqx.field(static=True)
 
     def __init__(
-        self, obs_size: Size, capacity: Size, num_envs: Size = 1, *, as_bytes: bool = False
+        self,
+        obs_size: Size,
+        capacity: Size,
+        num_envs: Size = 1,
+        *,
+        action_size: Size | None = None,
+        as_bytes: bool = False,
+        frames: Size = 1,
+        clip_rewards: bool = False,
     ) -> None:
-        num_envs = as_size("num_envs", num_envs)
-        self.rows = as_size("capacity", capacity, low=2 * num_envs) // num_envs + 1
-        if (places := self.rows * num_envs) >= 2**31:
+        num_envs, self.frames = as_size("num_envs", num_envs), as_size("frames", frames)
+        self.rows = as_size("capacity", capacity, low=2 * num_envs) // num_envs + self.frames
+        if (places := self.rows * num_envs) >= 2**31 - _CHUNK:
             raise ConfigError(f"capacity must be below 2**31, got {capacity}")
-        shape = places, as_size("obs_size", obs_size)
+        if as_size("obs_size", obs_size) % self.frames:
+            raise ConfigError(f"frames ({frames}) must divide obs_size ({obs_size})")
+        shape = places, int(obs_size) // self.frames
         self.obs = jnp.zeros(shape, jnp.uint8 if as_bytes else jnp.float32)
-        self.actions, self.rewards = jnp.zeros(places, jnp.int32), jnp.zeros(places, jnp.float32)
+        if action_size is None:
+            self.actions = jnp.zeros(places, jnp.int32)
+        else:
+            self.actions = jnp.zeros((places, as_size("action_size", action_size)), jnp.float32)
+        self.rewards, self.history = jnp.zeros(places, jnp.float32), jnp.zeros(places, jnp.int32)
         self.terminated, self.filled = jnp.zeros(places, bool), jnp.zeros(places, bool)
-        self.cursors, self.used = jnp.zeros(num_envs, jnp.int32), jnp.zeros((), jnp.int32)
+        self.cursors, self.next_history = (jnp.zeros(num_envs, jnp.int32) for _ in range(2))
+        self.used, self.clip_rewards = jnp.zeros((), jnp.int32), clip_rewards
+
+    @property
+    def last(self) -> Bool[Array, " places"]:
+        """No stored step continues this one: it ended its episode, or is the newest."""
+        return self._is_last(jnp.arange(len(self.filled)))
 
     def add(self, steps: Steps, truncated: Bool[Array, " envs"]) -> "Replay":
         """Store one step of each environment."""
-        if len(truncated) != len(self.cursors):
-            raise ConfigError(
-                f"the Replay was built for num_envs={len(self.cursors)}, not {len(truncated)}"
-            )
-        check_shape("obs", steps.obs, (len(self.cursors), self.obs.shape[1]))
+        if (envs := len(self.cursors)) != len(truncated):
+            raise ConfigError(f"the Replay was built for num_envs={envs}, not {len(truncated)}")
+        check_shape("obs", steps.obs, (envs, self.obs.shape[1] * self.frames))
+        check_shape("action", steps.action, (envs, *self.actions.shape[1:]))
         steps, truncated = replicated((steps, truncated))
-        here = jnp.arange(len(self.cursors)) * self.rows + self.cursors
-        both = jnp.concatenate([here, self._next(here)])
+        here = jnp.arange(envs) * self.rows + self.cursors
+        # The steps after the overwritten row lose their earlier frames, and go with it.
+        touched = self._shift(here, jnp.arange(self.frames + 1)[:, None]).ravel()
+        both = touched[: 2 * envs]
         obs = jnp.concatenate([steps.obs, steps.reached_obs]).astype(jnp.float32)
+        obs = obs[:, self.frames - 1 :: self.frames]
         obs = jnp.round(obs * 255) if self.obs.dtype == jnp.uint8 else obs
+        reached_history = jnp.minimum(self.next_history + 1, self.frames - 1)
+        rewards = jnp.clip(steps.reward, -1, 1) if self.clip_rewards else steps.reward
         return replace(
             self,
             obs=self.obs.at[both].set(obs.astype(self.obs.dtype)),
             actions=self.actions.at[here].set(steps.action),
-            rewards=self.rewards.at[here].set(steps.reward),
+            rewards=self.rewards.at[here].set(rewards),
             terminated=self.terminated.at[here].set(steps.terminated),
-            filled=self.filled.at[both].set(jnp.arange(len(both)) < len(here)),
+            filled=self.filled.at[touched].set(jnp.arange(len(touched)) < envs),
+            history=self.history.at[both].set(jnp.append(self.next_history, reached_history)),
             cursors=(self.cursors + 1 + truncated.astype(jnp.int32)) % self.rows,
+            next_history=jnp.where(steps.terminated | truncated, 0, reached_history),
             used=jnp.maximum(self.used, self.cursors.max() + 1),
         )
 
     def interrupt(self) -> "Replay":
-        """Keep the newest s′, since the next step will not start from it."""
-        return replace(self, cursors=(self.cursors + jnp.minimum(self.used, 1)) % self.rows)
+        """End the running episodes, as if truncated, since the next step will not follow on."""
+        running = self.filled[self.newest(1)].astype(jnp.int32)
+        cursors, history = (self.cursors + running) % self.rows, jnp.zeros_like(self.next_history)
+        return replace(self, cursors=cursors, next_history=history)
 
     def get(self, places: Int[Array, "*batch"]) -> Steps:
-        def read(places: Array) -> Array:
-            obs = self.obs[places].astype(jnp.float32)
-            return obs / 255 if self.obs.dtype == jnp.uint8 else obs
-
         stored = self.actions[places], self.rewards[places], self.terminated[places]
-        return Steps(read(places), *stored, read(self._next(places)))
+        return Steps(self._observe(places), *stored, self._observe(self._shift(places, 1)))
+
+    def look_ahead(
+        self, places: Int[Array, " batch"], horizon: int, gamma: Real[ArrayLike, ""]
+    ) -> tuple[Float[Array, " batch"], Float[Array, " batch"], Float[Array, "batch obs"]]:
+        """R, D and s such that R + D · V(s) is the n-step return. It is cut short where `last`."""
+        offsets = jnp.arange(min(horizon, self.rows))
+        ahead = self._shift(places[:, None], offsets)
+        taken = jnp.argmax(self._is_last(ahead).at[:, -1].set(True), axis=1)
+        gamma = jnp.asarray(gamma, jnp.float32)
+        weights = jnp.where(offsets <= taken[:, None], gamma ** offsets.astype(jnp.float32), 0.0)
+        final = self._shift(places, taken)
+        discounts = jnp.where(self.terminated[final], 0.0, gamma ** (taken + 1).astype(jnp.float32))
+        rewards = (weights * self.rewards[ahead]).sum(axis=1)
+        return rewards, discounts, self._observe(self._shift(final, 1))
+
+    def map_reached(
+        self, function: Callable[[Array, PRNGKeyArray], Array], key: PRNGKeyArray
+    ) -> Float[Array, "outputs places"]:
+        """`function(obs, key)`, from `[batch, obs]` to `[outputs, batch]`, of every stored s′."""
+        size = min(_CHUNK, total := len(self.filled))
+
+        def chunk(number: Array) -> Array:
+            places = self._place(jnp.minimum(number * size + jnp.arange(size), total - 1))
+            obs = spread(self._observe(self._shift(places, 1)), axis=0)
+            return function(obs, jax.random.fold_in(key, number))
+
+        def fill(number: Array, results: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(results, chunk(number), number * size, 1)
+
+        outputs = len(jax.eval_shape(chunk, jnp.int32(0)))
+        blank = jnp.zeros((outputs, -(-total // size) * size), jnp.float32)
+        results = jax.lax.fori_loop(0, -(-self.used * len(self.cursors) // size), fill, blank)
+        return results[:, :total].reshape(outputs, self.rows, -1).mT.reshape(outputs, total)
 
     def sample(self, shape: tuple[int, ...], key: PRNGKeyArray) -> Int[Array, "..."]:
         """Places of steps, drawn uniformly with replacement. At least one must be stored."""
 
         def draw(key: PRNGKeyArray) -> Array:
-            index = jax.random.randint(key, shape, 0, self.used * len(self.cursors))
-            return index % len(self.cursors) * self.rows + index // len(self.cursors)
+            return self._place(jax.random.randint(key, shape, 0, self.used * len(self.cursors)))
 
         def redraw(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             key, draw_key = jax.random.split(carry[1])
@@ -110,9 +177,33 @@ class Replay(NonTrainable):
         )[0]
 
     def newest(self, rows: int) -> Int[Array, " places"]:
-        """The places of each environment's newest rows. Not all need be `filled`."""
+        """The places of each environment's newest rows, newest first. Not all need be `filled`."""
         back = (self.cursors[:, None] - 1 - jnp.arange(rows)) % self.rows
         return (jnp.arange(len(self.cursors))[:, None] * self.rows + back).ravel()
 
-    def _next(self, places: Int[Array, "*batch"]) -> Int[Array, "*batch"]:
-        return jnp.where(places % self.rows == self.rows - 1, places - self.rows, places) + 1
+    def oldest_first(self) -> Int[Array, " places"]:
+        """Every place, with each environment's in the order of time."""
+        return self.newest(self.rows)[::-1]
+
+    def _place(self, index: Int[Array, "*batch"]) -> Int[Array, "*batch"]:
+        """Counts row by row across environments, so that the places in use come first."""
+        return index % len(self.cursors) * self.rows + index // len(self.cursors)
+
+    def _shift(self, places: Int[Array, "..."], by: Int[ArrayLike, "..."]) -> Int[Array, "..."]:
+        row = places % self.rows
+        return places - row + (row + by) % self.rows
+
+    def _is_last(self, places: Int[Array, "*batch"]) -> Bool[Array, "*batch"]:
+        return self.terminated[places] | ~(
+            self.filled[places] & self.filled[self._shift(places, 1)]
+        )
+
+    def _observe(self, places: Int[Array, "*batch"]) -> Float[Array, "*batch obs"]:
+        if self.frames == 1:
+            obs = self.obs[places]
+        else:
+            back = jnp.arange(self.frames)[::-1]
+            stack = self.obs[self._shift(places[..., None], -back)]
+            stack = jnp.where((back <= self.history[places][..., None])[..., None], stack, 0)
+            obs = stack.mT.reshape(*places.shape, -1)
+        return obs.astype(jnp.float32) / 255 if obs.dtype == jnp.uint8 else obs

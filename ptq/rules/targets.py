@@ -61,6 +61,11 @@ def taken(
     return jnp.where(jnp.arange(values.shape[-1]) == actions[..., None], values, 0.0).sum(axis=-1)
 
 
+def crossed_values(values: Float[Array, "twins batch actions"]) -> Float[Array, "twins batch"]:
+    """Each twin's value of the action that the other thinks best. One alone is its own other."""
+    return taken(values, values[::-1].argmax(axis=-1))
+
+
 def regression_loss(
     network: Any, minibatch: tuple[Array, Array, Array]
 ) -> tuple[Float[Array, ""], tuple[Any, dict[str, Float[Array, ""]]]]:
@@ -71,9 +76,16 @@ def regression_loss(
 
 
 def squared_error(
-    network: Any, chosen: Float[Array, " batch"], targets: Float[Array, " batch"]
+    network: Any,
+    chosen: Float[Array, " batch"],
+    targets: Float[Array, " batch"],
+    under_weight: Float[Array, ""] | None = None,
 ) -> tuple[Float[Array, ""], tuple[Any, dict[str, Float[Array, ""]]]]:
+    """`under_weight` multiplies the squares of the values that are below their targets."""
     errors = chosen - jax.lax.stop_gradient(targets)
-    loss = 0.5 * jnp.square(errors).mean()
+    squares = jnp.square(errors)
+    if under_weight is not None:
+        squares = jnp.where(errors < 0, under_weight * squares, squares)
+    loss = 0.5 * squares.mean()
     sizes = {"td_error": jnp.abs(errors).mean(), "q_permanent": jnp.abs(chosen).mean()}
     return loss, (network, {"loss": loss, **sizes})

@@ -27,6 +27,7 @@ from ptq.run.config import (
 )
 from ptq.run.flags import read_flags
 from ptq.run.folder import RunFolder, refuse_changes
+from ptq.run.ledger import Summarize
 from ptq.run.loggers import TensorBoardLogger, WandbLogger
 from ptq.run.program import Start
 from ptq.run.train import RunResult, train
@@ -77,7 +78,7 @@ def start_of(config: R, build: Build[R], seed: int) -> Start:
     return Start(*build(dataclasses.replace(config, seed=seed, num_seeds=1), build_key), run_key)
 
 
-def run(config: R, recipe: str, build: Build[R]) -> RunResult:
+def run(config: R, recipe: str, build: Build[R], summarize: Summarize | None = None) -> RunResult:
     """Build each seed's agent and environment, if they fit in memory, and train."""
     loggers = [_LOGGERS[name]() for name in dict.fromkeys(config.loggers or ())]
     shapes = eqx.filter_eval_shape(start_of, config, build, config.seed)
@@ -101,6 +102,7 @@ def run(config: R, recipe: str, build: Build[R]) -> RunResult:
         log_every=config.log_every,
         loggers=loggers,
         config=settings,
+        summarize=summarize,
         cache_trace=True,
     )
 

@@ -1,6 +1,6 @@
 """A run's logs and checkpoints, kept in step with each other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,8 @@ from ptq.run.placement import place
 from ptq.run.program import Program
 from ptq.run.progress import notice
 from ptq.run.scores import over_seeds, score
+
+Summarize = Callable[[Any, Any], Mapping[str, float]]
 
 
 class Ledger:
@@ -78,23 +80,30 @@ class Ledger:
         self.saved_step = self.step
         hosts.lead(lambda: self._checkpoints.prune(self._keep))
 
-    def finish(self, state: Arrays, env: AbstractEnvironment) -> dict[str, Any]:
-        """Close the logs, and write and return the summary."""
+    def finish(
+        self, state: Arrays, env: AbstractEnvironment, extras: Sequence[Mapping[str, float]]
+    ) -> dict[str, Any]:
+        """Close the logs, and write and return the summary. `extras` are more figures by seed."""
         state = hosts.fetch(state)
-        return hosts.lead(lambda: self._summarise(state, env))
+        return hosts.lead(lambda: self._summarise(state, env, extras))
 
-    def _summarise(self, state: Arrays, env: AbstractEnvironment) -> dict[str, Any]:
+    def _summarise(
+        self, state: Arrays, env: AbstractEnvironment, extras: Sequence[Mapping[str, float]]
+    ) -> dict[str, Any]:
         self.logs.end_interval(self.step)
         results = [
             {"episodes": episodes, "final_episodes": late, **score(env, means)}
             for episodes, late, means in self.logs.episode_means(after=self.step * 9 // 10)
         ]
-        rewards = self.logs.reward_means(self.step)
+        figures = [
+            {name: float(value) for name, value in extra.items()} | rewards
+            for extra, rewards in zip(extras, self.logs.reward_means(self.step), strict=True)
+        ]
         summary = {
             "steps": self.step,
             "episodic": env.episodic,
             **over_seeds(results),
-            **jax.tree.map(lambda *means: sum(means) / len(means), *rewards),
+            **jax.tree.map(lambda *means: sum(means) / len(means), *figures),
             "steps_per_second": len(results) * self.step / self.seconds["training"],
             "compile_seconds": self.seconds["compiling"],
             "state_digest": digest(state),
@@ -102,9 +111,9 @@ class Ledger:
         if len(results) > 1:
             states = self._program.placement.unstack(state)
             summary["seeds"] = {
-                str(seed): result | reward | {"state_digest": digest(arrays)}
-                for seed, result, reward, arrays in zip(
-                    self._seeds, results, rewards, states, strict=True
+                str(seed): result | own | {"state_digest": digest(arrays)}
+                for seed, result, own, arrays in zip(
+                    self._seeds, results, figures, states, strict=True
                 )
             }
         files.write_json(self._summary, summary)

@@ -40,6 +40,12 @@ class Trace(TypedDict):
 def initial_state(
     agent: AbstractAgent, env: AbstractEnvironment, num_envs: int, key: PRNGKeyArray
 ) -> RunState:
+    if agent.continuous != env.continuous:
+        kinds = "numbered", "continuous"
+        raise ConfigError(
+            f"{type(agent).__name__} takes {kinds[agent.continuous]} actions, but the "
+            f"environment's are {kinds[env.continuous]}"
+        )
     reset_key, key = jax.random.split(key)
     env_states, obs = env.reset_batch(num_envs, reset_key)
     agent, view = agent.start(obs)

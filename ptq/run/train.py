@@ -21,7 +21,7 @@ from ptq.run import blueprint, hosts, machine
 from ptq.run.arrays import from_named_arrays, named_arrays
 from ptq.run.drive import drive
 from ptq.run.folder import RunFolder, refuse_changes
-from ptq.run.ledger import Ledger
+from ptq.run.ledger import Ledger, Summarize
 from ptq.run.loggers import AbstractLogger, Feed
 from ptq.run.program import Program, Start
 from ptq.run.progress import Progress, notice
@@ -60,6 +60,7 @@ def train(
     log_every: int | float = 10_000,
     loggers: Sequence[AbstractLogger] = (),
     config: Mapping[str, Any] | None = None,
+    summarize: Summarize | None = None,
     cache_trace: bool = False,
     progress: bool = True,
 ) -> RunResult:
@@ -87,6 +88,8 @@ def train(
         loggers: Dashboards to feed, besides the CSV files.
         config: More settings to store in `config.json`. They may not change on resume, except
             `label`, which names the run in reports.
+        summarize: `summarize(agent, env)` gives named numbers for `summary.json`, from each seed's
+            trained agent.
         cache_trace: Keep the traced loop on disk, so that a resume starts sooner. Only for a
             script whose source files and `config` decide the agent and the environment in full.
         progress: Show progress on standard error.
@@ -160,9 +163,11 @@ def train(
                 hosts.lead(feed.send)
 
             state = drive(program, state, ledger, total, settings["checkpoint_every"], show)
-        summary = ledger.finish(state, starts[0].env)
-        hosts.lead(feed.send)
         agents = program.agents(state)
+        pairs = zip(agents, starts, strict=True)
+        extras = [summarize(agent, start.env) if summarize else {} for agent, start in pairs]
+        summary = ledger.finish(state, starts[0].env, extras)
+        hosts.lead(feed.send)
         return RunResult(agents[0], summary, folder.path, tuple(agents))
 
 

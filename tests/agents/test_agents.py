@@ -10,10 +10,8 @@ import pytest
 
 import ptq
 from ptq._counter import Counter
-from ptq._trees import scan
-from ptq.run import loop
 from ptq.run.program import Program, Start
-from tests.toys import AGENTS, Probe, Walk, assert_close, make_agent, switching
+from tests.toys import AGENTS, Aim, Probe, Walk, assert_close, make_agent, play, switching
 
 KEY = jax.random.key(0)
 
@@ -25,12 +23,6 @@ PROBES = {
     # bootstrapping from the next episode's first state would give 4/3.
     "time limit": (Probe([[1, 1], [1, 1]], [[0.0, 0.0], [0.0, 1.0]], 2), [[1, 1], [1, 2]]),
 }
-
-
-@eqx.filter_jit
-def play(agent, env, num_envs, rollouts, key):
-    state = loop.initial_state(agent, env, num_envs, key)
-    return scan(lambda state, _: loop.rollout(state, env), state, jnp.arange(rollouts))[0].agent
 
 
 @pytest.mark.parametrize("probe", PROBES)
@@ -48,7 +40,7 @@ def test_agents_reach_known_values(kind, num_envs, probe):
         if values is not None:
             np.testing.assert_allclose(agent.values(obs), values, atol=0.03)
             # The knowledge has moved into the permanent part, if there is one.
-            if kind not in ("nec", "pt-dqn"):
+            if kind not in ("nec", "pt-dqn") and hasattr(agent, "permanent"):
                 permanent = 0 if kind == "alone" else values
                 np.testing.assert_allclose(agent.permanent.values(obs), permanent, atol=0.03)
 
@@ -64,18 +56,20 @@ def test_q_lambda_follows_the_behaviour_until_an_episode_or_a_rollout_ends():
 
 def test_many_environments_redo_only_the_rows_that_ended_with_the_same_result(monkeypatch):
     def run():
-        return play.__wrapped__(make_agent("slots", Walk(), epsilon=1), Walk(), 64, 3, KEY)
+        state = loop.initial_state(make_agent("slots", Walk(), epsilon=1), Walk(), 64, KEY)
+        return scan(lambda state, _: loop.rollout(state, Walk()), state, jnp.arange(3))[0].agent
 
     pooled = eqx.filter_jit(run)()
     monkeypatch.setattr(ptq.agents.permanent_transient, "_FEW", 64)
     assert_close(pooled, eqx.filter_jit(lambda: run())())
 
 
-@pytest.mark.parametrize("kind", AGENTS)
+@pytest.mark.parametrize("kind", [*AGENTS, "td3-n", "gem-continuous"])
 def test_vmap_over_seeds_and_rates_equals_separate_runs(kind):
     @eqx.filter_jit
     def run(rate, key):
         env = switching(20, announced=True) if "reset" in kind else Walk()
+        env = env if kind in AGENTS else Aim()
         agent = make_agent(kind, env, lr=rate / 50, alpha=rate, rho=rate, epsilon=1, num_envs=3)
         return play(agent, env, 3, 4, key)
 
@@ -120,13 +114,13 @@ def test_the_compiled_loop_copies_no_table(kind, num_envs):
     assert [name for name, operation in operations if "copy" in name + operation] == []
 
 
-@pytest.mark.parametrize("kind", ["dqn", "pt-dqn"])
+@pytest.mark.parametrize("kind", ["dqn", "pt-dqn", "gem-discrete"])
 def test_the_compiled_loop_copies_no_replay(kind):
     agent = make_agent(kind, Walk())
-    where = (lambda a: a.replay) if kind == "dqn" else (lambda a: a.transient.replay)
+    where = (lambda a: a.transient.replay) if kind == "pt-dqn" else (lambda a: a.replay)
     agent = eqx.tree_at(where, agent, ptq.Replay(7, 4098, as_bytes=True))
     text = Program([Start(agent, Walk(), KEY)], 1).compile().as_text()
-    operations = re.findall(r"%(\S+) = \w+\[4099\S* ([\w-]+)\(", text)
+    operations = re.findall(r"%(\S+) = \w+\[4099,7\S* ([\w-]+)\(", text)
     assert operations
     assert [name for name, operation in operations if "copy" in name + operation] == []
 

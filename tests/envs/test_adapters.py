@@ -14,8 +14,8 @@ from gymnasium import spaces
 import ptq
 from ptq.envs import Gymnasium, Gymnax, OneHot
 from ptq.envs.gymnax import registered
-from ptq.envs.spaces import Observations, action_table
-from tests.toys import make_agent, rows
+from ptq.envs.spaces import Actions, Observations
+from tests.toys import Probe, make_agent, rows
 
 KEY = jax.random.key(0)
 
@@ -42,7 +42,7 @@ def test_gymnax_keeps_time_limits_apart_and_takes_parameters():
     assert outcome.obs[-1, 0] == state.x  # The true last observation.
     outcome = episode(Gymnax("CartPole-v1", force_mag=1000.0), [0, 0])[1]
     assert outcome.terminated.tolist() == [0, 1] and not outcome.truncated.any()
-    assert Gymnax("Pendulum-v1", action_levels=5).actions == ((-2,), (-1,), (0,), (1,), (2,))
+    assert Gymnax("Pendulum-v1", action_levels=5).actions.table == ((-2,), (-1,), (0,), (1,), (2,))
     with pytest.raises(ptq.ConfigError, match=r"no parameter gravty, only .*gravity"):
         Gymnax("CartPole-v1", gravty=1.0)
     with pytest.raises(ptq.ConfigError, match="choose from CartPole-v1"):
@@ -76,10 +76,12 @@ def test_spaces_become_a_grid_and_then_other_values():
     read = Observations(spaces.Dict(b=picture, a=count, c=spaces.Box(-np.inf, 5, (1,))))
     assert read({"c": np.ones(1), "b": np.array([[255, 0]]), "a": 1}).tolist() == [1, 0, 0, 0, 1, 1]
     assert read.layout.cell[0].is_byte and read.layout.extras[0] == OneHot("x.a.", 3)
-    table = action_table(spaces.MultiDiscrete([2, 2], start=[0, 5]), 3)
-    assert table.tolist() == [[0, 5], [0, 6], [1, 5], [1, 6]]
+    table = Actions(spaces.MultiDiscrete([2, 2], start=[0, 5]), 3).table
+    assert table == ((0, 5), (0, 6), (1, 5), (1, 6))
+    box = Actions(spaces.Box(np.float32([0, -2]), np.float32([4, 2])), None)
+    assert box(jnp.array([-0.5, 3])).tolist() == [1, 2] and (box.size, box.continuous) == (2, True)
     with pytest.raises(ptq.ConfigError, match="more than 4096"):
-        action_table(spaces.Box(-1, 1, (17,)), 3)
+        Actions(spaces.Box(-1, 1, (17,)), 3)
 
 
 def test_gymnasium_gives_what_the_environment_itself_does():
@@ -91,6 +93,19 @@ def test_gymnasium_gives_what_the_environment_itself_does():
     for name, cause in (("Nothing-v0", "cannot make"), ("os:Thing-v0", "in a script")):
         with pytest.raises(ptq.ConfigError, match=cause):
             ptq.envs.make(f"gymnasium/{name}")
+
+
+def test_continuous_actions_reach_gymnasium_in_its_own_range():
+    state, outcome = episode(Gymnasium("Pendulum-v1", action_levels=None), [[0.3], [-1.0]])
+    plain = gymnasium.make("Pendulum-v1")
+    plain.reset(seed=int(state.seed[0]))
+    np.testing.assert_allclose(outcome.obs, [plain.step([a])[0] for a in (0.6, -2)], rtol=1e-6)
+
+
+def test_a_frame_stack_starts_with_zeros_and_puts_the_newest_last():
+    env = ptq.envs.FrameStack(Probe([[1, 1], [1, 1]], np.zeros((2, 2))), 3)
+    assert env.reset(KEY)[1].tolist() == [0, 0, 1, 0, 0, 0] and env.obs_size == 6
+    assert episode(env, [0, 0, 0])[1].obs[1:].tolist() == [[1, 0, 0, 0, 1, 1], [0, 0, 0, 1, 1, 1]]
 
 
 def train(out, steps, make):

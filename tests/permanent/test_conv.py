@@ -26,6 +26,14 @@ def test_it_equals_xlas_own_convolution(stride):
     np.testing.assert_allclose(network.values(OBS), hidden @ network.head.weight, atol=1e-5)
 
 
+def test_a_window_that_its_stride_divides_sees_the_same_places():
+    network = ptq.PermanentConv(LAYOUT, 2, (1,), kernel=4, stride=2, layer_norm=False, key=KEY)
+    sums = jax.tree.map(jnp.ones_like, network)._outputs(jnp.asarray(OBS))[0][..., 0] - 1
+    grid = OBS[:-3].reshape(7, 8, 2)
+    expected = [[grid[i : i + 4, j : j + 4].sum() for j in (0, 2, 4)] for i in (0, 2)]
+    np.testing.assert_allclose(sums, expected, rtol=1e-5)
+
+
 def test_a_replaced_channel_is_read_by_nothing_and_the_rest_still_are():
     network = ptq.PermanentConv(LAYOUT, 2, (4, 3), 5, layer_norm=False, key=KEY)
     chosen = [jnp.arange(size) == 1 for size in (4, 3, 5)]
@@ -47,5 +55,5 @@ def test_dormant_units_are_those_far_below_their_layers_mean():
 
 
 def test_a_grid_that_is_too_small_is_refused():
-    with pytest.raises(ptq.ConfigError, match="7x8 grid is too small for 4"):
+    with pytest.raises(ptq.ConfigError, match="7x8 grid is too small for convolutions 3x3"):
         ptq.PermanentConv(LAYOUT, 2, (1, 1, 1, 1), key=KEY)

@@ -15,7 +15,7 @@ from orbax.checkpoint import v1 as ocp
 import ptq
 from ptq.run.arrays import named_arrays
 from ptq.run.checkpoints import Checkpoints
-from tests.toys import AGENTS, Probe, Walk, contents, make_agent, rows, switching
+from tests.toys import AGENTS, Probe, Walk, contents, make_agent, rows, switching_for
 
 
 def train(out, steps=480, agent=None, env=None, **options):
@@ -59,9 +59,9 @@ def test_the_run_folder(finished):
     assert saved["agent.transient.tables.values"].shape == (2, 2, 2, 2)
 
 
-@pytest.mark.parametrize("kind", AGENTS)
+@pytest.mark.parametrize("kind", [*AGENTS, "td3-n", "gem-continuous"])
 def test_an_extended_run_equals_one_started_long_across_task_switches(kind, tmp_path):
-    env = switching(50, announced=True)
+    env = switching_for(kind, 50)
     agent = make_agent(kind, env)
     train(tmp_path / "long", 400, agent, env, checkpoint_every=None)
     short = train(tmp_path / "short", 150, agent, env, resume=True, checkpoint_every=None)

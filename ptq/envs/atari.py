@@ -1,0 +1,71 @@
+"""Atari 2600 games, through the Arcade Learning Environment."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from ptq._checks import as_rate, require_extra
+from ptq._trees import replace
+from ptq.envs.gymnasium import Gymnasium
+from ptq.envs.gymnax import unknown_environment
+from ptq.envs.wrappers import FrameStack
+
+_FRAMES, _SKIP, _SIDE = 108_000, 4, 84
+
+
+def atari(game: str, sticky: float | int = 0.0) -> FrameStack:
+    """A game with the standard preprocessing. It needs the `atari` extra.
+
+    A step repeats its action for 4 frames, and sees the maximum of the last two in 84×84 grey. An
+    observation stacks 4 steps. An episode starts with up to 30 idle frames, goes on when a life is
+    lost, and is cut at 108,000 frames. Actions are the game's own few, and rewards are not clipped.
+
+    Args:
+        game: Such as `pong`, `SpaceInvaders` or `ALE/MsPacman-v5`.
+        sticky: The chance, on each frame, that the last action is repeated. 0.25 is usual.
+    """
+    require_extra(game, "atari", "ale_py")
+    from ale_py import roms
+
+    known = {rom.replace("_", ""): rom for rom in roms.get_all_rom_ids()}
+    name = game.removeprefix("ALE/").removesuffix("-v5").replace("_", "").replace("-", "").lower()
+    if name not in known:
+        raise unknown_environment(name, list(known))
+    as_rate("sticky", sticky, high=1)
+    env = Gymnasium(_Game, time_limit=_FRAMES // _SKIP, rom=known[name], sticky=float(sticky))
+    return FrameStack(replace(env, name=f"ALE/{name}, sticky {sticky:g}"), 4)
+
+
+class _Game:
+    """ALE's vector environment does the preprocessing. This is one row of it, as Gymnasium's."""
+
+    spec = None
+
+    def __init__(self, rom: str, sticky: float) -> None:
+        from ale_py import ALEInterface, AtariVectorEnv, LoggerMode
+        from gymnasium.spaces import Box
+
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        self._games: Any = AtariVectorEnv(
+            rom,
+            num_envs=1,
+            num_threads=1,
+            max_num_frames_per_episode=_FRAMES,
+            repeat_action_probability=sticky,
+            frameskip=_SKIP,
+            stack_num=1,
+            reward_clipping=False,
+            use_fire_reset=False,
+        )
+        # JAX's caches outlive the interpreter, and ALE would list its emulator as leaked at exit.
+        weakref.finalize(self, vars(self._games).clear)
+        self.observation_space = Box(0, 255, (_SIDE, _SIDE), np.uint8)
+        self.action_space, self.unwrapped = self._games.single_action_space, self
+
+    def reset(self, seed: int) -> tuple[np.ndarray, dict[str, Any]]:
+        return self._games.reset(seed=seed % 2**31)[0][0, 0], {}
+
+    def step(self, action: int) -> tuple[Any, ...]:
+        obs, reward, terminated, truncated, _ = self._games.step(np.array([action], np.int32))
+        return obs[0, 0], reward[0], terminated[0], truncated[0], {}
