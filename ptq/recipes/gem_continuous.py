@@ -36,9 +36,8 @@ class Config(ReplayConfig):
     """A name of gymnax's, a MuJoCo body such as Hopper-v5, or gymnasium/NAME."""
     agent: Literal["gem", "td3", "n-step-td3"] = "gem"
     """The learner."""
-    max_horizon: Count | None = None
-    """The most steps that a target looks ahead. By default the paper's: 1000 for Ant, HalfCheetah
-    and Swimmer, and otherwise 5."""
+    max_horizon: Count | None = 5
+    """The most steps that a target looks ahead. Ant, HalfCheetah and Swimmer default to 1000."""
     width: tuple[Count, ...] = (400, 300)
     """Units in each hidden layer, or one number for them all."""
     depth: Depth = 2
@@ -60,7 +59,7 @@ class Config(ReplayConfig):
     @classmethod
     def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
         body = chosen.get("env", cls.env).removeprefix("gymnasium/").partition("-v")[0]
-        horizon = None if chosen.get("agent") == "td3" else _HORIZONS.get(body, 5)
+        horizon = None if chosen.get("agent") == "td3" else _HORIZONS.get(body, cls.max_horizon)
         return super().defaults(chosen) | {"max_horizon": horizon}
 
     def check(self) -> None:
