@@ -81,7 +81,7 @@ def test_each_mode_uses_the_parts_that_it_should():
     assert returns("cleared").tolist() == [0] * 40
     assert returns("transient").tolist() == [-1, 0] + [1] * 38
     assert isinstance(for_evaluation(agent, "transient", 0).consolidation, ptq.DecayOnly)
-    with pytest.raises(ptq.ConfigError, match="needs a transient"):
+    with pytest.raises(ptq.ConfigError, match="is for PTQ agents"):
         ptq.evaluate(make_agent("pqn", env), env, mode="cleared")
 
 

@@ -70,7 +70,7 @@ def test_flags_beat_the_file_which_beats_the_preset(encoding, tmp_path):
         ("--seed 4294967295 --num-seeds 2", "--num-seeds"),
         ("--loggers tensorbored", "tensorboard, wandb"),
         ("--coordinator somewhere", "HOST:PORT"),
-        ("--agent dqn", "ptq-memory"),
+        ("--agent sarsa", "ptq-memory"),
         ("--preset fast", "paper, small, quick"),
         ("--rhoo 1", "did you mean --rho?"),
         ("quick", "quick"),
@@ -128,7 +128,7 @@ def test_progress_is_a_bar_only_in_a_terminal(terminal, monkeypatch):
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
     progress = Progress(0, 100, visible=True)
-    progress.update(100, 1.5)
+    progress.update(100, "return", 1.5)
     progress.close()
     assert all(part in screen.getvalue() for part in ("100/100", "steps/s", "left", "return 1.50"))
     assert ("\r" in screen.getvalue()) == terminal
