@@ -1,6 +1,7 @@
 """The `config.json` of a run folder, for those who write runs and those who read them."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,12 @@ def check_format(stored: Any, path: Path) -> dict[str, Any]:
         isinstance(stored.get(section), dict) for section in ("config", "parts")
     ):
         raise ConfigError(f"{path} is not the config.json of a ptq run")
-    return stored
+    return stored | {"parts": {name: plainly(str(x)) for name, x in stored["parts"].items()}}
+
+
+def plainly(text: str) -> str:
+    """One spelling for each real number. NumPy's changes with its version, as 5e+08 did."""
+    return str(float(text)) if re.fullmatch(r"-?\d+(\.\d+)?e[-+]\d+", text) else text
 
 
 def seeds_of(config: Mapping[str, Any]) -> range:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ptq._deferred import eqx, jax
+from ptq._format import plainly
 
 T = TypeVar("T")
 Arrays = dict[str, Any]  # Arrays, or descriptions of them, by dotted path.
@@ -84,13 +85,12 @@ def describe(name: str, node: Any) -> dict[str, str]:
     Functions are left out, and with them whatever an optax transformation closes over.
     """
     if is_array(node) and not is_key(node):
-        return {
-            name: str(np.asarray(node))
-            if eqx.is_array(node) and node.shape == ()
-            else signature(node)
-        }
+        if not eqx.is_array(node) or node.shape != ():
+            return {name: signature(node)}
+        with np.printoptions(legacy=False):
+            node = str(np.asarray(node))
     if node is None or isinstance(node, bool | int | float | str):
-        return {name: str(node)}
+        return {name: plainly(str(node))}
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
         found = {name: type(node).__name__}
         children = [(field.name, getattr(node, field.name)) for field in dataclasses.fields(node)]

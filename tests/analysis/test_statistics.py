@@ -46,7 +46,8 @@ def test_the_interquartile_mean_and_its_interval_agree_with_scipy():
     def iqm(x, axis):
         return scipy.stats.trim_mean(x, 0.25, axis)
 
-    theirs = scipy.stats.bootstrap((samples,), iqm, method="percentile", rng=0).confidence_interval
+    seeded = {"method": "percentile", "random_state": 0}  # SciPy 1.13 has no `rng`.
+    theirs = scipy.stats.bootstrap((samples,), iqm, **seeded).confidence_interval
     np.testing.assert_allclose(ours.mean, iqm(samples, 0))
     np.testing.assert_allclose([ours.low, ours.high], theirs, rtol=0.05)
 

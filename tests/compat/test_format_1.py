@@ -14,7 +14,7 @@ import pytest
 
 import ptq
 from ptq.recipes import evaluate, gymnax_online, report
-from ptq.run.arrays import digest, named_arrays
+from ptq.run.arrays import describe, digest, named_arrays
 from ptq.run.stored import StoredRun
 from tests.toys import contents, refusal
 
@@ -57,6 +57,25 @@ def test_a_stored_run_resumes(tmp_path, capsys):
     for log in ("episodes.csv", "metrics.csv"):
         old, new = ((folder / log).read_text() for folder in (STORED / "maze", run))
         assert new.startswith(old) and new != old
+
+
+@pytest.mark.parametrize("legacy", [False, "1.13", "1.25"])
+def test_parts_are_described_alike_however_numpy_prints(legacy):
+    scalars = [np.float32(x) for x in (5e8, 1e-4, 1e-6, 0.12345679)]
+    with np.printoptions(legacy=legacy):
+        texts = list(describe("x", scalars).values())
+    assert texts == ["500000000.0", "0.0001", "1e-06", "0.12345679"]
+
+
+def test_runs_made_with_two_versions_of_numpy_are_one_method(tmp_path):
+    def as_older_numpy_writes(stored):
+        name = "agent.consolidation.optimizer.lr.horizon"
+        assert stored["parts"][name] == "5e+08"
+        stored["parts"] |= {name: "500000000.0", "key": "[0, 1]"}
+
+    shutil.copytree(STORED / "maze", tmp_path / "new")
+    edit_config(shutil.copytree(STORED / "maze", tmp_path / "old"), as_older_numpy_writes)
+    assert ptq.analysis.load_results(tmp_path).seeds.tolist() == [2]
 
 
 def test_a_newer_format_is_refused_everywhere(tmp_path, capsys):
