@@ -1,6 +1,6 @@
 """Install ptq into clean environments, and run the main job from another folder. Needs `uv`.
 
-    python benchmarks/installation.py wheel git lowest newest --newest-python python3.14
+    python benchmarks/installation.py wheel git lowest newest --newest-python python3.13
 
 `wheel` and `git` install with pip, from the last commit. `lowest` has the oldest versions of the
 direct dependencies that ptq allows, and `newest` has another Python. Those two also run some tests.

@@ -9,7 +9,7 @@ from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 
 # The hints below are XLA's own and undocumented, so they are used only where they were tested.
-_TESTED_JAX = ((0, 10), (0, 12))
+_TESTED_JAX = ((0, 10), (0, 11), (0, 12))
 _LARGEST_LOOP = 16
 
 
