@@ -1,4 +1,3 @@
-import gc
 import os
 import subprocess
 import sys
@@ -14,7 +13,6 @@ ROOT = Path(__file__).parents[1]
 hypothesis.settings.register_profile("ptq", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("ptq")
 machine.tune_xla()
-gc.set_threshold(100_000, 10, 100)  # Traces are many small objects, which JAX's caches keep alive.
 # Tests spend their time compiling, mostly in LLVM. XLA's own passes still run. An unknown flag
 # aborts, hence the version. Set --xla_backend_optimization_level=3 to test the code that users get.
 if "xla_backend_optimization_level" not in os.environ["XLA_FLAGS"]:

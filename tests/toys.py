@@ -34,11 +34,9 @@ class Walk(AbstractEnvironment):
         position = jax.random.randint(key, (), 0, 3)
         return (position, jnp.int32(0)), jax.nn.one_hot(position, 7)
 
-    def move(self, action, key):
-        return jnp.where(jax.random.uniform(key) < 0.2, 0, 2 * action - 1)
-
     def step(self, state, action, key):
-        position, time = jnp.clip(state[0] + self.move(action, key), 0, 6), state[1] + 1
+        move = jnp.where(jax.random.uniform(key) < 0.2, 0, 2 * action - 1)
+        position, time = jnp.clip(state[0] + move, 0, 6), state[1] + 1
         won = position == 6
         obs = jax.nn.one_hot(position, 7)
         return (position, time), Outcome(obs, won - 0.125, won, time >= 12, {"won": won})
@@ -49,18 +47,6 @@ class Reversed(Walk):
 
     def step(self, state, action, key):
         return super().step(state, 1 - action, key)
-
-
-class Steady(Walk):
-    """The walk from its middle, without the noise, which is slow to compile."""
-
-    sign: int = 1
-
-    def reset(self, key):
-        return (jnp.int32(3), jnp.int32(0)), jax.nn.one_hot(3, 7)
-
-    def move(self, action, key):
-        return self.sign * (2 * action - 1)
 
 
 def switching(steps, **options):
@@ -110,9 +96,7 @@ def switching_for(kind, steps):
     """A task that suits this kind of agent, and announces a change after so many steps."""
     if kind in CONTINUOUS:
         return ptq.envs.TaskSequence([Aim(), Aim(sign=-1.0)], steps, announced=True)
-    if kind == "slots":
-        return switching(steps, announced=True)
-    return ptq.envs.TaskSequence([Steady(), Steady(sign=-1)], steps, announced=True)
+    return switching(steps, announced=True)
 
 
 def play(agent, env, num_envs, rollouts, key):

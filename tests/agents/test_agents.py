@@ -27,18 +27,14 @@ PROBES = {
 }
 
 
-def probing(kind, env, lr, **options):
-    """An agent that acts at random. Those of one kind share a compiled `play` on every probe."""
-    # Traces would follow the random policy, and so are tested apart.
-    options |= {"lambda_": 0} if kind == "pqn-lambda" else {}
-    return make_agent(kind, env, lr=lr, epsilon=1, norm="none", **options)
-
-
 @pytest.mark.parametrize("probe", PROBES)
 @pytest.mark.parametrize(("kind", "num_envs"), [*((kind, 2) for kind in AGENTS), ("slots", 1)])
 def test_agents_reach_known_values(kind, num_envs, probe):
     env, expected = PROBES[probe]
-    agent = probing(kind, env, ptq.LinearSchedule(0.02, 0, 1500 * 8 * num_envs))
+    lr = ptq.LinearSchedule(0.02, 0, 1500 * 8 * num_envs)
+    # Traces would follow the random policy, and so are tested apart.
+    options = {"lambda_": 0} if kind == "pqn-lambda" else {}
+    agent = make_agent(kind, env, lr=lr, epsilon=1, norm="none", **options)
     if kind.endswith("backprop"):  # The toy's rate is set to show in a few rollouts.
         agent = eqx.tree_at(
             lambda a: a.optimizer.regularizer.replacement_rate, agent, jnp.float32(1e-4)
@@ -72,26 +68,8 @@ def test_many_environments_redo_only_the_rows_that_ended_with_the_same_result(mo
     assert_close(pooled, eqx.filter_jit(lambda: run())())
 
 
-def assert_vmaps(run):
-    rates, keys = jnp.array([0.3, 0.9]), jax.random.split(KEY)
-    together = eqx.filter(eqx.filter_vmap(run)(rates, keys), eqx.is_array)
-    for index in range(2):
-        alone = run(rates[index], keys[index])
-        assert_close(jax.tree.map(lambda x, i=index: x[i], together), alone, 1e-4)
-
-
-@pytest.mark.parametrize("kind", [kind for kind in AGENTS if kind not in ("slots", "linear+reset")])
+@pytest.mark.parametrize("kind", [*AGENTS, "td3-n", "gem-continuous"])
 def test_vmap_over_seeds_and_rates_equals_separate_runs(kind):
-    def run(rate, key):
-        env = PROBES["delayed reward"][0]
-        agent = probing(kind, env, ptq.LinearSchedule(rate / 50, 0, 1000), alpha=rate, rho=rate)
-        return play(agent, env, 2, 6, key)
-
-    assert_vmaps(run)
-
-
-@pytest.mark.parametrize("kind", ["slots", "linear+reset", "td3-n", "gem-continuous"])
-def test_agents_with_batch_statistics_are_built_and_run_under_jit_and_vmap(kind):
     @eqx.filter_jit
     def run(rate, key):
         env = switching(20, announced=True) if "reset" in kind else Walk()
@@ -99,7 +77,11 @@ def test_agents_with_batch_statistics_are_built_and_run_under_jit_and_vmap(kind)
         agent = make_agent(kind, env, lr=rate / 50, alpha=rate, rho=rate, epsilon=1, num_envs=3)
         return play(agent, env, 3, 4, key)
 
-    assert_vmaps(run)
+    rates, keys = jnp.array([0.3, 0.9]), jax.random.split(KEY)
+    together = eqx.filter(eqx.filter_vmap(run)(rates, keys), eqx.is_array)
+    for index in range(2):
+        alone = run(rates[index], keys[index])
+        assert_close(jax.tree.map(lambda x, i=index: x[i], together), alone, 1e-4)
 
 
 def test_a_users_own_scan_learns_and_counts_past_32_bits():
