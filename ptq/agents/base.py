@@ -6,7 +6,10 @@ from typing import Any, TypeVar
 import equinox as eqx
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
+from ptq._trees import replace
 from ptq.envs.base import Transition
+from ptq.permanent.base import AbstractPermanent
+from ptq.rules.optimizer import Optimizer
 
 A = TypeVar("A", bound="AbstractAgent")
 
@@ -39,6 +42,18 @@ class AbstractAgent(eqx.Module):
     def preferences(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
         """What exploration makes an action from: the values, or if continuous, the best action."""
         return self.values(obs)
+
+    def with_permanent(self: A, permanent: AbstractPermanent) -> A:
+        """The agent as if it had been built with this permanent. `init_from` calls it.
+
+        By default it replaces the field `permanent`, and starts the field `optimizer` afresh, since
+        a regulariser's state may hold the old weights.
+        """
+        agent = replace(self, permanent=permanent)
+        optimizer = getattr(self, "optimizer", None)
+        if isinstance(optimizer, Optimizer):
+            return replace(agent, optimizer=optimizer.init(permanent))
+        return agent
 
     @abc.abstractmethod
     def start(self: A, obs: Shaped[ArrayLike, "envs ..."]) -> tuple[A, Any]:

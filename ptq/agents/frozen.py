@@ -16,7 +16,6 @@ from ptq.agents.permanent_transient import PTQ
 from ptq.agents.ppo import PPO
 from ptq.agents.pt_dqn import PTDQN
 from ptq.envs.base import Transition
-from ptq.rules.consolidation import DecayOnly
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy, GaussianNoise
 
 Mode = Literal["frozen", "cleared", "transient"]
@@ -77,7 +76,7 @@ def for_evaluation(agent: AbstractAgent, mode: str, epsilon: ArrayLike | None) -
         raise ConfigError(f"mode {mode} is for PTQ agents, and this is a {type(agent).__name__}")
     if mode == "cleared":
         return Frozen(replace(agent, transient=agent.transient.decay(0.0)), exploration)
-    rule = DecayOnly(agent.period, getattr(agent.consolidation, "decay", 1.0))
+    rule = agent.consolidation.without_teaching()
     return replace(agent, consolidation=rule, exploration=exploration)
 
 

@@ -89,6 +89,10 @@ class PTQ(AbstractAgent):
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
         return self._add_transient(self.permanent.values(obs), self.transient.address(obs))
 
+    def with_permanent(self, permanent: AbstractPermanent) -> "PTQ":
+        consolidation = self.consolidation.init(permanent, self.transient)
+        return replace(self, permanent=permanent, consolidation=consolidation)
+
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["PTQ", _View]:
         view = self._view(jnp.asarray(obs))
         transient = self.transient.put_batch(view.address, jnp.ones(len(view.obs), bool))
@@ -114,18 +118,29 @@ class PTQ(AbstractAgent):
         transient = self.transient.put_batch(address, jnp.ones_like(done))
         read = jax.vmap(transient.get)
         values, next_values = view.permanent_values + read(view.address), reached + read(address)
-        outcome = transition.reward, transition.terminated
+        steps = self.steps.to_float()
+        rewards = self.consolidation.rewards(
+            view.obs, reached_obs, transition.reward, transition.terminated, steps
+        )
         shortfalls = Backup(self.gamma, self.gap).shortfalls(values, action)
-        targets = q_learning_targets(*outcome, next_values, self.gamma) - shortfalls
+        targets = q_learning_targets(rewards, transition.terminated, next_values, self.gamma)
+        targets -= shortfalls
         errors = targets - taken(values, action)
         rate = self.transient_lr
-        rate = rate(self.steps.to_float()) if isinstance(rate, AbstractSchedule) else rate
+        rate = rate(steps) if isinstance(rate, AbstractSchedule) else rate
         transient = transient.update_batch(view.address, action, rate * errors)
         transient = transient.put_batch(ahead.address, done)
 
         stored = taken(view.permanent_values, action)
         best = next_values.max(axis=-1)
-        aftermath = Aftermath(*outcome, transition.truncated, reached_obs, best, shortfalls)
+        aftermath = Aftermath(
+            reward=transition.reward,
+            terminated=transition.terminated,
+            truncated=transition.truncated,
+            reached_obs=reached_obs,
+            next_value=best,
+            shortfall=shortfalls,
+        )
         visits = Visits(view.obs, view.address, action, stored, transition.boundary, aftermath)
         agent = replace(self, transient=transient, steps=self.steps.add(len(action)))
         return agent, ahead, (visits, errors)

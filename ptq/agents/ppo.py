@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
 from ptq._checks import Size, as_rate, as_size, check_shape
 from ptq._counter import Counter
+from ptq._errors import ConfigError
 from ptq._trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
@@ -27,7 +28,8 @@ class PPO(AbstractAgent):
 
     G is the rollout's λ-return, A is G − V standardised in each minibatch, and ρ is the action's
     probability over what it was while acting. `values` gives V(s) for every action, and
-    `preferences` the logits.
+    `preferences` the logits. The network is trained as it acts, so that ρ starts at 1 under
+    `BatchRenorm` too.
 
     Args:
         permanent: The network, with one output more than there are actions. The last is V.
@@ -106,6 +108,8 @@ class PPO(AbstractAgent):
         log_chances = taken(jax.nn.log_softmax(_LOGIT_SCALE * outputs[..., :-1]), t.action)
         examples = obs, t.action, log_chances, returns, returns - outputs[..., -1]
         minibatches = shuffled_minibatches(examples, self.minibatches, key, self.epochs)
+        # Not in the loss, which EWC calls on single examples: each would become 0.
+        minibatches = (*minibatches[:-1], _standardised(minibatches[-1]))
         optimizer, permanent, metrics = self.optimizer.fit(
             self.permanent, self._loss, minibatches, self.steps.to_float(), t.boundary.any()
         )
@@ -116,10 +120,10 @@ class PPO(AbstractAgent):
         self, permanent: AbstractPermanent, minibatch: tuple[Array, ...]
     ) -> tuple[Float[Array, ""], tuple[AbstractPermanent, dict[str, Float[Array, ""]]]]:
         obs, actions, log_chances, returns, advantages = minibatch
-        permanent, outputs = permanent.training_values(obs)
+        outputs = jax.vmap(permanent.values)(obs)
+        permanent, _ = permanent.training_values(obs)  # For its running statistics.
         log_policy = jax.nn.log_softmax(_LOGIT_SCALE * outputs[:, :-1])
         ratios = jnp.exp(taken(log_policy, actions) - log_chances)
-        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         clipped = jnp.clip(ratios, 1 - self.clip, 1 + self.clip)
         gain = jnp.minimum(ratios * advantages, clipped * advantages).mean()
         entropy = -(jnp.exp(log_policy) * log_policy).sum(axis=-1).mean()
@@ -127,3 +131,12 @@ class PPO(AbstractAgent):
         loss = 0.5 * jnp.square(errors).mean() - gain - self.entropy * entropy
         metrics = {"loss": loss, "td_error": jnp.abs(errors).mean(), "entropy": entropy}
         return loss, (permanent, metrics)
+
+
+def _standardised(advantages: Float[Array, "minibatches size"]) -> Float[Array, "minibatches size"]:
+    if advantages.shape[1] == 1:
+        raise ConfigError(
+            "PPO standardises advantages within a minibatch, so it cannot learn from minibatches "
+            "of one step: lower minibatches"
+        )
+    return jax.lax.map(lambda row: (row - row.mean()) / (row.std() + 1e-8), advantages)

@@ -25,7 +25,8 @@ class PTDQN(AbstractAgent):
     """Q = Q_P + Q_T, where Q_T is the network of a DQN (Anand and Precup, 2023).
 
     The DQN learns the sum. Every so often the permanent takes one shuffled pass over the steps
-    since the last time, toward the old Q_P + Q_T, and the DQN's parameters shrink.
+    since the last time, toward the old Q_P + Q_T, and the DQN's parameters shrink. As in the
+    authors' code, the permanent's loss is the whole squared error and not half of it.
 
     Args:
         permanent: The slow network.
@@ -124,7 +125,9 @@ class PTDQN(AbstractAgent):
             network, values = network.training_values(steps.obs)
             chosen = taken(values, steps.action)
             targets = taken(jax.vmap(self.values)(steps.obs), steps.action)
-            return squared_error(network, chosen, jnp.where(replay.filled[places], targets, chosen))
+            targets = jnp.where(replay.filled[places], targets, chosen)
+            half, results = squared_error(network, chosen, targets)
+            return 2 * half, results
 
         optimizer, permanent, _ = self.optimizer.fit(
             self.permanent, loss, places, self.steps.to_float()

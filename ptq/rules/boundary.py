@@ -55,6 +55,9 @@ class BoundaryConsolidation(AbstractConsolidation):
         shape = (*permanent.weights.shape, transient.features.size)
         return replace(self, transfer=jnp.zeros(shape, jnp.float32))
 
+    def without_teaching(self) -> AbstractConsolidation:
+        return _DecayAtBoundaries(self.decay)
+
     def __call__(
         self,
         permanent: AbstractPermanent,
@@ -87,6 +90,31 @@ class BoundaryConsolidation(AbstractConsolidation):
             transient.decay(jnp.where(ended, self.decay, 1.0)),
             metrics,
         )
+
+
+class _DecayAtBoundaries(AbstractConsolidation):
+    """The decay alone. It keeps no record of visits, and so takes any number of environments."""
+
+    period: ClassVar[int] = 1  # pyright: ignore[reportIncompatibleVariableOverride]
+    decay: Float[Array, ""]
+
+    def init(
+        self, permanent: AbstractPermanent, transient: AbstractTransient
+    ) -> "_DecayAtBoundaries":
+        return self
+
+    def __call__(
+        self,
+        permanent: AbstractPermanent,
+        transient: AbstractTransient,
+        rollout: Visits,
+        steps: Real[ArrayLike, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[
+        "_DecayAtBoundaries", AbstractPermanent, AbstractTransient, dict[str, Float[Array, ""]]
+    ]:
+        factor = jnp.where(rollout.task_ended.any(), self.decay, 1.0)
+        return self, permanent, transient.decay(factor), {}
 
 
 def _linear(

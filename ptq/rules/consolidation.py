@@ -69,6 +69,28 @@ class AbstractConsolidation(eqx.Module):
         """The rule, told that the next rollout will not follow on from the last."""
         return self
 
+    def rewards(
+        self,
+        obs: Shaped[Array, "envs ..."],
+        reached_obs: Shaped[Array, "envs ..."],
+        reward: Float[Array, " envs"],
+        terminated: Bool[Array, " envs"],
+        steps: Real[ArrayLike, ""],
+    ) -> Float[Array, " envs"]:
+        """A step's rewards as this rule teaches them to the permanent. By default the task's own.
+
+        The transient learns from these too. Otherwise it would learn to cancel the difference.
+        """
+        return reward
+
+    def without_teaching(self) -> "AbstractConsolidation":
+        """A rule that treats the transient as this one does, and leaves the permanent alone.
+
+        `evaluate` uses it in mode `"transient"`. By default this rule runs, and what it makes of
+        the permanent is dropped.
+        """
+        return NotTeaching(self)
+
     @abc.abstractmethod
     def __call__(
         self: C,
@@ -114,6 +136,9 @@ class Consolidation(AbstractConsolidation):
 
     def init(self, permanent: AbstractPermanent, transient: AbstractTransient) -> "Consolidation":
         return replace(self, optimizer=self.optimizer.init(permanent))
+
+    def without_teaching(self) -> AbstractConsolidation:
+        return DecayOnly(self.period, self.decay)
 
     def __call__(
         self,
@@ -162,6 +187,46 @@ class DecayOnly(AbstractConsolidation):
     ) -> tuple["DecayOnly", AbstractPermanent, AbstractTransient, dict[str, Float[Array, ""]]]:
         metrics = rollout.sizes(rollout.transient_values(transient))
         return self, permanent, decay_after(metrics["q_transient"], transient, self.decay), metrics
+
+
+class NotTeaching(AbstractConsolidation):
+    """A rule's rewards and its treatment of the transient, with the permanent left alone.
+
+    Attributes:
+        rule: The rule.
+        stand_in: If given, it runs at the end of a rollout in place of the rule, whose replay and
+            minibatches may suit only the number of environments that it was trained with.
+    """
+
+    rule: AbstractConsolidation
+    stand_in: AbstractConsolidation | None = None
+
+    @property
+    def period(self) -> int:
+        return self.rule.period
+
+    def init(self, permanent: AbstractPermanent, transient: AbstractTransient) -> "NotTeaching":
+        return self
+
+    def interrupt(self) -> "NotTeaching":
+        return replace(self, rule=self.rule.interrupt())
+
+    def rewards(self, *step: Any, **named: Any) -> Float[Array, " envs"]:
+        return self.rule.rewards(*step, **named)
+
+    def __call__(
+        self,
+        permanent: AbstractPermanent,
+        transient: AbstractTransient,
+        rollout: Visits,
+        steps: Real[ArrayLike, ""],
+        key: PRNGKeyArray,
+    ) -> tuple["NotTeaching", AbstractPermanent, AbstractTransient, dict[str, Float[Array, ""]]]:
+        if self.stand_in is not None:
+            _, _, transient, metrics = self.stand_in(permanent, transient, rollout, steps, key)
+            return self, permanent, transient, metrics
+        rule, _, transient, metrics = self.rule(permanent, transient, rollout, steps, key)
+        return replace(self, rule=rule), permanent, transient, metrics
 
 
 def decay_after(

@@ -17,8 +17,8 @@ class Novelty(eqx.Module):
     """A bonus of scale / √(1 + visits) for entering a context (Tang et al., 2017).
 
     A *context* is the hash of an observation's token set. A step that stays in its context earns
-    nothing. The bonus is added to rewards only inside a consolidation's targets, from the counts
-    as they then are, so it fades from stored steps too. Logged returns never include it.
+    nothing. The bonus is added to rewards only inside the learners' targets, from the counts as
+    they then are, so it fades from stored steps too. Logged returns never include it.
 
     Args:
         tokenizer: Decides which observations count as the same.

@@ -6,13 +6,19 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Real
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Real, Shaped
 
 from ptq._checks import Size, as_rate, as_size
 from ptq._errors import ConfigError
 from ptq._trees import replace
 from ptq.permanent.base import AbstractPermanent
-from ptq.rules.consolidation import AbstractConsolidation, Visits, decay_after
+from ptq.rules.consolidation import (
+    AbstractConsolidation,
+    DecayOnly,
+    NotTeaching,
+    Visits,
+    decay_after,
+)
 from ptq.rules.novelty import Novelty
 from ptq.rules.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.rules.rehearsal import Rehearsal
@@ -34,8 +40,10 @@ class ReturnConsolidation(AbstractConsolidation):
         decay: What the transient values are multiplied by afterwards.
         lambda_: λ of Peng's Q(λ).
         epochs: Passes over the steps.
-        rehearsal: If given, earlier steps are learned together with the rollout's.
-        novelty: If given, it counts the rollout's visits and adds its bonus to all rewards.
+        rehearsal: If given, earlier steps are learned together with the rollout's. If its replay
+            clips rewards, all rewards are clipped.
+        novelty: If given, it counts the rollout's visits and adds its bonus to all rewards, the
+            transient's too.
     """
 
     optimizer: Optimizer
@@ -77,6 +85,23 @@ class ReturnConsolidation(AbstractConsolidation):
         replay = self.rehearsal.replay.interrupt()
         return replace(self, rehearsal=replace(self.rehearsal, replay=replay))
 
+    def rewards(
+        self,
+        obs: Shaped[Array, "envs ..."],
+        reached_obs: Shaped[Array, "envs ..."],
+        reward: Float[Array, " envs"],
+        terminated: Bool[Array, " envs"],
+        steps: Real[ArrayLike, ""],
+    ) -> Float[Array, " envs"]:
+        reward = self._clipped(reward)
+        if self.novelty is None:
+            return reward
+        (bonus,) = self.novelty.along(jnp.stack([obs, reached_obs]), steps)
+        return reward + jnp.where(terminated, 0.0, bonus)
+
+    def without_teaching(self) -> AbstractConsolidation:
+        return NotTeaching(self, stand_in=DecayOnly(self.period, self.decay))
+
     def __call__(
         self,
         permanent: AbstractPermanent,
@@ -91,7 +116,8 @@ class ReturnConsolidation(AbstractConsolidation):
         if (t := rollout.aftermath) is None or t.backup is None:
             raise ValueError("the rollout has no `aftermath`, which PTQ records")
         backup = jax.tree.map(lambda x: x[0, 0], t.backup)
-        rewards, bonus = t.reward, None
+        rewards = self._clipped(t.reward)
+        bonus = None
         if (novelty := self.novelty) is not None:
             left, entered = map(novelty.contexts, (rollout.obs, t.reached_obs))
             novelty = novelty.visit(left)
@@ -122,3 +148,9 @@ class ReturnConsolidation(AbstractConsolidation):
         transient = decay_after(metrics["q_transient"], transient, self.decay)
         rule = replace(self, optimizer=optimizer, rehearsal=rehearsal, novelty=novelty)
         return rule, permanent, transient, metrics
+
+    def _clipped(self, rewards: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+        """A step must have one reward, whether it is fresh or rehearsed."""
+        if self.rehearsal is not None and self.rehearsal.replay.clip_rewards:
+            return jnp.clip(rewards, -1, 1)
+        return rewards

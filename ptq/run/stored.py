@@ -58,7 +58,7 @@ def with_weights(agents: Sequence[Any], source: str | Path) -> list[AbstractAgen
     def filled(agent: Any, below: str, seed: int) -> Any:
         if below != path:
             return replace(agent, agent=filled(agent.agent, f"{below}.agent", seed))
-        return replace(agent, permanent=run.fill(agent.permanent, f"{path}.permanent", seed))
+        return agent.with_permanent(run.fill(agent.permanent, f"{path}.permanent", seed))
 
     try:
         return [
