@@ -1,22 +1,18 @@
 """Finding run folders, naming them and reading their logs. They may still be running."""
 
 import io
-import json
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ptq._errors import ConfigError
-from ptq._format import ADJUSTABLE, read_config
+from ptq._format import read_config
+from ptq.analysis.labels import labels
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-_NOT_THE_METHOD = (*ADJUSTABLE, "seed", "num_seeds", "key", "reset_pool", "env.reset_pool")
-_NAMED_FIRST = ("agent", "env", "recipe", "preset")
 
 
 @dataclass(frozen=True)
@@ -63,8 +59,8 @@ def find_runs(paths: Iterable[str | Path]) -> list[Run]:
         if not (configs := {folder: c for folder, c in configs.items() if c["parts"]}):
             raise ConfigError(f"{root} holds no training run")
         stored |= {folder.resolve(): (folder, config) for folder, config in configs.items()}
-    labels = _labels([config for _, config in stored.values()])
-    return [Run(f, label, c) for (f, c), label in zip(stored.values(), labels, strict=True)]
+    names = labels([config for _, config in stored.values()])
+    return [Run(f, label, c) for (f, c), label in zip(stored.values(), names, strict=True)]
 
 
 def load_episodes(*paths: str | Path) -> "DataFrame":
@@ -93,28 +89,3 @@ def _run_folders(root: Path) -> Iterator[Path]:
         if "config.json" in names and (folder == str(root) or {".lock", "episodes.csv"} & {*names}):
             children.clear()
             yield Path(folder)
-
-
-def _labels(configs: list[dict[str, Any]]) -> list[str]:
-    """Each run's own label or its agent, plus settings that tell it from its namesakes."""
-    methods = [
-        {
-            name: json.dumps(value).strip('"')
-            for name, value in (stored["parts"] | stored["config"]).items()
-            if name not in _NOT_THE_METHOD
-        }
-        for stored in configs
-    ]
-    labels = [
-        str(stored["config"].get("label") or method.get("agent", "run"))
-        for stored, method in zip(configs, methods, strict=True)
-    ]
-    names = [*_NAMED_FIRST, *(name for stored in configs for name in stored["config"])]
-    for name in dict.fromkeys([*names, *(name for method in methods for name in method)]):
-        values = [method.get(name) for method in methods]
-        variety = Counter(label for label, value in set(zip(labels, values, strict=True)))
-        labels = [
-            f"{label}, {name}={value or 'unset'}" if variety[label] > 1 else label
-            for label, value in zip(labels, values, strict=True)
-        ]
-    return labels
