@@ -1,5 +1,6 @@
 """The `config.json` of a run folder, for those who write runs and those who read them."""
 
+import contextlib
 import json
 import re
 from collections.abc import Mapping
@@ -7,37 +8,91 @@ from pathlib import Path
 from typing import Any
 
 from ptq._errors import ConfigError
+from ptq._text import read_text
 
 FORMAT_VERSION = 1
+MAX_JSON_BYTES = 16_000_000  # A run's config.json describes each part of up to 4,096 seeds.
 
 # Settings that may change on resume, because none of them alters what is learned.
 ADJUSTABLE = ("steps", "checkpoint_every", "keep_checkpoints", "log_every", "loggers", "label")
+
+# Settings that the readers of a run folder count with.
+_WHOLE = (
+    "seed",
+    "num_seeds",
+    "num_envs",
+    "steps",
+    "checkpoint_every",
+    "keep_checkpoints",
+    "log_every",
+)
 
 
 def read_config(folder: Path) -> dict[str, Any]:
     """The contents of a run folder's `config.json`."""
     path = folder / "config.json"
+    return check_format(read_json(path), path)
+
+
+def read_json(path: Path) -> Any:
+    """The contents of a JSON file of settings, in which no name may come twice."""
+    text = read_text(path, MAX_JSON_BYTES)
     try:
-        return check_format(json.loads(path.read_bytes()), path)
-    except ConfigError:
-        raise
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise ConfigError(f"{path} cannot be read: {cause}") from error
+        return json.loads(text, object_pairs_hook=_unique)
+    except RecursionError:
+        raise ConfigError(f"{path} cannot be read: it is nested too deeply") from None
+    except json.JSONDecodeError as error:
+        line = text.split("\n")[error.lineno - 1]
+        near = line[max(error.colno - 40, 0) : error.colno + 40].strip()
+        raise ConfigError(f"{path} cannot be read as JSON: {error}: {near!r}") from error
+    except ValueError as error:
+        raise ConfigError(f"{path} cannot be read: {error}") from error
 
 
 def check_format(stored: Any, path: Path) -> dict[str, Any]:
-    """The contents of a `config.json`, once they are known to be in a format that we read."""
-    version = stored.get("format_version") if isinstance(stored, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    """The contents of a `config.json`, once they are known to be in a format that we read.
+
+    Sections that are not checked here pass through as they are.
+    """
+    if not isinstance(stored, dict) or "format_version" not in stored:
+        raise ConfigError(f"{path} is not the config.json of a ptq run: it has no format_version")
+    version = _whole(stored["format_version"], f"{path}: format_version")
+    if version > FORMAT_VERSION:
         raise ConfigError(
             f"{path} has format {version}, but this ptq reads up to {FORMAT_VERSION}: upgrade ptq"
         )
-    if version != FORMAT_VERSION or not all(
-        isinstance(stored.get(section), dict) for section in ("config", "parts")
-    ):
-        raise ConfigError(f"{path} is not the config.json of a ptq run")
-    return stored | {"parts": {name: plainly(str(x)) for name, x in stored["parts"].items()}}
+    if version < 1:
+        raise ConfigError(f"{path} is not the config.json of a ptq run: its format is {version}")
+    for section in ("config", "parts"):
+        if not isinstance(stored.get(section), dict):
+            raise ConfigError(f"{path} is not the config.json of a ptq run: it has no {section}")
+    config = dict(stored["config"])
+    # An experiment has no parts, and its own settings may use these names for other things.
+    for name in _WHOLE if stored["parts"] else ():
+        if config.get(name) is not None:
+            config[name] = _whole(config[name], f"{path}: {name}")
+    parts = {name: plainly(str(part)) for name, part in stored["parts"].items()}
+    return stored | {"format_version": version, "config": config, "parts": parts}
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table = {}
+    for name, value in pairs:
+        if name in table:
+            raise ValueError(f"{name} is set twice")
+        table[name] = value
+    return table
+
+
+def _whole(value: Any, label: str) -> int:
+    """A whole number, which an editor may have saved as 0.0, 1e6 or "0"."""
+    if type(value) is int:
+        return value
+    with contextlib.suppress(ValueError):
+        number = float(str(value))
+        if number.is_integer():
+            return int(number)
+    raise ConfigError(f"{label} must be a whole number, got {value!r}")
 
 
 def plainly(text: str) -> str:
@@ -52,4 +107,6 @@ def seeds_of(config: Mapping[str, Any]) -> range:
 
 def as_text(cell: str) -> str:
     """Keep a spreadsheet from running a user's text as a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    # A spreadsheet may trim the spaces before a formula.
+    risky = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if risky else cell

@@ -46,8 +46,9 @@ def study(c: Config, file: Path) -> None:
     waiting = [job for job in own if not is_finished(job, out)]
     print(f"{len(own)} runs, of which {len(own) - len(waiting)} are finished", flush=True)
     if c.dry_run:
+        to_do = {job.folder for job in waiting}
         for job in own:
-            print(f"  {'to do' if job in waiting else 'finished':<10}{out / job.folder}")
+            print(f"  {'to do' if job.folder in to_do else 'finished':<10}{out / job.folder}")
         return
 
     failures = run_jobs(waiting, out, c.jobs)

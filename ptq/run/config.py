@@ -1,11 +1,9 @@
 """Settings: their types, and reading them from flags and files."""
 
-import codecs
 import dataclasses
-import decimal
 import difflib
-import json
-import os
+import functools
+import re
 import tomllib
 import typing
 from collections.abc import Mapping
@@ -14,16 +12,11 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from ptq._errors import ConfigError
-from ptq._format import check_format
+from ptq._format import check_format, read_json
+from ptq._text import read_text
+from ptq.run.values import Bounds, from_raw, is_supported, spelled, to_json
 
-
-@dataclass(frozen=True)
-class Bounds:
-    """The closed range of a numeric setting."""
-
-    low: float
-    high: float
-
+MAX_TOML_BYTES = 1_000_000
 
 Count = Annotated[int, Bounds(1, 2**31 - 1)]
 Steps = Annotated[int, Bounds(1, 2**62)]
@@ -44,8 +37,6 @@ LAUNCH = (
     "num_processes",
     "process_id",
 )
-
-_SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6, "B": 10**9, "G": 10**9}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,14 +115,18 @@ class RunConfig(RecipeConfig):
 def settings_of(config: RecipeConfig, recipe: str) -> dict[str, Any]:
     """What a run stores of its config, as JSON holds it."""
     kept = {name: value for name, value in vars(config).items() if name not in LAUNCH}
-    return json.loads(json.dumps({"recipe": recipe} | kept, default=str))
+    return to_json({"recipe": recipe} | kept)
 
 
 def from_file(cls: type, recipe: str, raw: dict[str, Any], path: Path) -> dict[str, Any]:
     """`convert` for a file, which may say which recipe it is for."""
-    if raw.get("recipe", recipe) != recipe:
-        raise ConfigError(f"{path} is for the recipe {raw['recipe']}, not {recipe}")
-    return convert(cls, {name: value for name, value in raw.items() if name != "recipe"}, path)
+    settings = {}
+    for key, value in raw.items():
+        if spelled(key, ["recipe"]) != "recipe":
+            settings[key] = value
+        elif value != recipe:
+            raise ConfigError(f"{path} is for the recipe {value}, not {recipe}")
+    return convert(cls, settings, path)
 
 
 def flag(name: str) -> str:
@@ -145,84 +140,87 @@ def unknown(kind: str, name: str, known: list[str]) -> ConfigError:
     )
 
 
+@functools.lru_cache(maxsize=32)  # A study asks once for each of its values.
+def field_types(cls: type) -> dict[str, Any]:
+    """The type of each setting of a config."""
+    hints = typing.get_type_hints(cls, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+
+
 def convert(cls: type, raw: Mapping[str, Any], source: Path | str | None) -> dict[str, Any]:
     """Checked values of the fields' types, from a file's values or, with no source, flags' text."""
-    hints = typing.get_type_hints(cls, include_extras=True)
-    names = [
-        field.name for field in dataclasses.fields(cls) if not source or field.name != "config"
-    ]
+    hints = field_types(cls)
+    names = [name for name in hints if not source or name != "config"]
+    # Any path is legal in a flag, and so in the config.json that records the flag.
+    handwritten = source is not None and Path(source).name != "config.json"
     values = {}
+    unsupported = {}
     for key, value in raw.items():
-        name = key.replace("-", "_")
+        name = key if key in names else spelled(key, names)
         if name not in names:
             raise ConfigError(f"{source}: {unknown('setting', key, names)}")
         label = f"{source}: {key}" if source else flag(name)
         if name in values:
             raise ConfigError(f"{label} is set twice")
-        values[name] = _convert(hints[name], value, label)
+        if not is_supported(hints[name]):
+            unsupported[name] = label
+            values[name] = value
+            continue
+        values[name] = from_raw(hints[name], value, label)
+        if handwritten:
+            refuse_escapes(values[name], label)
+    if isinstance(values.get("preset"), str):
+        values["preset"] = spelled(values["preset"], getattr(cls, "presets", ()))
+    for name, label in unsupported.items():
+        values[name] = _own_value(cls, name, values, label)
     return values
+
+
+def refuse_escapes(value: Any, label: str) -> None:
+    """Raise if a path holds a control character, which a Windows path gets in double quotes."""
+    for item in value if isinstance(value, (list, tuple)) else [value]:
+        if isinstance(item, Path) and re.search(r"[\x00-\x1f]", str(item)):
+            raise ConfigError(
+                f"{label} holds a control character, {str(item)!r}: in double quotes a backslash "
+                "starts an escape, so write the path with / or with \\\\"
+            )
 
 
 def read_file(path: Path) -> dict[str, Any]:
     """The settings in a TOML file, a JSON file or a run's `config.json`."""
-    try:
-        data = path.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-        is_json = path.suffix.lower() == ".json"
-        content = json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
-        raise ConfigError(f"cannot read {path}: {error}") from error
+    content = read_json(path) if path.suffix.lower() == ".json" else _read_toml(path)
     if not isinstance(content, dict):
         raise ConfigError(f"{path} must hold named settings")
     return check_format(content, path)["config"] if "format_version" in content else content
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    names = [name for name, _ in pairs]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"{repeated[0]} is set twice")
-    return dict(pairs)
-
-
-def _convert(hint: Any, value: Any, label: str) -> Any:
-    options = typing.get_args(hint)
-    if type(None) in options:
-        return None if value in (None, "None") else _convert(options[0], value, label)
-    if typing.get_origin(hint) is tuple:
-        items = value.split(",") if isinstance(value, str) else value
-        items = items if isinstance(items, list) else [items]
-        if not items:
-            raise ConfigError(f"{label} must hold at least one value")
-        return tuple(_convert(options[0], item, label) for item in items)
-    if typing.get_origin(hint) is Annotated:
-        return _number(options[0], options[1], value, label)
-    if hint in (int, float):  # A field of a user's own config, with no bounds given.
-        return _number(
-            hint, Bounds(-(2**62), 2**62) if hint is int else Bounds(-3e38, 3e38), value, label
-        )
-    if typing.get_origin(hint) is Literal:
-        if value not in options:
-            raise ConfigError(f"{label} must be one of {', '.join(options)}, got {value!r}")
-        return value
-    if hint is bool and not isinstance(value, bool):
-        raise ConfigError(f"{label} must be true or false, got {value!r}")
-    if hint is not bool and not (isinstance(value, str) and value and "\0" not in value):
-        raise ConfigError(f"{label} must be a name or a path, got {value!r}")
-    return Path(os.path.expanduser(str(value))) if hint is Path else value
-
-
-def _number(kind: type, bounds: Bounds, value: Any, label: str) -> int | float:
-    text = str(value).strip()
+def _read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_TOML_BYTES)
     try:
-        scale = _SUFFIXES.get(text[-1:], 1) if kind is int else 1
-        number = decimal.Decimal(text[:-1] if scale > 1 else text) * scale
-        if bounds.low <= number <= bounds.high and (kind is float or number == int(number)):
-            return kind(number)
-    except decimal.DecimalException:  # Not a number, or NaN, which cannot be compared.
-        pass
-    noun = "a whole number" if kind is int else "a finite number"
-    span = f"from {bounds.low:g} to {bounds.high:.10g}"
-    raise ConfigError(f"{label} must be {noun} {span}, got {value!r}")
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ConfigError(f"cannot read {path}: it is nested too deeply") from None
+    except ValueError as error:
+        # The parser's words seldom name a slip such as 0,5 or True, but the line shows it.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        raise ConfigError(f"cannot read {path} as TOML: {error}: {line[:80]!r}") from error
+
+
+def _own_value(cls: type, name: str, chosen: Mapping[str, Any], label: str) -> Any:
+    """The recipe's value for a field that text cannot set, if it is the one that was stored."""
+    field = next(field for field in dataclasses.fields(cls) if field.name == name)
+    value = field.default
+    if field.default_factory is not dataclasses.MISSING:
+        value = field.default_factory()
+    if issubclass(cls, RecipeConfig):
+        value = cls.defaults(chosen).get(name, value)
+    if to_json(value) != chosen[name]:
+        hint = field_types(cls)[name]
+        kind = hint.__name__ if isinstance(hint, type) else hint
+        raise ConfigError(
+            f"{label} cannot be {chosen[name]!r}: flags and files cannot set a field of type "
+            f"{kind}. They set bool, int, float, str, Path, Literal and Enum, and tuples, lists "
+            "and dicts of those"
+        )
+    return value

@@ -1,7 +1,11 @@
 """Study files: a grid of settings and seeds, read into the list of its runs."""
 
+import collections
+import enum
+import hashlib
 import importlib
 import itertools
+import math
 import re
 import runpy
 import sys
@@ -19,11 +23,17 @@ from ptq.run.config import (
     Seed,
     convert,
     read_file,
+    refuse_escapes,
     settings_of,
     unknown,
 )
+from ptq.run.options import write_options
+from ptq.run.values import spelled
+
+MAX_RUNS = 100_000
 
 _SECTIONS = {"recipe": str, "settings": dict, "grid": dict, "variants": list, "seeds": list}
+_KINDS = {str: "a name", dict: "a table", list: "a list of at least one entry"}
 
 
 @dataclass(frozen=True)
@@ -51,91 +61,209 @@ class _Scalars:
     target: Real | None = None
 
 
+@dataclass(frozen=True)
+class _Variant:
+    """A variant as it is written. `axes` are the study's grid and then its own."""
+
+    name: str
+    recipe: str
+    settings: dict[str, Any]
+    axes: list[tuple[str, list[Any]]]
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """A checked value, and the word for it in a label."""
+
+    name: str
+    value: Any
+    word: str
+
+
+@dataclass(frozen=True)
+class _Method:
+    """A point of a variant's grid, which is run once for each seed."""
+
+    label: str
+    chosen: dict[str, Any]
+    cls: type[RecipeConfig]
+    command: list[str]
+
+
 def read_study(path: Path, built_in: Sequence[str]) -> tuple[list[Job], float | None]:
     """The runs of a study, each checked as its recipe would check it, and the report's target.
 
     They are ordered by seed first, so that a study cut short still compares all its methods.
     """
-    content = read_file(path)
-    for key, value in content.items():
-        if key not in (*_SECTIONS, "target"):
-            hint = unknown("key", key, [*_SECTIONS, "target"])
-            raise ConfigError(f"{path}: {hint} (a recipe's own settings go under [settings])")
-        if not isinstance(value, _SECTIONS.get(key, object)) or value in ([], ""):
-            kind = {str: "a name", dict: "a table", list: "a list of at least one entry"}
-            raise ConfigError(f"{path}: {key} must be {kind[_SECTIONS.get(key, str)]}")
-    scalars = {key: content[key] for key in ("seeds", "target") if key in content}
-    scalars = _Scalars(**convert(_Scalars, scalars, path))
+    content = _sections(path)
+    given = {key: content[key] for key in ("seeds", "target") if key in content}
+    scalars = _Scalars(**convert(_Scalars, given, path))
+    variants = _variants(path, content, len(scalars.seeds))
 
-    recipes, jobs, taken = {}, [], set()
+    recipes = {}
+    methods = []
+    for variant in variants:
+        if variant.recipe not in recipes:
+            recipes[variant.recipe] = _find_recipe(variant.recipe, path, built_in)
+        cls, command = recipes[variant.recipe]
+        methods.extend(_methods(path, content.get("settings", {}), variant, cls, command))
+    folders = _folders(path, [method.label for method in methods])
+
+    jobs = []
     for seed in scalars.seeds:
-        for variant in content.get("variants", [{}]):
-            if not isinstance(variant, dict):
-                raise ConfigError(f"{path}: write each variant as a [[variants]] table")
-            own = dict(variant)
-            name, recipe = own.pop("name", ""), own.pop("recipe", content.get("recipe"))
-            if not isinstance(recipe, str) or not isinstance(name, str):
-                raise ConfigError(f"{path}: give recipe, and any variant's name, as text")
-            if recipe not in recipes:
-                recipes[recipe] = _find_recipe(recipe, path, built_in)
-            for job in _jobs(path, content, name, own, seed, *recipes[recipe]):
-                # Folder names are compared as a file system without case would.
-                count = job.settings.get("num_seeds", 1) if job.trains else 1
-                places = {(str(job.folder.parent).lower(), seed + n) for n in range(count)}
-                if places & taken:
-                    raise ConfigError(f"{path}: {job.folder} repeats the name and a seed of a run")
-                taken |= places
-                jobs.append(job)
+        for method, folder in zip(methods, folders, strict=True):
+            jobs.append(_job(path, method, folder, seed))
+        if len(jobs) == len(methods):  # The first seed's jobs show how many seeds each one takes.
+            _refuse_repeated_seeds(path, scalars.seeds, jobs)
     return jobs, scalars.target
 
 
-def _jobs(
+def _sections(path: Path) -> dict[str, Any]:
+    known = [*_SECTIONS, "target"]
+    content = _respelled(path, read_file(path), known)
+    for key, value in content.items():
+        if key not in known:
+            hint = unknown("key", key, known)
+            raise ConfigError(f"{path}: {hint} (a recipe's own settings go under [settings])")
+        if key in _SECTIONS and (not isinstance(value, _SECTIONS[key]) or value in ([], "")):
+            raise ConfigError(f"{path}: {key} must be {_KINDS[_SECTIONS[key]]}")
+    return content
+
+
+def _respelled(path: Path, table: Mapping[str, Any], known: Sequence[str]) -> dict[str, Any]:
+    """The table with the known keys in their own letter case."""
+    result = {}
+    for key, value in table.items():
+        name = spelled(key, known)
+        if name in result:
+            raise ConfigError(f"{path}: {name} is set twice")
+        result[name] = value
+    return result
+
+
+def _variants(path: Path, content: Mapping[str, Any], num_seeds: int) -> list[_Variant]:
+    """The variants, if their runs are within the limit. No run is built to count them."""
+    variants = []
+    runs = 0
+    for table in content.get("variants", [{}]):
+        if not isinstance(table, dict):
+            raise ConfigError(f"{path}: write each variant as a [[variants]] table")
+        settings = _respelled(path, table, ["name", "recipe", "grid"])
+        name = settings.pop("name", "")
+        recipe = settings.pop("recipe", content.get("recipe"))
+        grid = settings.pop("grid", {})
+        if not isinstance(recipe, str) or not isinstance(name, str):
+            raise ConfigError(f"{path}: give recipe, and any variant's name, as text")
+        if not isinstance(grid, dict):
+            raise ConfigError(f"{path}, variants: grid must be a table")
+        axes = [*content.get("grid", {}).items(), *grid.items()]
+        for key, values in axes:
+            if not isinstance(values, list) or not values:
+                raise ConfigError(f"{path}, grid: {key} must be a list of at least one value")
+        runs += num_seeds * math.prod(len(values) for _, values in axes)
+        if runs > MAX_RUNS:
+            # Python refuses to print a number of thousands of digits.
+            count = f"{min(runs, 10**18):,}"
+            raise ConfigError(
+                f"{path} has at least {count} runs, and the limit is {MAX_RUNS:,}: "
+                "shrink the grid, or split the study"
+            )
+        variants.append(_Variant(name=name, recipe=recipe, settings=settings, axes=axes))
+    return variants
+
+
+def _methods(
     path: Path,
-    content: Mapping[str, Any],
-    name: str,
-    variant: Mapping[str, Any],
-    seed: int,
+    settings: Mapping[str, Any],
+    variant: _Variant,
     cls: type[RecipeConfig],
     command: list[str],
-) -> Iterator[Job]:
-    def checked(raw: Mapping[str, Any], section: str) -> dict[str, Any]:
-        values = convert(cls, raw, f"{path}, {section}")
-        for key in values.keys() & {*LAUNCH, "seed", "label"} - {"num_devices"}:
-            hint = {"seed": "list seeds", "label": "name a variant"}.get(key, "the study sets it")
-            raise ConfigError(f"{path}, {section}: {key} cannot be set here: {hint}")
-        return values
+) -> Iterator[_Method]:
+    shared = _checked(cls, settings, f"{path}, settings")
+    own = _checked(cls, variant.settings, f"{path}, variants")
+    axes = [
+        [_checked(cls, {key: value}, f"{path}, grid")[0] for value in values]
+        for key, values in variant.axes
+    ]
+    uses = collections.Counter(setting.name for setting in [*shared, *own])
+    for axis in axes:
+        name = axis[0].name
+        uses[name] += 1
+        if uses[name] > 1:
+            raise ConfigError(f"{path}: {name} is in the grid, and is set a second time")
 
-    shared, own_grid = checked(content.get("settings", {}), "settings"), variant.get("grid", {})
-    own = checked({key: value for key, value in variant.items() if key != "grid"}, "variants")
-    if not isinstance(own_grid, dict):
-        raise ConfigError(f"{path}, variants: grid must be a table")
-    axes = []
-    for key, values in [*content.get("grid", {}).items(), *own_grid.items()]:
-        if not isinstance(values, list) or not values:
-            raise ConfigError(f"{path}, grid: {key} must be a list of at least one value")
-        axes.append([checked({key: value}, "grid").popitem() for value in values])
-    varied = [axis[0][0] for axis in axes]
-    for key in varied:
-        if varied.count(key) > 1 or key in own or key in shared:
-            raise ConfigError(f"{path}: {key} is in the grid, and is set a second time")
+    for point in itertools.product(*axes):
+        words = [variant.name] if variant.name else [setting.word for setting in own]
+        words += [setting.word for setting in point]
+        chosen = {setting.name: setting.value for setting in [*shared, *own, *point]}
+        yield _Method(label=", ".join(words), chosen=chosen, cls=cls, command=command)
 
-    for point in map(dict, itertools.product(*axes)):
-        named = point if name else own | point
-        words = [name] * bool(name) + [v if k == "agent" else f"{k}={v}" for k, v in named.items()]
-        label = ", ".join(words)
-        chosen: dict[str, Any] = shared | own | point | {"seed": seed}
-        if trains := issubclass(cls, RunConfig):
-            chosen["label"] = label or None
-        try:
-            config = cls(**cls.defaults(chosen) | chosen)
-            config.check()
-        except ConfigError as error:
-            raise ConfigError(f"{path}, {label or 'settings'}: {error}") from error
+
+def _checked(cls: type, raw: Mapping[str, Any], source: str) -> list[_Setting]:
+    settings = []
+    for (name, value), typed in zip(convert(cls, raw, source).items(), raw.values(), strict=True):
+        if name in (*LAUNCH, "seed", "label") and name != "num_devices":
+            hint = {"seed": "list seeds", "label": "name a variant"}.get(name, "the study sets it")
+            raise ConfigError(f"{source}: {name} cannot be set here: {hint}")
+        # Labels make the folders' names, so a change here keeps studies from resuming.
+        if isinstance(value, dict):
+            text = write_options(value)
+        elif isinstance(value, (enum.Enum, list)):
+            text = str(typed)
+        else:
+            text = str(value)
+        word = text if name == "agent" else f"{name}={text}"
+        settings.append(_Setting(name=name, value=value, word=word))
+    return settings
+
+
+def _folders(path: Path, labels: Sequence[str]) -> list[str]:
+    """A folder for each label. Of labels that read alike, all but the first get a suffix."""
+    folders = {}
+    taken = set()
+    for label in labels:
+        if label in folders:
+            name = repr(label) if label else "a variant with no name or settings"
+            raise ConfigError(f"{path}: {name} repeats the name and the seeds of another run")
         folder = re.sub(r"[^\w.=+]+", "-", label.replace(", ", "_")).strip(".-")[:200] or "run"
-        flags = ["--num-devices", str(chosen["num_devices"])] if chosen.get("num_devices") else []
-        settings = settings_of(config, "")
-        del settings["recipe"]  # A script gives its own name.
-        yield Job(Path(folder, f"seed-{seed}"), command, settings, flags, trains)
+        # Some file systems ignore case, and most end a name at 255 bytes.
+        if folder.lower() in taken or len(folder.encode()) > 255:
+            start = folder.encode()[:200].decode(errors="ignore")
+            # No label gives a name with `~`, so this cannot take another's folder.
+            folder = f"{start}~{hashlib.sha256(ascii(label).encode()).hexdigest()[:12]}"
+        folders[label] = folder
+        taken.add(folder.lower())
+    return list(folders.values())
+
+
+def _job(path: Path, method: _Method, folder: str, seed: int) -> Job:
+    chosen = method.chosen | {"seed": seed}
+    trains = issubclass(method.cls, RunConfig)
+    if trains:
+        chosen["label"] = method.label or None
+    try:
+        config = method.cls(**method.cls.defaults(chosen) | chosen)
+        config.check()
+    except ConfigError as error:
+        raise ConfigError(f"{path}, {method.label or 'settings'}: {error}") from error
+    flags = ["--num-devices", str(chosen["num_devices"])] if chosen.get("num_devices") else []
+    settings = settings_of(config, "")
+    del settings["recipe"]  # A script gives its own name.
+    return Job(
+        folder=Path(folder, f"seed-{seed}"),
+        command=method.command,
+        settings=settings,
+        flags=flags,
+        trains=trains,
+    )
+
+
+def _refuse_repeated_seeds(path: Path, seeds: Sequence[int], jobs: Sequence[Job]) -> None:
+    width = max(job.settings["num_seeds"] if job.trains else 1 for job in jobs)
+    for earlier, later in itertools.pairwise(sorted(seeds)):
+        if later < earlier + width:
+            cause = f", as num_seeds = {width} runs it with seed {earlier}" if width > 1 else ""
+            raise ConfigError(f"{path}: seeds repeats seed {later}{cause}")
 
 
 def _find_recipe(
@@ -143,17 +271,20 @@ def _find_recipe(
 ) -> tuple[type[RecipeConfig], list[str]]:
     """The `Config` and the command of one of ptq's recipes, or of a script beside the study."""
     if recipe.endswith(".py"):
+        refuse_escapes(Path(recipe), f"{study}: recipe")
         script = (study.parent / recipe.replace("\\", "/")).absolute()
         if not script.is_file():
             raise ConfigError(f"{study}: there is no script {script}")
         sys.path.insert(0, str(script.parent))  # As Python does when it runs a script.
         try:
-            names, command = runpy.run_path(str(script)), [str(script)]
+            names = runpy.run_path(str(script))
         finally:
             sys.path.remove(str(script.parent))
-    elif recipe in built_in:
-        module = importlib.import_module(f"ptq.recipes.{recipe}")
-        names, command = vars(module), ["-m", module.__name__]
+        command = [str(script)]
+    elif spelled(recipe, built_in) in built_in:
+        module = importlib.import_module(f"ptq.recipes.{spelled(recipe, built_in)}")
+        names = vars(module)
+        command = ["-m", module.__name__]
     else:
         raise ConfigError(f"{study}: {unknown('recipe', recipe, list(built_in))}")
     cls = names.get("Config")

@@ -1,0 +1,24 @@
+"""The text of a file that a person may have saved."""
+
+import json
+from pathlib import Path
+
+from ptq._errors import ConfigError
+
+
+def read_text(path: Path, limit: int | None = None) -> str:
+    """A Unicode file of at most `limit` bytes, with each line end as a line feed."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(-1 if limit is None else limit + 1)
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}") from error
+    if limit is not None and len(data) > limit:
+        raise ConfigError(f"{path} is longer than the limit of {limit:,} bytes for such a file")
+    try:
+        # As `json.loads` decodes bytes: UTF-8, UTF-16 or UTF-32, with or without a BOM.
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = len(error.object[: error.start + 1].splitlines())
+        raise ConfigError(f"{path}, line {line} is not Unicode text: save it as UTF-8") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
