@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ptq.analysis.plots import line_style, literal, panels
+from ptq.analysis.plots import line_style, panels, wrapped
 
 
 def plot_learning_curve(run: Path, summary: Mapping[str, Any], title: str) -> Path:
@@ -33,7 +33,8 @@ def plot_learning_curve(run: Path, summary: Mapping[str, Any], title: str) -> Pa
         axes.plot(*filled[1:] / filled[0], marker=".", label=f"seed {seed}", **line_style(index))
     if 0 < len(sums) <= 12:
         axes.legend(frameon=False)
-    axes.set(xlabel="Environment steps", xlim=(0, steps), title=literal(title))
+    # A title's type is a fifth larger than that which `wrapped` measures.
+    axes.set(xlabel="Environment steps", xlim=(0, steps), title=wrapped(title, 5))
     axes.set_ylabel(f"{name.capitalize()} (mean in windows of {steps / windows:,.0f} steps)")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)

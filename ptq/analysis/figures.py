@@ -8,7 +8,7 @@ import numpy as np
 
 from ptq.analysis.continual import after_switches
 from ptq.analysis.measures import Method
-from ptq.analysis.plots import line_style, literal, mark_switches, panels, plot_intervals
+from ptq.analysis.plots import line_style, literal, mark_switches, panels, plot_intervals, wrapped
 from ptq.analysis.statistics import iqm_interval
 from ptq.analysis.tables import levels_of
 
@@ -81,11 +81,13 @@ def _with_legend(
     """A figure of `count` panels over a legend of the methods, and the panels."""
     from matplotlib.lines import Line2D  # Slow to import.
 
+    room = size[0] - 1  # An inch goes to the sample of the line, and the margins.
     labels = [
-        f"{literal(m.label)} ({len(m.seeds)} seed{'s' * (len(m.seeds) > 1)})" for m in methods
+        wrapped(f"{m.label} ({len(m.seeds)} seed{'s' * (len(m.seeds) > 1)})", room) for m in methods
     ]
     abreast = max(1, min(len(methods), int(size[0] / (0.085 * max(map(len, labels)) + 0.6))))
-    height = size[1] + 0.25 * math.ceil(len(methods) / abreast)
+    more_lines = sum(label.count("\n") for label in labels)
+    height = size[1] + 0.25 * math.ceil(len(methods) / abreast) + 0.17 * more_lines
     figure, grid = panels(-(-count // columns), columns, (size[0], height))
     for axes in grid.flat[count:]:
         axes.remove()

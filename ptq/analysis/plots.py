@@ -1,5 +1,6 @@
 """The pieces of a figure. Matplotlib is imported only when one is drawn, and needs no display."""
 
+import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from ptq.analysis.statistics import Interval
 # Okabe and Ito's palette for colour-blind readers. Dashes tell lines apart in grey too.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", ":")
+_MAX_LABEL = 600  # Characters.
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -21,6 +23,27 @@ def line_style(index: int) -> dict[str, Any]:
 def literal(text: str) -> str:
     """A user's text as Matplotlib must be given it, since it reads `$` as the start of maths."""
     return text.replace("$", r"\$")
+
+
+def wrapped(text: str, inches: float) -> str:
+    """`literal` text in lines that fit in a width, at the default size of type."""
+    from matplotlib import rcParams
+    from matplotlib.textpath import TextPath
+
+    def width(line: str) -> float:
+        outline = TextPath((0, 0), literal(line), size=rcParams["font.size"])
+        return outline.vertices[:, 0].max(initial=0) / 72
+
+    # The middle goes, because the words that tell two labels apart are added at the end.
+    if len(text) > _MAX_LABEL:
+        text = f"{text[: _MAX_LABEL // 2]}…{text[-_MAX_LABEL // 2 :]}"
+    letters = max(len(text), 1)
+    while True:
+        lines = textwrap.wrap(text, letters)
+        widest = max(map(width, lines), default=0)
+        if widest <= inches or letters == 1:
+            return literal("\n".join(lines))
+        letters = max(int(max(map(len, lines)) * inches / widest), 1)
 
 
 def panels(

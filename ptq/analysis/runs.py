@@ -1,11 +1,12 @@
 """Finding run folders, naming them and reading their logs. They may still be running."""
 
-import io
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import filelock
 
 from ptq._errors import ConfigError
 from ptq._format import read_config
@@ -13,6 +14,12 @@ from ptq.analysis.labels import labels
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+_TASK = {
+    "achievements": (list, "a list of names"),
+    "max_return": (int | float | None, "a number or null"),
+    "episodic": (bool, "true or false"),
+}
 
 
 @dataclass(frozen=True)
@@ -27,40 +34,60 @@ class Run:
     def finished(self) -> bool:
         return (self.path / "summary.json").exists()
 
+    @property
+    def stopped(self) -> bool:
+        """It has not finished, and no process is training it."""
+        if self.finished:
+            return False
+        lock = self.path / ".lock"
+        if not lock.exists():
+            return True
+        try:
+            with filelock.FileLock(lock, timeout=0):
+                return True
+        except filelock.Timeout:
+            return False
+        except OSError:  # Somebody else's folder, or a read-only copy.
+            return True
+
+    @property
+    def task(self) -> dict[str, Any]:
+        """The `achievements`, `max_return` and `episodic` of the environment."""
+        source = self.path / "config.json"
+        stored = self.stored.get("task", {})
+        if not isinstance(stored, dict):
+            raise ConfigError(f"{source}: task must be a table, got {stored!r}")
+        task = {"achievements": [], "max_return": None, "episodic": True} | stored
+        for name, (kinds, wanted) in _TASK.items():
+            if not isinstance(task[name], kinds):
+                raise ConfigError(f"{source}: {name} must be {wanted}, got {task[name]!r}")
+        return task
+
     def read(self, log: str) -> "DataFrame":
         """`episodes` or `metrics`, without a last line that is still being written."""
-        import pandas as pd  # Slow to import.
+        from ptq.analysis.logs import read_log  # Slow to import.
 
-        path = self.path / f"{log}.csv"
         needed = ["seed", "step", "return"] if log == "episodes" else ["seed", "step"]
-        try:
-            data = path.read_bytes()
-            table = pd.read_csv(io.BytesIO(data[: data.rfind(b"\n") + 1]), encoding="utf-8-sig")
-        except (FileNotFoundError, pd.errors.EmptyDataError):  # The run is only just starting.
-            table = pd.DataFrame(columns=pd.Index(needed))
-        except (OSError, ValueError) as error:
-            raise ConfigError(f"{path} cannot be read: {error}") from error
-        for name in [*needed, *table]:
-            if name not in table:
-                raise ConfigError(f"{path} has no column {name}")
-            if len(table) and table[name].dtype.kind not in ("i" if name in needed[:2] else "if"):
-                raise ConfigError(f"{path} is damaged: column {name} is not all numbers")
-        return table
+        return read_log(self.path / f"{log}.csv", needed, self.task["achievements"], self.finished)
 
 
 def find_runs(paths: Iterable[str | Path]) -> list[Run]:
     """The training runs in or under these folders, in the order given, with labels."""
-    stored: dict[Path, tuple[Path, dict[str, Any]]] = {}
+    found: dict[Path, tuple[Path, dict[str, Any]]] = {}
     for root in (Path(path).expanduser() for path in paths):
         if not root.is_dir():
             raise ConfigError(f"{root} is not a folder")
         configs = {folder: read_config(folder) for folder in _run_folders(root)}
         # Experiments that keep no checkpoints have no parts, and write their own reports.
-        if not (configs := {folder: c for folder, c in configs.items() if c["parts"]}):
+        configs = {folder: stored for folder, stored in configs.items() if stored["parts"]}
+        if not configs:
             raise ConfigError(f"{root} holds no training run")
-        stored |= {folder.resolve(): (folder, config) for folder, config in configs.items()}
-    names = labels([config for _, config in stored.values()])
-    return [Run(f, label, c) for (f, c), label in zip(stored.values(), names, strict=True)]
+        found |= {folder.resolve(): (folder, stored) for folder, stored in configs.items()}
+    names = labels(_spelled_alike([stored for _, stored in found.values()]))
+    return [
+        Run(path=folder, label=name, stored=stored)
+        for (folder, stored), name in zip(found.values(), names, strict=True)
+    ]
 
 
 def load_episodes(*paths: str | Path) -> "DataFrame":
@@ -76,11 +103,28 @@ def load_metrics(*paths: str | Path) -> "DataFrame":
 def _load(log: str, paths: Iterable[str | Path]) -> "DataFrame":
     import pandas as pd
 
-    if not (runs := find_runs(paths)):
+    runs = find_runs(paths)
+    if not runs:
         raise ConfigError("give at least one folder")
     tables = [run.read(log).assign(label=run.label, run=str(run.path)) for run in runs]
     table = pd.concat([t for t in tables if len(t)] or tables, ignore_index=True)
     return table.reindex(columns=list(dict.fromkeys(["label", "run", *table])))
+
+
+def _spelled_alike(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Equal settings as the first run has them, since an editor may save 1.0 as 1."""
+    spellings: dict[tuple[str, Any], Any] = {}
+
+    def respell(name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: respell(f"{name}.{key}", item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [respell(name, item) for item in value]
+        if type(value) in (int, float):
+            return spellings.setdefault((name, value), value)
+        return value
+
+    return [stored | {"config": respell("", stored["config"])} for stored in configs]
 
 
 def _run_folders(root: Path) -> Iterator[Path]:

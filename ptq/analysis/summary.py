@@ -15,8 +15,14 @@ def format_summary(summary: Mapping[str, Any]) -> str:
         lines += [f"  Seed {seed}: {rewards.format(**own)}" for seed, own in seeds.items()]
         return "\n".join(lines)
     lines = [f"{speed}, {summary['episodes']:,} episodes"]
+    if summary.get("crafter_score_all_episodes") is not None:  # Older runs do not have it.
+        lines += [
+            "Over all of them" + (", as a mean over seeds:" if seeds else ":"),
+            f"  Crafter score       {summary['crafter_score_all_episodes']:6.2f}%",
+        ]
     if summary["mean_return"] is None:
-        return f"{lines[0]}\nNo episode ended in the last tenth of the steps, so there is no score."
+        lines.append("No episode ended in the last tenth of the steps, so there is no score.")
+        return "\n".join(lines)
     lines += [
         f"Over the {summary['final_episodes']:,} that ended in the last tenth of the steps"
         + (", as means over seeds:" if seeds else ":"),

@@ -20,6 +20,7 @@ _HEADINGS = {
     "steps_to_target": "Steps to return {target:g}",
     "percent_of_maximum": "Percent of maximum",
     "crafter_score": "Crafter score",
+    "crafter_score_all_episodes": "Crafter score, all episodes",
 }
 _CONTINUAL = {
     "lifetime_reward": "Lifetime reward",
@@ -114,6 +115,13 @@ def markdown(methods: Sequence[Method], rows: Sequence[dict[str, Any]], confiden
         "the last tenth of the steps.",
         "The area is the mean height of the learning curve.",
     ]
+    if any(not math.isnan(row["crafter_score_all_episodes"]) for row in rows):
+        notes.append("The Crafter score over all episodes is the one that Crafter defines.")
+    for method in methods:
+        notes += [
+            f"Seed {seed} of {_escaped(method.label)} stopped at step {steps:,}, and is left out."
+            for seed, steps in method.left_out.items()
+        ]
     if not episodic or any(len(turns) > 1 for method in methods for turns in method.turns):
         lines += _table(rows, _CONTINUAL)
         notes.append("Lifetime reward is the reward per step over the whole run.")
@@ -140,10 +148,15 @@ def _table(rows: Sequence[dict[str, Any]], headings: dict[str, str]) -> list[str
     table = [["Method", "Seeds", "Steps", *(headings[n].format(**rows[0]) for n in names)]]
     table.append(["---"] * len(table[0]))
     for row in rows:
-        label = re.sub(r"([\\`*|<>\[\]$&~]|\b_|_\b)", r"\\\1", " ".join(row["label"].split()))
+        label = _escaped(row["label"])
         steps = f"{row['steps']:,}" + ("" if row["finished"] else " so far")
         table.append([label, str(row["seeds"]), steps, *(_cell(row, name) for name in names)])
     return [*(f"| {' | '.join(line)} |" for line in table), ""]
+
+
+def _escaped(label: str) -> str:
+    """A user's text, on one line and with no meaning in Markdown."""
+    return re.sub(r"([\\`*|<>\[\]$&~]|\b_|_\b)", r"\\\1", " ".join(label.split()))
 
 
 def _cell(row: dict[str, Any], name: str) -> str:

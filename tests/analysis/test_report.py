@@ -4,12 +4,18 @@ import json
 import math
 import shutil
 
+import filelock
 import matplotlib.image
 import numpy as np
 import pandas as pd
 import pytest
 
 import ptq
+from ptq.analysis import tables
+from ptq.analysis.figures import report_figures
+from ptq.analysis.measures import measure
+from ptq.analysis.runs import find_runs
+from ptq.analysis.summary import format_summary
 from ptq.recipes import report
 from tests.toys import refusal
 
@@ -73,13 +79,63 @@ def test_running_folders_are_read_up_to_the_steps_that_all_seeds_have(tmp_path):
         file.write("1,5010,0,99")
     starting = write_run(tmp_path / "starting", 2, [], finished=False)
     (starting / "metrics.csv").unlink()
-    with pytest.warns(UserWarning, match="starting has no episode yet"):
+    with filelock.FileLock(running / ".lock"), pytest.warns(UserWarning) as caught:
         row = table(tmp_path).loc["a"]
+    assert "episodes.csv, line 502 is left out" in str(caught[0].message)
+    assert "starting has no episode yet" in str(caught[1].message)
     assert (row.seeds, row.steps, row.finished) == (2, 5000, False)
     assert row.final_return == pytest.approx(4.755)
-    episodes = ptq.analysis.load_episodes(tmp_path)
+    with pytest.warns(UserWarning, match="line 502"):
+        episodes = ptq.analysis.load_episodes(tmp_path)
     assert len(episodes) == 1500 and episodes["return"].max() == 10
     assert list(ptq.analysis.load_metrics(running)) == ["label", "run", "seed", "step", "hit_rate"]
+
+
+def test_a_dead_seed_is_left_out_and_named(tmp_path):
+    write_run(tmp_path / "0", 0, stair(2))
+    write_run(tmp_path / "1", 1, stair(4))
+    dead = write_run(tmp_path / "2", 2, np.zeros(100), finished=False)
+    (dead / ".lock").touch()
+    with pytest.warns(UserWarning, match="stopped at step 1,000, so seed 2 is left out"):
+        methods = measure(find_runs([tmp_path]))
+    (row,) = tables.summary_rows(methods, 1, 0.95)
+    assert (row["seeds"], row["steps"], row["final_return"]) == (2, 10_000, 3)
+    assert row["finished"]
+    assert "Seed 2 of a stopped at step 1,000" in tables.markdown(methods, [row], 0.95)
+    assert table(dead).loc["a"].steps == 1000
+
+
+def test_the_crafter_score_over_all_episodes(tmp_path):
+    run = write_run(tmp_path / "a", 0, stair(1))
+    episodes = pd.read_csv(run / "episodes.csv")
+    episodes.assign(gold=(STEPS > 8000).astype(int)).to_csv(run / "episodes.csv", index=False)
+    methods = measure(find_runs([run]))
+    (row,) = tables.summary_rows(methods, 1, 0.95)
+    assert row["crafter_score"] == pytest.approx(100)
+    assert row["crafter_score_all_episodes"] == pytest.approx(math.sqrt(101 * 21) - 1)
+    assert "| 100.00 | 45.05 |" in tables.markdown(methods, [row], 0.95)
+
+    summary = {"steps": 9, "steps_per_second": 1, "episodic": True, "episodes": 2}
+    summary |= {"final_episodes": 1, "mean_return": 1}
+    assert "Crafter" not in format_summary(summary)
+    printed = format_summary(summary | {"crafter_score_all_episodes": 22.6})
+    assert "Over all of them:\n  Crafter score        22.60%" in printed
+
+
+def test_a_setting_saved_again_as_a_whole_number_is_the_same_method(tmp_path):
+    write_run(tmp_path / "0", 0, stair(1), rho=1.0, width=[8])
+    write_run(tmp_path / "1", 1.0, stair(1), rho=1, width=[8.0])
+    assert table(tmp_path).seeds.to_dict() == {"a": 2}
+
+
+def test_a_long_label_stays_inside_the_figure(tmp_path):
+    write_run(tmp_path / "a", 0, stair(1), label="W" * 150 + " and more, rho=0.5")
+    _, figure = next(report_figures(measure(find_runs([tmp_path])), 0.95))
+    figure.draw_without_rendering()
+    (legend,) = figure.legends
+    box = legend.get_window_extent()
+    assert box.x0 >= 0 and box.x1 <= figure.bbox.x1
+    assert legend.get_texts()[0].get_text().count("W") == 150
 
 
 def test_only_runs_of_one_method_are_pooled_and_a_seed_counts_once(tmp_path):
