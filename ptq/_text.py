@@ -1,6 +1,7 @@
-"""The text of a file that a person may have saved."""
+"""Users' text, from their files and to their terminals."""
 
 import json
+import sys
 from pathlib import Path
 
 from ptq._errors import ConfigError
@@ -22,3 +23,9 @@ def read_text(path: Path, limit: int | None = None) -> str:
         line = len(error.object[: error.start + 1].splitlines())
         raise ConfigError(f"{path}, line {line} is not Unicode text: save it as UTF-8") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def printable(text: str) -> str:
+    """The text with escapes for what standard output cannot encode, such as λ in a Windows pipe."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 import ptq
+from ptq._text import printable
 from ptq.run import cli
 from ptq.run.config import Bounds, Real
 from ptq.run.flags import read_flags
@@ -33,8 +34,10 @@ def report(c: Config, runs: Sequence[str | Path]) -> None:
     RunFolder(c.out).require_writable()
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print("warning:", message, file=sys.stderr)
-        print(ptq.analysis.write_report(*runs, out=c.out, target=c.target, confidence=c.confidence))
-    print("Figures and tables:", c.out)
+        table = ptq.analysis.write_report(
+            *runs, out=c.out, target=c.target, confidence=c.confidence
+        )
+    print(printable(f"{table}\nFigures and tables: {c.out}"))
 
 
 def main(args: Sequence[str] | None = None) -> None:

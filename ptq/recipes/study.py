@@ -8,6 +8,7 @@ from typing import Annotated
 
 import ptq
 from ptq._deferred import jax
+from ptq._text import printable
 from ptq.recipes import report
 from ptq.recipes._names import recipe_names
 from ptq.run import cli
@@ -48,19 +49,20 @@ def study(c: Config, file: Path) -> None:
     if c.dry_run:
         to_do = {job.folder for job in waiting}
         for job in own:
-            print(f"  {'to do' if job.folder in to_do else 'finished':<10}{out / job.folder}")
+            state = "to do" if job.folder in to_do else "finished"
+            print(printable(f"  {state:<10}{out / job.folder}"))
         return
 
     failures = run_jobs(waiting, out, c.jobs)
     done = [out / job.folder for job in jobs if job.trains and is_finished(job, out)]
     for folder, cause in failures.items():
-        print(f"Failed: {folder}: {cause}")
+        print(printable(f"Failed: {folder}: {cause}"))
     # Of several shards, the last to finish reports.
     if done and (c.shard is None or len(done) == len(jobs)):
         try:
             report.report(report.Config(out=out / "report", target=target), done)
         except ptq.ConfigError as error:
-            print("No report:", error)
+            print(printable(f"No report: {error}"))
     if failures:
         raise ptq.RunError(f"{len(failures)} of {len(own)} runs failed; each has a log.txt")
 

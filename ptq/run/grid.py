@@ -152,6 +152,8 @@ def _variants(path: Path, content: Mapping[str, Any], num_seeds: int) -> list[_V
         name = settings.pop("name", "")
         recipe = settings.pop("recipe", content.get("recipe"))
         grid = settings.pop("grid", {})
+        if recipe is None:
+            raise ConfigError(f'{path} names no recipe: start it with recipe = "NAME"')
         if not isinstance(recipe, str) or not isinstance(name, str):
             raise ConfigError(f"{path}: give recipe, and any variant's name, as text")
         if not isinstance(grid, dict):
@@ -237,7 +239,7 @@ def _folders(path: Path, labels: Sequence[str]) -> list[str]:
 
 
 def _job(path: Path, method: _Method, folder: str, seed: int) -> Job:
-    chosen = method.chosen | {"seed": seed}
+    chosen: dict[str, Any] = method.chosen | {"seed": seed}
     trains = issubclass(method.cls, RunConfig)
     if trains:
         chosen["label"] = method.label or None

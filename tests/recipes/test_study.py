@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shutil
@@ -61,6 +62,9 @@ def test_a_file_from_windows_reads_as_a_clean_one(encoding):
         ('"pqn"', '"sarsa"', "must be one of"),
         ("[1, 1000]", "4", "must be a list"),
         ("[1, 1000]", "[1, 1.0]", "repeats"),
+        ("[1, 2]", "[1, 2, 1]", "repeats seed 1"),
+        ("[1, 1000]", str([1] * 25_001), "100,004 runs, and the limit is 100,000"),
+        ("craftax_online", r"mine\toy.py", "recipe holds a control character"),
         ("[1, 2]", "3", "must be a list"),
         ("[1, 2]", "[]", "at least one"),
         ("steps = 1000000", "num_seeds = 2", "repeats"),
@@ -71,6 +75,7 @@ def test_a_file_from_windows_reads_as_a_clean_one(encoding):
         ("1000]", "1000]\n[[variants]]\ngrid = 1", "grid must be a table"),
         ("1000]", "1000]\n[[variants]]\ngrid.num_tables = [2]", "a second time"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_a_bad_file_is_refused_before_any_run(old, new, cause, capsys, tmp_path):
     Path("s.toml").write_text(CLEAN.replace(old, new))
@@ -81,6 +86,34 @@ def test_a_bad_file_is_refused_before_any_run(old, new, cause, capsys, tmp_path)
 def test_a_name_cannot_leave_the_studys_folder():
     (job,) = read('recipe = "craftax_online"\n[[variants]]\nname = "../../a b; $(c)"')
     assert job.folder == Path("a-b-c/seed-0") and job.settings["label"] == "../../a b; $(c)"
+
+
+def test_names_that_read_alike_get_folders_of_their_own():
+    names = ["GEM", "GEM*", "gem", "语" * 100]
+    variants = "".join(f'[[variants]]\nname = "{name}"\n' for name in names)
+    folders = [job.folder.parent.name for job in read(f'recipe = "gem_tabular"\n{variants}')]
+    assert folders[:3] == ["GEM", "GEM~092925bc87f0", "gem~c6bb3b226ec2"]
+    assert len(folders[3].encode()) <= 255
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(monkeypatch):
+    Path("s.toml").write_text('recipe = "gem_tabular"\n[[variants]]\nname = "λ"', encoding="utf-8")
+    screen = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", screen)
+    study.main(["s.toml", "--dry-run"])
+    assert rb"\u03bb" in screen.buffer.getvalue()
+
+
+def test_a_grid_of_options_and_any_letter_case():
+    Path("mine.py").write_text(
+        "import dataclasses, typing, ptq.recipes\n"
+        "@dataclasses.dataclass(frozen=True, kw_only=True)\n"
+        "class Config(ptq.recipes.RunConfig):\n"
+        "    options: dict[str, typing.Any] | None = None\n"
+    )
+    jobs = read('Recipe = "mine.py"\n[GRID]\nOptions = [{size = 4, a = true}, "size=8"]')
+    assert [job.settings["options"] for job in jobs] == [{"a": True, "size": 4}, {"size": 8}]
+    assert [job.folder.parent.name for job in jobs] == ["options=a=true-size=4", "options=size=8"]
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/*.toml")), ids=lambda path: path.name)
