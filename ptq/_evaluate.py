@@ -10,7 +10,8 @@ from ptq._checks import as_size
 from ptq._errors import ConfigError
 from ptq.agents.base import AbstractAgent
 from ptq.agents.frozen import Mode, for_evaluation
-from ptq.envs.base import AbstractEnvironment
+from ptq.envs.base import AbstractEnvironment, host_errors
+from ptq.envs.statistics import evaluating
 from ptq.run import machine
 from ptq.run.play import play
 from ptq.run.program import Start
@@ -47,7 +48,9 @@ def evaluate(
 
     Args:
         agent: The agent.
-        env: The environment. A sequence of tasks starts from its beginning.
+        env: The environment. A sequence of tasks starts from its beginning. Gymnasium's
+            normalising wrappers use the statistics that training left in this object, and do not
+            update them. Statistics that cannot be had that way bring a warning.
         episodes: How many to play.
         mode: `"frozen"` learns nothing. `"cleared"` also zeroes the transient first.
             `"transient"` lets the transient learn and decay as in training, and nothing else.
@@ -62,7 +65,9 @@ def evaluate(
     start = Start(for_evaluation(agent, mode, epsilon), env, evaluation_key(seed))
     machine.use_compilation_cache()
     num_envs = min(as_size("num_envs", num_envs), episodes)
-    columns = play(start, episodes, num_envs, as_size("max_steps", max_steps))
+    max_steps = as_size("max_steps", max_steps)
+    with host_errors(), evaluating(env):
+        columns = play(start, episodes, num_envs, max_steps)
     means = {name: float(np.mean(column, dtype=np.float64)) for name, column in columns.items()}
     return Evaluation({"episodes": episodes, **score(env, means)}, columns)
 

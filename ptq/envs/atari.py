@@ -9,7 +9,7 @@ from ptq._checks import as_rate
 from ptq._extras import require_extra
 from ptq._trees import replace
 from ptq.envs.gymnasium import Gymnasium
-from ptq.envs.gymnax import unknown_environment
+from ptq.envs.gymnax_games import unknown_environment
 from ptq.envs.wrappers import FrameStack
 
 _FRAMES, _SKIP, _SIDE = 108_000, 4, 84
@@ -24,7 +24,8 @@ def atari(game: str, sticky: float | int = 0.0) -> FrameStack:
 
     Args:
         game: Such as `pong`, `SpaceInvaders` or `ALE/MsPacman-v5`.
-        sticky: The chance, on each frame, that the last action is repeated. 0.25 is usual.
+        sticky: The chance, on each frame, that the last action is repeated. It is not taken from
+            the name: ALE's own `-v5` names mean 0.25.
     """
     require_extra(game, "atari")
     from ale_py import roms
@@ -35,7 +36,8 @@ def atari(game: str, sticky: float | int = 0.0) -> FrameStack:
         raise unknown_environment(name, list(known))
     as_rate("sticky", sticky, high=1)
     env = Gymnasium(_Game, time_limit=_FRAMES // _SKIP, rom=known[name], sticky=float(sticky))
-    return FrameStack(replace(env, name=f"ALE/{name}, sticky {sticky:g}"), 4)
+    # The name holds both options.
+    return FrameStack(replace(env, name=f"ALE/{name}, sticky {sticky:g}", options=""), 4)
 
 
 class _Game:

@@ -1,6 +1,9 @@
 """The one environment interface."""
 
 import abc
+import contextlib
+import re
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -8,11 +11,27 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
+from ptq._errors import ConfigError
 from ptq._mesh import per_device
 from ptq._trees import redo_rows
 from ptq.features.layout import Layout
 
 Action = Int[ArrayLike, ""] | Float[ArrayLike, " axes"]
+
+
+@contextlib.contextmanager
+def host_errors() -> Iterator[None]:
+    """Raise a `ConfigError` from an environment's Python side as itself.
+
+    It leaves a compiled program as one of JAX's errors, of which only the text tells the cause.
+    """
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        causes = re.findall(r"^[\w.]*\bConfigError: (.*)", str(error), re.MULTILINE)
+        if not causes:
+            raise
+        raise ConfigError(f"the environment's {causes[-1]}") from None
 
 
 class Outcome(eqx.Module):

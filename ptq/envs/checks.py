@@ -10,7 +10,8 @@ import numpy as np
 
 from ptq._checks import Size, as_size
 from ptq._errors import ConfigError
-from ptq.envs.base import AbstractEnvironment, Outcome
+from ptq.envs.base import AbstractEnvironment, Outcome, host_errors
+from ptq.envs.statistics import untouched
 from ptq.features.layout import Layout, OneHot
 
 _RESERVED = {"seed", "step", "env", "return", "length"}
@@ -26,7 +27,8 @@ def check(env: Any, steps: Size = 500) -> None:
     """
     steps = as_size("steps", steps)
     for stage in (_declarations, _signatures, lambda env: _play(env, steps)):
-        if faults := list(stage(env)):  # Each stage relies on the one before.
+        faults = list(stage(env))
+        if faults:  # Each stage relies on the one before.
             raise ConfigError("\n- ".join([f"{type(env).__name__} has faults:", *faults]))
 
 
@@ -72,6 +74,8 @@ def _signatures(env: AbstractEnvironment) -> Iterator[str]:
 def _traced(name: str, method: Callable[..., Any], *args: Any) -> tuple[Any, str | None]:
     try:
         result = jax.eval_shape(lambda *args: method(*args), *args)
+    except ConfigError as error:
+        return None, f"in {name}, {error}"
     except Exception as error:  # Whatever a user's code raises is the fault to report.
         advice = "; use jnp.where for `if`, and jax.numpy for NumPy"
         advice *= isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
@@ -110,10 +114,20 @@ def _play(env: AbstractEnvironment, steps: int) -> Iterator[str]:
         keys = jax.random.split(key, (steps + 1, 2))
         return jax.lax.scan(step, env.reset_batch(_ENVS, keys[0, 0])[0], keys[1:])[1]
 
-    # Traced twice, since randomness from outside JAX is frozen into each trace.
-    first, second = (
-        jax.device_get(eqx.filter_jit(lambda key: play(key))(jax.random.key(0))) for _ in range(2)
-    )
+    def played() -> Any:
+        # Traced anew each time, since randomness from outside JAX is frozen into each trace.
+        with host_errors(), untouched(env):
+            return jax.device_get(eqx.filter_jit(lambda key: play(key))(jax.random.key(0)))
+
+    try:
+        first = played()
+        second = played()
+    except ConfigError as error:
+        yield str(error)
+        return
+    except jax.errors.JaxRuntimeError as error:  # Raised by the environment's own Python code.
+        yield f"playing it fails with {str(error).strip().splitlines()[-1]}"
+        return
     if not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(first, second, strict=True)):
         yield "the same key gave other results: draw all randomness from the key"
     reached, following, rewards, terminated, done = first
@@ -135,6 +149,7 @@ def _play(env: AbstractEnvironment, steps: int) -> Iterator[str]:
 
 
 def _layout_faults(layout: Layout, obs: np.ndarray) -> Iterator[str]:
+    fractional = []
     size = int(np.prod(layout.grid_shape))
     cells = obs[:, :size].reshape(-1, layout.grid_shape[2]) if size else obs
     for fields, table in ((layout.cell, cells), (layout.extras, obs[:, size:])):
@@ -145,6 +160,10 @@ def _layout_faults(layout: Layout, obs: np.ndarray) -> Iterator[str]:
                 (values < 0).any() or (values > 1).any() or ((values > 0.5).sum(axis=1) > 1).any()
             ):
                 yield f"the layout says that {field.name} is one-hot, but it is not"
+            elif isinstance(field, OneHot) and (np.abs(values - 0.5) < 0.49).any():
+                fractional.append(field.name)
+    if fractional:
+        _warn(f"the layout says that {fractional[0]} is 0 or 1, so its tokens round its fractions")
 
 
 def _warn(message: str) -> None:

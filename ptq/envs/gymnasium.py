@@ -1,9 +1,6 @@
 """Gymnasium's environments, which run in Python beside the compiled loop."""
 
 import functools
-import math
-import warnings
-import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +15,8 @@ from ptq._errors import ConfigError
 from ptq._extras import require_extra
 from ptq._trees import replace
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
+from ptq.envs.gymnasium_host import Host
+from ptq.envs.gymnasium_layers import made_options, named_options, time_limits
 from ptq.envs.spaces import Actions, Observations
 from ptq.features.layout import Layout
 
@@ -40,38 +39,55 @@ class Gymnasium(AbstractEnvironment):
     `reset(seed=...)` and the actions decide an episode, as Gymnasium asks. If the replay ends on
     another observation, the episode is truncated there, with a warning. Whatever the object keeps
     from one episode to the next is not restored, and parallel environments may swap objects.
+    The statistics of Gymnasium's normalising wrappers are shared by all objects, and by `evaluate`.
 
     Args:
         env: A registered name, or a function that makes the environment.
-        time_limit: Steps after which an episode is truncated. By default the environment's own
-            limit, or 10,000 if it has none.
+        time_limit: Steps after which an episode is truncated, in place of the environment's own
+            limit. By default that limit, or 10,000 if it has none.
         action_levels: Continuous actions are cut into this many values along each axis. With
             `None` they stay continuous.
         options: For `gymnasium.make`, or for the function.
     """
 
-    host: "_Host" = eqx.field(static=True)
+    host: Host = eqx.field(static=True)
     name: str = eqx.field(static=True)
     time_limit: int = eqx.field(static=True)
     observations: Observations
     actions: Actions
+    # The options and the wrappers, as text: a run cannot look into `host`.
+    options: str = eqx.field(static=True, default="")
 
     def __init__(
         self,
-        env: str | Callable[..., Any],
+        env: Any,
         *,
         time_limit: Size | None = None,
         action_levels: Size | None = 3,
         **options: Any,
     ) -> None:
+        if not isinstance(env, str) and not callable(env):
+            raise ConfigError(
+                "each parallel environment needs an object of its own, so give Gymnasium a name "
+                f"or a function that makes one, in place of this {type(env).__name__}"
+            )
         make = functools.partial(_make, env) if isinstance(env, str) else env
-        self.host = _Host(functools.partial(make, **options))
-        first = self.host.idle[0]
+        self.host = Host(functools.partial(make, **options))
+        first = self.host.first
         self.name = env if isinstance(env, str) else type(first.unwrapped).__name__
-        own_limit = getattr(first.spec, "max_episode_steps", None) or _DEFAULT_LIMIT
-        self.time_limit = as_size("time_limit", own_limit if time_limit is None else time_limit)
-        self.observations = Observations(first.observation_space)
+        limits = [wrapper._max_episode_steps for wrapper in time_limits(first)]
+        if time_limit is None:
+            self.time_limit = as_size("time_limit", _own_limit(first, limits))
+        else:
+            self.time_limit = as_size("time_limit", time_limit)
+            if any(limit < self.time_limit for limit in limits):
+                self.host.lift_time_limits()
         self.actions = Actions(first.action_space, action_levels)
+        if isinstance(env, str):
+            self.options = named_options(first, options)
+        else:
+            self.options = made_options(first, env, options, self.time_limit)
+        self.observations = Observations(first.observation_space, self.host.shows_whole_numbers)
 
     @property
     def layout(self) -> Layout:
@@ -102,7 +118,10 @@ class Gymnasium(AbstractEnvironment):
         return _State(seed, jnp.zeros_like(state.actions), jnp.int32(0), checksum), obs
 
     def step(self, state: _State, action: Action, key: PRNGKeyArray) -> tuple[_State, Outcome]:
-        words = self.actions(action).astype(self.host.wire).ravel().view(jnp.uint32)
+        numbers = self.actions(action)
+        if self.continuous and self.host.wire is np.int32:
+            numbers = jnp.round(numbers)  # The cast alone would round toward 0.
+        words = numbers.astype(self.host.wire).ravel().view(jnp.uint32)
         actions = state.actions.at[state.time].set(words)
         state = _State(state.seed, actions, state.time + 1, state.checksum)
         obs, checksum, reward, terminated, truncated = self._call(self.host.step, state, state.seed)
@@ -120,78 +139,13 @@ class Gymnasium(AbstractEnvironment):
         return obs, reply[0], numbers[0], numbers[1] > 0, numbers[2] > 0
 
 
-class _Host:
-    """The Python objects, each filed under the episode and the step that it has reached."""
-
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._make, self.idle, self._busy = make, [first := make()], {}
-        self.space, self.words = first.action_space, math.prod(first.action_space.shape)
-        self.wire = np.float32 if np.issubdtype(self.space.dtype, np.floating) else np.int32
-        self.sizes = [leaf.size for leaf in _leaves(first.observation_space.sample())]
-
-    def reset(self, message: Any) -> np.ndarray:
-        _, seed, new_seed, actions = self._unpack(message)
-        if (old := self._busy.pop(_place(seed, actions), None)) is not None:
-            self.idle.append(old)
-        env, obs = self._begin(new_seed)
-        self._busy[_place(new_seed, actions[:0])] = env
-        return _pack(obs)
-
-    def step(self, message: Any) -> np.ndarray:
-        checksum, seed, _, actions = self._unpack(message)
-        if (env := self._busy.pop(_place(seed, actions[:-1]), None)) is None:
-            (env, obs), ended = self._begin(seed), False
-            for earlier in actions[:-1]:
-                obs, _, *ends, _ = env.step(self._action(earlier))
-                if ended := any(ends):
-                    break
-            if ended or _pack(obs)[0] != checksum:
-                warnings.warn(
-                    "replaying the episode from its seed gave another observation, so it is "
-                    "truncated: this environment does not resume exactly",
-                    stacklevel=1,
-                )
-                self.idle.append(env)
-                return _pack(obs, truncated=True)
-        obs, reward, terminated, truncated, _ = env.step(self._action(actions[-1]))
-        self._busy[_place(seed, actions)] = env
-        return _pack(obs, reward, terminated, truncated)
-
-    def _begin(self, seed: np.ndarray) -> tuple[Any, Any]:
-        try:
-            env = self.idle.pop()
-        except IndexError:
-            env = self._make()
-        return env, env.reset(seed=int(seed[0]))[0]
-
-    def _action(self, words: np.ndarray) -> Any:
-        action = words.view(self.wire).astype(self.space.dtype).reshape(self.space.shape)
-        return action if action.ndim else action.item()
-
-    def _unpack(self, message: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
-        """The checksum, the seed, the next episode's seed and the actions so far."""
-        words = np.asarray(message)
-        return words[1], words[2:4], words[4:6], words[6:].reshape(-1, self.words)[: words[0]]
+def _own_limit(env: Any, limits: list[int]) -> int:
+    registered = getattr(env.spec, "max_episode_steps", None)
+    # Without a spec, its wrappers still cut episodes, and the default must not cut them sooner.
+    return registered or max(_DEFAULT_LIMIT, min(limits, default=0))
 
 
-def _pack(obs: Any, reward: Any = 0, terminated: Any = False, truncated: Any = False) -> np.ndarray:
-    flat = np.concatenate(_leaves(obs))
-    numbers = np.concatenate([np.array([float(reward), terminated, truncated], np.float32), flat])
-    return np.append(np.uint32(zlib.crc32(flat.data)), numbers.view(np.uint32))
-
-
-def _place(seed: np.ndarray, actions: np.ndarray) -> tuple[bytes, int, int]:
-    return seed.tobytes(), len(actions), zlib.crc32(actions.data)
-
-
-def _leaves(obs: Any) -> list[np.ndarray]:
-    if isinstance(obs, dict | tuple):
-        children = [obs[key] for key in sorted(obs)] if isinstance(obs, dict) else obs
-        return [leaf for child in children for leaf in _leaves(child)]
-    return [np.asarray(obs, np.float32).ravel()]
-
-
-def _make(name: str, **options: Any) -> Any:
+def _make(name: str, /, **options: Any) -> Any:
     import gymnasium
 
     if ":" in name:  # Gymnasium would import what precedes it, and a name may come from a folder.
@@ -202,3 +156,5 @@ def _make(name: str, **options: Any) -> Any:
         return gymnasium.make(name, **options)
     except (gymnasium.error.Error, ImportError, TypeError) as error:
         raise ConfigError(f"Gymnasium cannot make {name}: {error}") from error
+    except (ValueError, LookupError, AssertionError, OSError) as error:
+        raise ConfigError(f"Gymnasium cannot make {name} with {options}: {error!r}") from error

@@ -1,24 +1,37 @@
 """gymnax's environments, and those written in its style."""
 
 import dataclasses
-import difflib
-import functools
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+import numpy as np
+from jax.core import Tracer
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
-from ptq._checks import Size
+from ptq._checks import Size, as_size
 from ptq._errors import ConfigError
-from ptq._extras import require_extra
 from ptq._kernel import outside_traces
-from ptq._trees import strongly_typed
+from ptq._trees import replace, strongly_typed
+from ptq.envs import gymnax_games, gymnax_layers
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
-from ptq.envs.spaces import Actions, Observations
+from ptq.envs.gymnax_games import registered as registered
+from ptq.envs.identity import changed, settings_text
+from ptq.envs.spaces import (
+    Actions,
+    Observations,
+    are_whole_numbers,
+    assemble,
+    is_composite,
+    is_discrete,
+    is_whole,
+    value_leaves,
+)
 from ptq.envs.wrappers import StickyActions
 from ptq.features.layout import Layout
+
+_TRIAL_STEPS = 100
 
 MINATAR = {
     "asterix": "Asterix-MinAtar",
@@ -33,10 +46,12 @@ class Gymnax(AbstractEnvironment):
     """An environment of gymnax or Foragax, with its observation flattened.
 
     Args:
-        env: A registered name, or an environment of your own in gymnax's style.
+        env: A registered name, or an environment in gymnax's style, with any wrappers.
         action_levels: Continuous actions are cut into this many values along each axis. With
             `None` they stay continuous.
-        params: Changes to the environment's default parameters, such as `gravity=20.0`.
+        params: Changes to the environment's default parameters, such as `gravity=20.0`, or a whole
+            set of them as `params=`. With a name, also options of its constructor, such as
+            `size=5`. `time_limit` stands for `max_steps_in_episode`.
     """
 
     params: Any
@@ -44,20 +59,32 @@ class Gymnax(AbstractEnvironment):
     name: str = eqx.field(static=True)
     observations: Observations
     actions: Actions
+    # The constructor's options and the wrappers, as text: a run cannot look into `game`.
+    options: str = eqx.field(static=True, default="")
 
     def __init__(self, env: Any, *, action_levels: Size | None = 3, **params: Any) -> None:
-        self.game = _make(env) if isinstance(env, str) else env
         self.name = env if isinstance(env, str) else type(env).__name__
+        whole_set = params.pop("params") if dataclasses.is_dataclass(params.get("params")) else None
+        if isinstance(env, str):
+            self.game, self.options, params = _named_game(env, params)
+        else:
+            _require_style(env)
+            self.game = env
+            with outside_traces():
+                self.options = gymnax_layers.options_text(env)
+        gymnax_games.mend_foragax(gymnax_layers.layers(self.game)[-1])
         with outside_traces():
-            defaults = self.game.default_params
-            known = [field.name for field in dataclasses.fields(defaults)]
-            if strangers := sorted(set(params) - set(known)):
-                raise ConfigError(
-                    f"{self.name} has no parameter {strangers[0]}, only {', '.join(known)}"
-                )
-            self.params = dataclasses.replace(defaults, **params)
-            self.observations = Observations(self.game.observation_space(self.params))
+            defaults = self.game.default_params if whole_set is None else whole_set
+            known = gymnax_games.parameter_names(defaults)
+            if "time_limit" in params and "time_limit" not in known:
+                params["max_steps_in_episode"] = as_size("time_limit", params.pop("time_limit"))
+            _require_known(self.name, params, known)
+            self.params = gymnax_games.with_changes(self.name, defaults, params)
             self.actions = Actions(self.game.action_space(self.params), action_levels)
+            self.observations = Observations(
+                self.game.observation_space(self.params),
+                lambda place: _shows_whole_numbers(self.game, self.params, self.actions, place),
+            )
 
     @property
     def layout(self) -> Layout:
@@ -77,20 +104,60 @@ class Gymnax(AbstractEnvironment):
 
     @property
     def episodic(self) -> bool:
-        return self.params.max_steps_in_episode is not None
+        return getattr(self.params, "max_steps_in_episode", True) is not None
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, " obs"]]:
-        obs, state = self.game.reset_env(key, self.params)
-        return strongly_typed(jax.tree.map(jnp.asarray, state)), self.observations(obs)
+        if not gymnax_layers.needs_step(self.game):
+            obs, state = self.game.reset_env(key, self.params)
+            return _as_arrays(state), self.observations(obs)
+        obs, inner = self.game.reset(key, self.params)
+        obs = self.observations(obs)
+        return {"inner": _as_arrays(inner), "obs": obs, "restarted": jnp.array(False)}, obs
+
+    def next_episode(self, state: Any, key: PRNGKeyArray) -> tuple[Any, Float[Array, " obs"]]:
+        fresh, obs = self.reset(key)
+        if not gymnax_layers.needs_step(self.game):
+            return fresh, obs
+        # If the last step began an episode itself, that one has the wrappers' state, so it stays.
+        begun = state | {"restarted": jnp.array(False)}
+        state = jax.tree.map(lambda a, b: jnp.where(state["restarted"], a, b), begun, fresh)
+        return state, state["obs"]
 
     def step(self, state: Any, action: Action, key: PRNGKeyArray) -> tuple[Any, Outcome]:
+        chosen = _in_space(self.game, self.params, self.actions(action))
+        if gymnax_layers.needs_step(self.game):
+            return self._step_wrapped(state, chosen, key)
         # `step_env`, because `step` starts a new episode on every call.
-        chosen = self.actions(action)
-        obs, after, reward, ended, _ = self.game.step_env(key, state, chosen, self.params)
-        after = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), state, after)
+        result = self.game.step_env(key, state, chosen, self.params)
+        if len(result) != 5:
+            raise ConfigError(
+                "step_env must return (obs, state, reward, terminated, info), "
+                f"and gave {len(result)} values"
+            )
+        obs, after, reward, ended, _ = result
+        after = _typed_as(state, after)
         cut = self.episodic and self.game.is_truncated(after, self.params)
-        ended, cut = (jnp.asarray(flag, bool).reshape(()) for flag in (ended, cut))
-        return after, Outcome(self.observations(obs), jnp.reshape(reward, ()), ended, cut)
+        return after, self._outcome(obs, reward, terminated=ended, truncated=cut)
+
+    def _step_wrapped(self, state: Any, chosen: Any, key: PRNGKeyArray) -> tuple[Any, Outcome]:
+        step = gymnax_layers.step_through(self.game, self.params, state["inner"], chosen, key)
+        after = {
+            "inner": _typed_as(state["inner"], step.state),
+            "obs": self.observations(step.next_obs),
+            "restarted": step.restarted,
+        }
+        outcome = self._outcome(
+            step.reached_obs, step.reward, terminated=step.terminated, truncated=step.truncated
+        )
+        return after, outcome
+
+    def _outcome(self, obs: Any, reward: Any, *, terminated: Any, truncated: Any) -> Outcome:
+        return Outcome(
+            self.observations(obs),
+            reward=_one_number("reward", reward),
+            terminated=_one_number("terminated", terminated).astype(bool),
+            truncated=_one_number("truncated", truncated).astype(bool),
+        )
 
 
 class _MinAtar(Gymnax):
@@ -112,47 +179,119 @@ def minatar(game: str, sticky: ArrayLike = 0.1) -> AbstractEnvironment:
     """
     if game not in MINATAR:
         raise ConfigError(f"unknown game {game!r}; choose from {', '.join(MINATAR)}")
-    env = _make(MINATAR[game], use_minimal_action_set=False)
+    env = gymnax_games.make_game(MINATAR[game], {"use_minimal_action_set": False})
     params: dict[str, Any] = {} if game == "freeway" else {"max_steps_in_episode": 2**31 - 1}
     params |= {"ramping": False} if hasattr(env.default_params, "ramping") else {}
-    return StickyActions(_MinAtar(env, **params), sticky)
+    # Its only option is the set of actions, which a run sees in `actions`.
+    return StickyActions(replace(_MinAtar(env, **params), options=""), sticky)
 
 
-def registered() -> list[str]:
-    """The names that gymnax knows."""
+def _named_game(name: str, given: dict[str, Any]) -> tuple[Any, str, dict[str, Any]]:
+    """The environment, its options as text, and those of `given` that are for its parameters."""
+    try:
+        plain = gymnax_games.make_game(name, {})
+    except ConfigError:  # One that a user registered may need its options.
+        plain = gymnax_games.make_game(name, given)
     with outside_traces():
-        import gymnax  # Slow to import.
+        fields = gymnax_games.parameter_names(plain.default_params)
+    defaults = gymnax_games.constructor_defaults(name, plain)
+    params = {key: x for key, x in given.items() if key in fields or key == "time_limit"}
+    options = {key: x for key, x in given.items() if key not in params}
+    try:
+        game = gymnax_games.make_game(name, options)
+    except ConfigError:
+        # Only now, since a registered function may take other options than its class does.
+        _require_known(name, options, [*fields, *defaults])
+        raise
+    return game, settings_text(changed(options, defaults)), params
 
-    return list(gymnax.registered_envs)
+
+def _require_style(game: Any) -> None:
+    with outside_traces():  # The parameters may hold arrays.
+        styled = not isinstance(game, type) and hasattr(game, "default_params")
+    if not styled:
+        raise ConfigError(
+            "Gymnax takes a name or an environment object in gymnax's style, with default_params, "
+            f"and got a {type(game).__name__}"
+        )
 
 
-@functools.cache
-def _make(name: str, **options: Any) -> Any:
-    """One object for each name, so that environments share compiled programs."""
+def _require_known(name: str, given: dict[str, Any], known: list[str]) -> None:
+    strangers = sorted(set(given) - set(known))
+    if strangers:
+        raise ConfigError(f"{name} has no parameter {strangers[0]}, only {', '.join(known)}")
+
+
+def _in_space(game: Any, params: Any, numbers: Shaped[Array, "..."]) -> Any:
+    """The action with these numbers, in the structure and the types of the game's space."""
+
+    def convert(space: Any, part: Array) -> Array:
+        if is_whole(space) and jnp.issubdtype(part.dtype, jnp.floating):
+            dtype = jnp.int32 if is_discrete(space) else jax.dtypes.canonicalize_dtype(space.dtype)
+            return jnp.round(part).astype(dtype)
+        return part
+
     with outside_traces():
-        if name.startswith("Foragax"):
-            return _foragax(name)
-        if name not in registered():
-            raise unknown_environment(name, registered())
-        import gymnax
-
-        try:
-            return gymnax.make(name, **options)[0]
-        except OSError as error:
-            raise ConfigError(f"{name} could not fetch its data: {error}") from error
+        space = game.action_space(_untraced(game, params))
+    if is_composite(space):
+        return assemble(space, numbers, convert)
+    return convert(space, numbers)
 
 
-def unknown_environment(name: str, known: list[str]) -> ConfigError:
-    nearest = difflib.get_close_matches(name, known, n=3, cutoff=0.5)
-    return ConfigError(f"unknown environment {name!r}; choose from {', '.join(nearest or known)}")
+def _shows_whole_numbers(game: Any, params: Any, actions: Actions, place: int) -> bool:
+    """Whether this part of the observation holds only whole numbers in some random play."""
+    chain = gymnax_layers.layers(game)
+    if all(map(gymnax_layers.is_stock, chain)):  # These are known, which saves compiling them.
+        coloured = getattr(chain[-1], "observation_type", None) == "rgb"
+        return not coloured and type(chain[-1]).__name__ != "MNISTBandit"
+    params = _untraced(game, params)
+    wrapped = gymnax_layers.needs_step(game)
+
+    def step(state: Any, keys: Array) -> tuple[Any, Array]:
+        if actions.continuous:
+            action = jax.random.uniform(keys[0], (actions.size,), minval=-1)
+        else:
+            action = jax.random.randint(keys[0], (), 0, actions.size)
+        chosen = _in_space(game, params, actions(action))
+        obs, after, *_ = (game.step if wrapped else game.step_env)(keys[1], state, chosen, params)
+        return _typed_as(state, after), value_leaves(obs)[place]
+
+    def play(key: PRNGKeyArray) -> Array:
+        obs, state = (game.reset if wrapped else game.reset_env)(key, params)
+        keys = jax.random.split(key, (_TRIAL_STEPS, 2))
+        later = jax.lax.scan(step, _as_arrays(state), keys)[1]
+        return jnp.append(value_leaves(obs)[place], later)
+
+    try:
+        seen = np.asarray(jax.jit(play)(jax.random.key(0)), np.float32)
+    except Exception:  # The run, or `check`, meets the same fault and reports it.
+        return False
+    return are_whole_numbers(seen)
 
 
-def _foragax(name: str) -> Any:
-    require_extra(name, "foragax")
-    from foragax import registry
+def _untraced(game: Any, params: Any) -> Any:
+    """The parameters, with the default in place of any that has no value yet."""
+    traced = [
+        name
+        for name in gymnax_games.parameter_names(params)
+        if any(isinstance(x, Tracer) for x in jax.tree.leaves(getattr(params, name)))
+    ]
+    defaults = {name: getattr(game.default_params, name) for name in traced}
+    return dataclasses.replace(params, **defaults)
 
-    if name not in (known := [*registry.ENV_CONFIGS, *registry.ENV_ALIASES]):
-        raise unknown_environment(name, known)
-    game = registry.make(name)
-    game.is_terminated = game.is_terminal  # gymnax 1.1 calls this, and Foragax has the old name.
-    return game
+
+def _one_number(name: str, value: Any) -> Shaped[Array, ""]:
+    try:
+        return jnp.asarray(value).reshape(())
+    except (TypeError, ValueError) as error:
+        found = f"has the shape {value.shape}" if hasattr(value, "shape") else f"is {value!r}"
+        raise ConfigError(f"{name} must be one number, and {found}") from error
+
+
+def _as_arrays(state: Any) -> Any:
+    return strongly_typed(jax.tree.map(jnp.asarray, state))
+
+
+def _typed_as(before: Any, after: Any) -> Any:
+    """A state with the types of the one before it, as a compiled loop needs."""
+    return jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), before, after)

@@ -1,5 +1,7 @@
 """Environments by name."""
 
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 from ptq._checks import Size
@@ -8,7 +10,9 @@ from ptq.envs.atari import atari
 from ptq.envs.base import AbstractEnvironment
 from ptq.envs.craftax import Craftax, CraftaxClassic
 from ptq.envs.gymnasium import BODIES, Gymnasium
-from ptq.envs.gymnax import Gymnax, registered, unknown_environment
+from ptq.envs.gymnax import Gymnax
+from ptq.envs.gymnax_games import registered, unknown_environment
+from ptq.envs.identity import defaults_of
 from ptq.envs.small import chain, gridworld, maze
 
 _OWN = {
@@ -29,12 +33,22 @@ def make(name: str, *, action_levels: Size | None = 3, **options: Any) -> Abstra
             and any name of Gymnasium's.
         action_levels: Continuous actions are cut into this many values along each axis. With
             `None` they stay continuous.
-        **options: For the environment's constructor.
+        **options: For the environment's constructor, or for gymnax's parameters. An Atari game has
+            no sticky actions unless `sticky` is given, and warns of that if its name ends in `-v5`.
     """
     if name in _OWN:
+        _require_options(name, _OWN[name], options)
         return _OWN[name](**options)
     if name.startswith("ALE/"):
-        return atari(name, **options)
+        _require_options(name, atari, options)
+        env = atari(name, **options)
+        if name.endswith("-v5") and "sticky" not in options:
+            warnings.warn(
+                f"{name} has no sticky actions here, though ALE gives that name 0.25: "
+                "pass sticky=0.25 for those, or sticky=0 for none",
+                stacklevel=2,
+            )
+        return env
     if name.startswith("gymnasium/") or name.partition("-v")[0] in BODIES:
         return Gymnasium(name.removeprefix("gymnasium/"), action_levels=action_levels, **options)
     if name.startswith("Foragax") or name in registered():
@@ -45,9 +59,19 @@ def make(name: str, *, action_levels: Size | None = 3, **options: Any) -> Abstra
 
 def make_continuous(name: str, **options: Any) -> AbstractEnvironment:
     """As `make`, but continuous actions stay continuous, and any others are refused."""
-    if (
-        not name.startswith("ALE/")
-        and (env := make(name, action_levels=None, **options)).continuous
-    ):
-        return env
+    if "action_levels" in options:
+        raise ConfigError("action_levels is not an option of continuous actions")
+    if not name.startswith("ALE/"):
+        env = make(name, action_levels=None, **options)
+        if env.continuous:
+            return env
     raise ConfigError(f"the actions of {name} are not continuous")
+
+
+def _require_options(name: str, constructor: Callable[..., Any], options: dict[str, Any]) -> None:
+    # A class's own signature is that of Equinox's metaclass.
+    function = constructor.__init__ if isinstance(constructor, type) else constructor
+    known = [option for option in defaults_of(function) if option not in ("self", "game")]
+    strangers = sorted(set(options) - set(known))
+    if strangers:
+        raise ConfigError(f"{name} has no option {strangers[0]}, only {', '.join(known)}")

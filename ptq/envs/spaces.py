@@ -1,14 +1,18 @@
-"""Gym's spaces in ptq's terms. gymnax and Gymnasium spell them alike, so one reader serves both."""
+"""Gym's spaces in ptq's terms. gymnax and Gymnasium spell them alike, so one reader serves both.
+
+What runs at every step is marked `no_type_check`, since the checks would cost more than the work.
+"""
 
 import itertools
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, no_type_check
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
 from ptq._checks import Size, as_size, check_shape
 from ptq._errors import ConfigError
@@ -16,14 +20,20 @@ from ptq.features.layout import Layout, OneHot, Scalar
 
 _TYPICAL = 3.0  # The range assumed on each side of 0 for a value without bounds.
 _MOST_ACTIONS = 4096
+_BYTE = 255
 
 
 class Observations(eqx.Module):
     """Flattens an observation as its `layout` says.
 
     A discrete value becomes one-hot. The first box of two or three axes with bounds is the grid,
-    scaled to [0, 1]; if its bounds are 0 and 1, it is taken to be binary. Other boxes stay as
-    they are.
+    scaled to [0, 1]. A grid of whole numbers has a level for each, so one of 0s and 1s is binary.
+    Any other has 256 levels. Other boxes stay as they are.
+
+    Args:
+        space: The observation space.
+        shows_whole_numbers: Many a binary grid is declared as floats, just as pixels in [0, 1]
+            are. For such a space this is called, with the grid's place among the leaves, to tell.
     """
 
     layout: Layout = eqx.field(static=True)
@@ -31,39 +41,62 @@ class Observations(eqx.Module):
     leaves: tuple[tuple[int, float, float], ...] = eqx.field(static=True)
     grid: int | None = eqx.field(static=True)
 
-    def __init__(self, space: Any) -> None:
-        self.grid, grid, extras, leaves = None, Layout(), [], []
-        for name, leaf in _leaves(space, "x"):
-            if _is_discrete(leaf):
+    def __init__(
+        self, space: Any, shows_whole_numbers: Callable[[int], bool] = lambda place: False
+    ) -> None:
+        self.grid = None
+        grid = Layout()
+        extras = []
+        leaves = []
+        for name, leaf in named_leaves(space):
+            if is_discrete(leaf):
                 extras.append(OneHot(name, int(leaf.n)))
                 leaves.append((int(leaf.n), float(getattr(leaf, "start", 0)), 1.0))
                 continue
-            low, high = _bounds(leaf)
+            low, high = bounds(leaf)
             if self.grid is None and low.ndim in (2, 3) and np.isfinite([low, high]).all():
+                self.grid = len(leaves)
                 span = float(high.max() - low.min()) or 1.0
-                self.grid, grid = len(leaves), _grid((*low.shape, 1)[:3], span)
+                few = span.is_integer() and span < _BYTE
+                whole = few and (is_whole(leaf) or shows_whole_numbers(self.grid))
+                grid = _grid((*low.shape, 1)[:3], int(span) if whole else _BYTE)
                 leaves.append((0, float(low.min()), span))
                 continue
-            for index, ends in enumerate(zip(low.ravel(), high.ravel(), strict=True)):
-                extras.append(_scalar(f"{name}{index}", *map(float, ends)))
+            for index, (least, most) in enumerate(zip(low.ravel(), high.ravel(), strict=True)):
+                extras.append(_scalar(f"{name}{index}", float(least), float(most)))
             leaves.append((0, 0.0, 1.0))
         self.layout = Layout(grid.rows, grid.columns, grid.cell, tuple(extras))
         self.leaves = tuple(leaves)
 
     def __call__(self, obs: Any) -> Float[Array, " obs"]:
+        values = value_leaves(obs)
+        if len(self.leaves) == 1 and isinstance(obs, list | tuple):
+            values = [obs]  # One box, given as a list of numbers.
+        if len(values) != len(self.leaves):
+            raise ConfigError(
+                f"an observation has {len(values)} parts, and its space has {len(self.leaves)}"
+            )
         parts = []
-        for leaf, (levels, low, span) in zip(jax.tree.leaves(obs), self.leaves, strict=True):
-            x = (jnp.asarray(leaf, jnp.float32).ravel() - low) / span
+        for value, (levels, low, span) in zip(values, self.leaves, strict=True):
+            x = (jnp.asarray(value, jnp.float32).ravel() - low) / span
+            if levels and x.size != 1:
+                raise ConfigError(f"an observation has {x.size} values for a Discrete space")
             parts.append(jax.nn.one_hot(x[0].astype(jnp.int32), levels) if levels else x)
         parts.insert(0, parts.pop(self.grid or 0))
-        return jnp.concatenate(parts)
+        flat = jnp.concatenate(parts)
+        if flat.size != self.layout.size:
+            raise ConfigError(
+                f"an observation has {flat.size} values, and its space has {self.layout.size}"
+            )
+        return flat
 
 
 class Actions(eqx.Module):
-    """Turns an agent's action into a space's own.
+    """Turns an agent's action into the numbers of a space's own.
 
-    A box is cut into `levels` values along each axis. Without `levels` it is continuous, and
-    [−1, 1] is stretched over each axis.
+    A space of whole numbers offers each value once. Any other box is cut into `levels` values along
+    each axis. Without `levels` a box is continuous, and [−1, 1] is stretched over each axis. The
+    parts of a Tuple or a Dict lie side by side in one vector, which `assemble` takes apart.
     """
 
     # What each number stands for. If continuous: the box's middle, and half its sides.
@@ -71,12 +104,15 @@ class Actions(eqx.Module):
     continuous: bool = eqx.field(static=True)
 
     def __init__(self, space: Any, levels: Size | None) -> None:
-        self.continuous = levels is None and hasattr(space, "low")
+        leaves = [leaf for _, leaf in named_leaves(space)]
+        self.continuous = levels is None and all(hasattr(leaf, "low") for leaf in leaves)
         if self.continuous:
-            low, high = _finite_bounds(space)
+            low, high = np.concatenate([_finite_bounds(leaf) for leaf in leaves], axis=1)
             table = np.array([high + low, high - low]) / 2
         else:
-            table = _choices(space, 2 if levels is None else levels)
+            table = _choices(leaves, 2 if levels is None else levels)
+        if not is_composite(space):
+            table = table.reshape(-1, *space.shape)
         self.table = _nested(table.tolist())
 
     @property
@@ -87,69 +123,141 @@ class Actions(eqx.Module):
     def names(self) -> tuple[str, ...]:
         return tuple(map(str, range(self.size) if self.continuous else self.table))
 
-    def __call__(self, action: Any) -> Array:
+    def __call__(self, action: Any) -> Shaped[Array, "..."]:
         table = jnp.array(self.table)
         if not self.continuous:
             return table[action]
         check_shape("action", action, (self.size,))
-        return table[0] + table[1] * jnp.clip(action, -1, 1).reshape(table.shape[1:])
+        stretched = table[0] + table[1] * jnp.clip(action, -1, 1).reshape(table.shape[1:])
+        # In float32, the middle plus half a side can round to just beyond the end.
+        middle, half = np.array(self.table)
+        return jnp.clip(stretched, np.float32(middle - half), np.float32(middle + half))
+
+
+@no_type_check
+def is_composite(space: Any) -> bool:
+    """It is a Tuple or a Dict. Gymnasium's OneOf also has `spaces`, but holds only one of them."""
+    return hasattr(space, "spaces") and type(space).__name__ != "OneOf"
+
+
+@no_type_check
+def is_discrete(space: Any) -> bool:
+    return hasattr(space, "n") and space.shape == ()
+
+
+@no_type_check
+def is_whole(space: Any) -> bool:
+    """Its values are whole numbers by their type."""
+    return not jnp.issubdtype(getattr(space, "dtype", float), jnp.floating)
+
+
+def named_leaves(space: Any, name: str = "x") -> list[tuple[str, Any]]:
+    """The simple spaces in a space. A Dict's come in the order of their keys."""
+    if not is_composite(space):
+        if not any(hasattr(space, mark) for mark in ("n", "nvec", "low")):
+            raise ConfigError(f"a {type(space).__name__} space cannot be read as numbers")
+        return [(name, space)]
+    children = space.spaces
+    if not len(children):
+        raise ConfigError(f"an empty {type(space).__name__} space cannot be read as numbers")
+    keys = sorted(children) if isinstance(children, Mapping) else range(len(children))
+    return [leaf for key in keys for leaf in named_leaves(children[key], f"{name}.{key}.")]
+
+
+def value_leaves(value: Any) -> list[Any]:
+    """The arrays in a value, in the order of `named_leaves`."""
+
+    def is_mapping(node: Any) -> bool:
+        return isinstance(node, Mapping)
+
+    leaves = []
+    # JAX would sort a dict's keys, but keep an OrderedDict's as they came.
+    for node in jax.tree.leaves(value, is_leaf=is_mapping):
+        leaves += value_leaves([node[key] for key in sorted(node)]) if is_mapping(node) else [node]
+    return leaves
+
+
+@no_type_check
+def assemble(space: Any, numbers: Any, convert: Callable[[Any, Any], Any]) -> Any:
+    """A value of the space from a vector. Each simple part is `convert(its space, its array)`."""
+    if not is_composite(space):
+        return convert(space, numbers.reshape(space.shape))
+    children = space.spaces
+    named = isinstance(children, Mapping)
+    parts = {}
+    start = 0
+    for key in sorted(children) if named else range(len(children)):
+        stop = start + sum(math.prod(leaf.shape) for _, leaf in named_leaves(children[key]))
+        parts[key] = assemble(children[key], numbers[start:stop], convert)
+        start = stop
+    return {key: parts[key] for key in children} if named else tuple(parts.values())
+
+
+def bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value along each axis of a simple space."""
+    if hasattr(space, "low"):
+        ends = space.low, space.high
+    elif hasattr(space, "nvec"):
+        ends = space.start, space.start + space.nvec - 1
+    elif is_discrete(space):
+        start = int(getattr(space, "start", 0))
+        ends = start, start + int(space.n) - 1
+    else:
+        ends = 0, 1  # MultiBinary.
+    low, high = (np.broadcast_to(np.asarray(end, np.float64), space.shape) for end in ends)
+    return np.where(low < -1e30, -np.inf, low), np.where(high > 1e30, np.inf, high)
+
+
+def are_whole_numbers(values: np.ndarray) -> bool:
+    """All are whole, and not all are the same: a blank screen says nothing of its pixels."""
+    return bool((values == np.round(values)).all() and values.min() < values.max())
 
 
 def _nested(table: Any) -> Any:
     return tuple(map(_nested, table)) if isinstance(table, list) else table
 
 
-def _finite_bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
-    if not np.isfinite(bounds := _bounds(space)).all():
+def _finite_bounds(space: Any) -> Float[np.ndarray, "2 axes"]:
+    ends = np.reshape(bounds(space), (2, -1))
+    if not np.isfinite(ends).all():
         raise ConfigError("continuous actions need finite bounds")
-    return bounds
+    if is_whole(space) and np.abs(ends).max() >= 2**31:
+        raise ConfigError("whole-number actions need bounds that fit in 32 bits")
+    return ends
 
 
-def _choices(space: Any, levels: Size) -> np.ndarray:
-    if _is_discrete(space):
-        return int(getattr(space, "start", 0)) + np.arange(int(space.n), dtype=np.int32)
-    if hasattr(space, "nvec"):
-        starts, counts = np.ravel(space.start), np.ravel(space.nvec)
-        axes = [np.arange(a, a + n, dtype=np.int32) for a, n in zip(starts, counts, strict=True)]
-    else:
-        low, high = _finite_bounds(space)
-        levels = as_size("action_levels", levels, low=2)
-        axes = list(np.linspace(low.ravel(), high.ravel(), levels, dtype=np.float32).T)
-    if np.prod([float(len(axis)) for axis in axes]) > _MOST_ACTIONS:
-        raise ConfigError(f"{len(axes)} axes of actions make more than {_MOST_ACTIONS} choices")
-    return np.array(list(itertools.product(*axes))).reshape(-1, *space.shape)
+def _choices(leaves: list[Any], levels: Size) -> Shaped[np.ndarray, "choices axes"]:
+    """Every combination of the axes' values."""
+    if len(leaves) == 1 and is_discrete(leaves[0]):
+        start = int(getattr(leaves[0], "start", 0))
+        return start + np.arange(int(leaves[0].n), dtype=np.int32)[:, None]
+    # A box with too many whole numbers to offer them all is cut as any other box is.
+    for most in (_MOST_ACTIONS, 0):
+        axes = [axis for leaf in leaves for axis in _axes(leaf, levels, most)]
+        if math.prod(len(axis) for axis in axes) <= _MOST_ACTIONS:
+            return np.array(list(itertools.product(*axes)))
+    raise ConfigError(f"the axes of the actions make more than {_MOST_ACTIONS} choices")
 
 
-def _leaves(space: Any, name: str) -> list[tuple[str, Any]]:
-    """In the order of `jax.tree.leaves`."""
-    children = getattr(space, "spaces", None)
-    if children is None:
-        return [(name, space)]
-    keys = sorted(children) if isinstance(children, Mapping) else range(len(children))
-    return [leaf for key in keys for leaf in _leaves(children[key], f"{name}.{key}.")]
+def _axes(space: Any, levels: Size, most: int) -> list[Any]:
+    """The values along each axis. A box of whole numbers keeps all, if there are at most `most`."""
+    ends = _finite_bounds(space).T
+    if is_discrete(space) or hasattr(space, "nvec"):
+        return [range(int(low), int(high) + 1) for low, high in ends]
+    levels = as_size("action_levels", levels, low=2)
+    if not is_whole(space):
+        return list(np.linspace(ends[:, 0], ends[:, 1], levels, dtype=np.float32).T)
+    return [
+        np.arange(low, high + 1)
+        if high - low < max(most, levels)
+        else np.floor(np.linspace(low, high, levels))
+        for low, high in ends
+    ]
 
 
-def _is_discrete(space: Any) -> bool:
-    return hasattr(space, "n") and space.shape == ()
-
-
-def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
-    if hasattr(space, "nvec"):
-        ends = space.start, space.start + space.nvec - 1
-    elif hasattr(space, "low"):
-        ends = space.low, space.high
-    elif hasattr(space, "n"):
-        ends = 0, 1
-    else:
-        raise ConfigError(f"a {type(space).__name__} space cannot be read as numbers")
-    low, high = (np.broadcast_to(np.asarray(end, np.float64), space.shape) for end in ends)
-    return np.where(low < -1e30, -np.inf, low), np.where(high > 1e30, np.inf, high)
-
-
-def _grid(shape: tuple[int, ...], span: float) -> Layout:
-    steps = int(span) if span.is_integer() and span < 256 else 255
+def _grid(shape: tuple[int, ...], steps: int) -> Layout:
     names = [f"channel {index}" for index in range(shape[2])]
-    cell = (OneHot(name, 1) if span == 1 else Scalar(name, steps + 1, 1 / steps) for name in names)
+    cell = (OneHot(name, 1) if steps == 1 else Scalar(name, steps + 1, 1 / steps) for name in names)
     return Layout(shape[0], shape[1], tuple(cell))
 
 
