@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import ptq
 from ptq._deferred import jax
 from ptq.recipes._agents import transformation
+from ptq.recipes._envs import check_options
 from ptq.recipes._gem import ReplayConfig
 from ptq.recipes._launch import launch
 from ptq.recipes._settings import Depth
@@ -37,6 +38,8 @@ class Config(ReplayConfig):
 
     env: str = "Pendulum-v1"
     """A name of gymnax's, a MuJoCo body such as Hopper-v5, or gymnasium/NAME."""
+    env_options: dict[str, Any] | None = None
+    """Options of the environment's constructor, or gymnax's parameters, such as g=5.0."""
     agent: Literal["gem", "td3", "n-step-td3"] = "gem"
     """The learner."""
     max_horizon: Count | None = 5
@@ -67,6 +70,7 @@ class Config(ReplayConfig):
 
     def check(self) -> None:
         super().check()
+        check_options(self.env_options)
         if self.agent == "n-step-td3" and self.max_horizon is None:
             raise ptq.ConfigError("n-step-td3 needs a --max-horizon")
         if len(self.width) not in (1, self.depth):
@@ -79,7 +83,7 @@ class Config(ReplayConfig):
 
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
     """The agent and the environment."""
-    env = ptq.envs.make_continuous(c.env)
+    env = ptq.envs.make_continuous(c.env, **(c.env_options or {}))
 
     def network(inputs: int, outputs: int, key: PRNGKeyArray) -> ptq.PermanentMLP:
         width = c.width * (c.depth if len(c.width) == 1 else 1)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 import ptq
 from ptq._deferred import jax
 from ptq.recipes._agents import fits_bytes, schedule
-from ptq.recipes._envs import sticky_env
+from ptq.recipes._envs import check_env, sticky_env
 from ptq.recipes._gem import ReplayConfig
 from ptq.recipes._launch import launch
 from ptq.recipes._settings import Depth
@@ -36,6 +36,8 @@ class Config(ReplayConfig):
 
     env: str = "Breakout-MinAtar"
     """A name of gymnax's, an Atari game such as ALE/Pong-v5, or gymnasium/NAME."""
+    env_options: dict[str, Any] | None = None
+    """Options of the environment's constructor, or gymnax's parameters, such as size=5."""
     sticky: Fraction = 0.0
     """The chance that the last action is repeated: on each step, or for Atari on each frame."""
     agent: Literal["gem", "double-dqn"] = "gem"
@@ -69,10 +71,14 @@ class Config(ReplayConfig):
         atari = _ATARI if chosen.get("env", "").startswith("ALE/") else {}
         return atari | super().defaults(chosen)
 
+    def check(self) -> None:
+        super().check()
+        check_env(self.env, self.env_options, self.sticky)
+
 
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
     """The agent and the environment."""
-    env = sticky_env(c.env, c.sticky)
+    env = sticky_env(c.env, c.sticky, options=c.env_options)
 
     def network(key: PRNGKeyArray) -> ptq.AbstractPermanent:
         options: dict[str, Any] = {"input_norm": "none", "layer_norm": c.layer_norm, "key": key}

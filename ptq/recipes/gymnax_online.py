@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import ptq
 from ptq.recipes._agents import build_agent
-from ptq.recipes._envs import sticky_env
+from ptq.recipes._envs import check_env, sticky_env
 from ptq.recipes._launch import launch
 from ptq.recipes._settings import AgentConfig, Depth
 from ptq.run.config import Bounds, Count, Fraction, Rate, Steps
@@ -36,6 +36,8 @@ class Config(AgentConfig):
 
     env: str = "CartPole-v1"
     """A name of gymnax's or Foragax's, gymnasium/NAME, or any other that ptq.envs.make takes."""
+    env_options: dict[str, Any] | None = None
+    """Options of the environment's constructor, or gymnax's parameters, such as size=5."""
     sticky: Fraction = 0.0
     """The chance that the last action is repeated in place of the chosen one."""
     action_levels: Annotated[int, Bounds(2, 4096)] = 3
@@ -70,11 +72,12 @@ class Config(AgentConfig):
         super().check()
         if self.needs_boundaries:
             raise ptq.ConfigError(f"{self.regularizer} needs a task that announces its switches")
+        check_env(self.env, self.env_options, self.sticky)
 
 
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
     """The agent and the environment."""
-    env = sticky_env(c.env, c.sticky, c.action_levels)
+    env = sticky_env(c.env, c.sticky, c.action_levels, c.env_options)
     tiled = c.has_memory and not env.layout.cell
     tokenizer = ptq.TileTokens(env.layout, c.tiles, c.tilings) if tiled else None
     return build_agent(c, env, key, tokenizer), env
