@@ -39,7 +39,7 @@ COMMANDS = {
     "nec": f"{ONLINE} --agent nec --nec-entries 8 --nec-neighbours 2",
     "ppo": f"{ONLINE} --agent ppo",
     "stream-q": f"{ONLINE} --agent stream-q",
-    "minatar": f"continual_minatar {SMALL} --agent pqn --games breakout,freeway --filters 1 "
+    "minatar": f"continual_minatar {SMALL} --agent pqn --games breakout,freeway --filters 4 "
     "--switch-every 24 --regularizer reset-head",
     "gymnasium": f"gymnax_online {SMALL} --agent pqn --env gymnasium/FrozenLake-v1",
     "foragax": f"gymnax_online {SMALL} --agent pqn --env ForagaxNeverEndingRelearning-v1",
@@ -69,7 +69,7 @@ def train(name, out, steps):
 def values(agent, obs_size):
     """The agent's values and preferences on each of some fixed observations, in a row."""
     waves = np.sin(np.arange(8 * obs_size, dtype=np.float32)).reshape(8, obs_size)
-    corners = np.eye(8, obs_size, dtype=np.float32)
+    corners = np.eye(np.clip(obs_size, 8, 32), obs_size, dtype=np.float32)
     obs = np.concatenate([np.round(waves / 4, 2), corners])
     both = jax.jit(jax.vmap(lambda obs: (agent.values(obs), agent.preferences(obs))))
     return np.concatenate(both(obs), axis=1)
