@@ -1,19 +1,18 @@
 """The agent and the environment of a stored run."""
 
+import functools
 import importlib
 import json
 from pathlib import Path
 from typing import Any
 
-import equinox as eqx
-
-import ptq
 from ptq._errors import ConfigError
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 from ptq.recipes._names import recipe_names
 from ptq.run import blueprint, config, configured
 from ptq.run.arrays import named_arrays
+from ptq.run.description import describe
 from ptq.run.progress import notice
 from ptq.run.stored import StoredRun
 
@@ -55,18 +54,26 @@ def structure(stored: StoredRun, name: str, seed: int) -> Any:
     """A run's `agent` or `env`, with descriptions in place of its arrays."""
     if (start := _recipe_start(stored)) is not None:
         try:
-            return getattr(eqx.filter_eval_shape(start, seed), name)
-        except ConfigError as error:  # Its data or an extra is missing on this machine.
+            built = getattr(configured.outline(functools.partial(start, seed)), name)
+            _require_as_stored(stored, name, built)
+            return built
+        except ConfigError as error:  # Its data or an extra is missing here, or it has changed.
             notice(f"The recipe cannot be built ({error}), so the {name} has no optimiser")
     path = stored.path / "blueprint.json"
-    for public in dir(ptq):  # A blueprint finds only classes that have been imported.
-        getattr(ptq, public)
     try:
         return blueprint.rebuild(json.loads(path.read_bytes())[name])
     except ConfigError:
         raise
     except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise ConfigError(f"{path} cannot be read ({error}); pass like= to ptq.load") from error
+
+
+def _require_as_stored(stored: StoredRun, name: str, built: Any) -> None:
+    """The same arrays in another structure, such as another tokenizer, would give other values."""
+    for path, text in describe(name, built).items():
+        was = stored.stored["parts"].get(path, text)
+        if was != text and not text.endswith("]"):  # An array's description has no value.
+            raise ConfigError(f"{path} was {was} and is now {text}")
 
 
 def _recipe_start(stored: StoredRun) -> Any:

@@ -14,7 +14,7 @@ import ptq
 from ptq.agents.frozen import for_evaluation
 from ptq.recipes import evaluate
 from ptq.run import blueprint
-from ptq.run.arrays import describe
+from ptq.run.description import describe
 from tests.toys import AGENTS, Probe, Walk, assert_close, contents, make_agent, refusal
 
 

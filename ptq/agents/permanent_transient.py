@@ -119,7 +119,7 @@ class PTQ(AbstractAgent):
         read = jax.vmap(transient.get)
         values, next_values = view.permanent_values + read(view.address), reached + read(address)
         steps = self.steps.to_float()
-        rewards = self.consolidation.rewards(
+        rewards = self.consolidation.taught_rewards(
             view.obs, reached_obs, transition.reward, transition.terminated, steps
         )
         shortfalls = Backup(self.gamma, self.gap).shortfalls(values, action)

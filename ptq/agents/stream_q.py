@@ -7,7 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped, UInt32
 
 from ptq._checks import Size, as_rate, as_size, check_shape
 from ptq._counter import Counter
@@ -16,6 +16,7 @@ from ptq._trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.permanent.network import Dense
+from ptq.rules.counting import increment
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
 from ptq.rules.schedule import LinearSchedule
 
@@ -23,7 +24,7 @@ _SPARSITY = 0.9
 
 
 class _Moments(eqx.Module):
-    """Welford's running mean and variance."""
+    """Welford's running mean and variance. Past 2²¹ values, it takes a weighted sample of them."""
 
     count: Float[Array, ""]
     mean: Float[Array, "*shape"]
@@ -33,9 +34,11 @@ class _Moments(eqx.Module):
         self.count = jnp.zeros((), jnp.float32)
         self.mean, self.squares = (jnp.zeros(shape, jnp.float32) for _ in range(2))
 
-    def add(self, x: Float[Array, "*shape"]) -> "_Moments":
-        mean = self.mean + (x - self.mean) / (count := self.count + 1)
-        squares = self.squares + (x - self.mean) * (x - mean)
+    def add(self, x: Float[Array, "*shape"], tick: UInt32[Array, ""]) -> "_Moments":
+        weight = increment(self.count, tick)
+        count = self.count + weight
+        mean = self.mean + weight * (x - self.mean) / count
+        squares = self.squares + weight * (x - self.mean) * (x - mean)
         return replace(self, count=count, mean=mean, squares=squares)
 
     @property
@@ -117,7 +120,8 @@ class StreamQ(AbstractAgent):
     def start(self, obs: Shaped[ArrayLike, "envs obs"]) -> tuple["StreamQ", Array]:
         if len(obs := jnp.asarray(obs, jnp.float32)) != 1:
             raise ConfigError(f"Stream Q(λ) learns from one environment, not {len(obs)}")
-        moments, traces = self.obs_moments.add(obs[0]), jax.tree.map(jnp.zeros_like, self.traces)
+        moments = self.obs_moments.add(obs[0], self.steps.low)
+        traces = jax.tree.map(jnp.zeros_like, self.traces)
         return replace(self, obs_moments=moments, traces=traces, discounted=0 * self.gamma), obs
 
     def act(self, view: Float[Array, "1 obs"], key: PRNGKeyArray) -> Int[Array, "1"]:
@@ -130,8 +134,8 @@ class StreamQ(AbstractAgent):
         discounted = self.gamma * self.discounted + t.reward
         seen = replace(
             self,
-            obs_moments=self.obs_moments.add(t.reached_obs.astype(jnp.float32)),
-            return_moments=self.return_moments.add(discounted),
+            obs_moments=self.obs_moments.add(t.reached_obs.astype(jnp.float32), self.steps.low),
+            return_moments=self.return_moments.add(discounted, self.steps.low),
         )
         x = self._standardise(view[0])
         values, pull_back = jax.vjp(lambda layers: _forward(layers, x), self.layers)
@@ -153,7 +157,7 @@ class StreamQ(AbstractAgent):
             steps=self.steps.add(1),
         )
         # An episode's first observation must be counted too, or a value that only it has is huge.
-        first = agent.obs_moments.add(t.next_obs.astype(jnp.float32))
+        first = agent.obs_moments.add(t.next_obs.astype(jnp.float32), self.steps.low)
         moments = jax.tree.map(lambda *pair: jnp.where(t.done, *pair), first, agent.obs_moments)
         return replace(agent, obs_moments=moments), transition.next_obs.astype(jnp.float32), error
 

@@ -5,14 +5,16 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped, UInt32
 
 from ptq._checks import Size, as_rate, as_size, check_shape
 from ptq._counter import Counter
 from ptq._errors import ConfigError
+from ptq._keys import HOLDS_KEY, KeyWords, to_key, to_words
 from ptq._trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
+from ptq.rules.counting import increment
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
 from ptq.rules.planning import Planner
 from ptq.rules.replay import Replay, Steps
@@ -55,11 +57,16 @@ class QTables(eqx.Module):
         entry: tuple[Int[Array, ""], ...],
         target: Float[Array, ""],
         active: Bool[ArrayLike, ""] = True,
+        tick: UInt32[ArrayLike, ""] | None = None,
     ) -> tuple["QTables", Float[Array, ""]]:
-        """If active, move the entry (table, state, action) toward a target. Also gives |error|."""
+        """If active, move the entry (table, state, action) toward a target. Also gives |error|.
+
+        `tick` is any number that differs from call to call. An entry's count needs it past 2²⁴.
+        """
         error = jnp.where(active, target - self.values[entry], 0.0)
         values = self.values.at[entry].add(self.lr(self.updates[entry]) * error)
-        updates = self.updates.at[entry].add(jnp.asarray(active, jnp.float32))
+        counted = 1.0 if tick is None else increment(self.updates[entry], tick)
+        updates = self.updates.at[entry].add(jnp.where(active, counted, 0.0))
         return replace(self, values=values, updates=updates), jnp.abs(error)
 
 
@@ -81,7 +88,7 @@ class _AbstractTabular(AbstractAgent):
         self, view: Array, records: Float[Array, " period"], key: PRNGKeyArray
     ) -> tuple[Any, Array, dict[str, Float[Array, ""]]]:
         metrics = {"td_error": records.mean(), "mean_value": self.tables.values.mean()}
-        return replace(self, key=key), view, metrics
+        return replace(self, key=to_words(key)), view, metrics
 
 
 class QLearning(_AbstractTabular):
@@ -101,7 +108,7 @@ class QLearning(_AbstractTabular):
     exploration: AbstractExploration
     gamma: Float[Array, ""]
     steps: Counter
-    key: PRNGKeyArray  # Renewed after each rollout.
+    key: KeyWords = eqx.field(metadata=HOLDS_KEY)  # Renewed after each rollout.
     period: int = eqx.field(static=True)
 
     def __init__(
@@ -114,7 +121,8 @@ class QLearning(_AbstractTabular):
     ) -> None:
         self.tables, self.exploration = tables, exploration or EpsilonGreedy(0.1)
         self.gamma, self.period = as_rate("gamma", gamma, high=1), as_size("period", period)
-        self.steps, self.key = Counter(), jax.random.key(0)
+        self.steps = Counter()
+        self.key = to_words(jax.random.key(0))
 
     def start(self, obs: Shaped[ArrayLike, "envs states"]) -> tuple["QLearning", Array]:
         return self, self.tables.state(obs)
@@ -123,14 +131,16 @@ class QLearning(_AbstractTabular):
         self, view: Int[Array, " envs"], transition: Transition
     ) -> tuple["QLearning", Array, Float[Array, ""]]:
         def step(tables: QTables, row: tuple[Array, ...]) -> tuple[QTables, Array]:
-            table, state, action, reward, discount, reached = row
+            table, state, action, reward, discount, reached, tick = row
             ahead = crossed_values(tables.values[:, reached, None])[-1 - table, 0]
-            return tables.move((table, state, action), reward + discount * ahead)
+            return tables.move((table, state, action), reward + discount * ahead, tick=tick)
 
-        t, key = transition, jax.random.fold_in(self.key, self.steps.low)
+        t = transition
+        key = jax.random.fold_in(to_key(self.key), self.steps.low)
         chosen = jax.random.randint(key, view.shape, 0, len(self.tables.values))
         discounts = jnp.where(t.terminated, 0.0, self.gamma)
-        rows = chosen, view, t.action, t.reward, discounts, self.tables.state(t.reached_obs)
+        ticks = self.steps.low + jnp.arange(len(view), dtype=jnp.uint32)
+        rows = chosen, view, t.action, t.reward, discounts, self.tables.state(t.reached_obs), ticks
         tables, errors = jax.lax.scan(step, self.tables, rows)
         agent = replace(self, tables=tables, steps=self.steps.add(len(view)))
         return agent, tables.state(t.next_obs), errors.mean()
@@ -160,7 +170,7 @@ class TabularGEM(_AbstractTabular):
     exploration: AbstractExploration
     gamma: Float[Array, ""]
     steps: Counter
-    key: PRNGKeyArray  # Renewed after each rollout.
+    key: KeyWords = eqx.field(metadata=HOLDS_KEY)  # Renewed after each rollout.
     period: int = eqx.field(static=True)
 
     def __init__(
@@ -181,7 +191,8 @@ class TabularGEM(_AbstractTabular):
         self.replay, self.planner = Replay(1, rows * num_envs, num_envs), planner or Planner()
         self.gamma, self.period = as_rate("gamma", gamma, high=1), as_size("period", period)
         self.pending = jnp.zeros(num_envs, jnp.int32)
-        self.steps, self.key = Counter(), jax.random.key(0)
+        self.steps = Counter()
+        self.key = to_words(jax.random.key(0))
 
     def start(self, obs: Shaped[ArrayLike, "envs states"]) -> tuple["TabularGEM", Array]:
         agent = replace(self, replay=self.replay.interrupt(), pending=jnp.zeros_like(self.pending))
@@ -213,13 +224,14 @@ class TabularGEM(_AbstractTabular):
         def bootstrap(obs: Array, _: PRNGKeyArray) -> Array:
             return self.tables.values.max(axis=-1)[:, obs[:, 0].astype(jnp.int32)]
 
-        key = jax.random.fold_in(self.key, self.steps.low)
+        key = jax.random.fold_in(to_key(self.key), self.steps.low)
         planned, steps = self.planner(replay, bootstrap, self.gamma, key), replay.get(places)
         chosen = jax.random.randint(key, places.shape, 0, 2)
         entries = chosen, steps.obs[:, 0].astype(jnp.int32), steps.action
+        ticks = self.steps.low * len(places) + jnp.arange(len(places), dtype=jnp.uint32)
         tables, errors = jax.lax.scan(
             lambda tables, row: tables.move(*row),
             self.tables,
-            (entries, planned[chosen, places], active),
+            (entries, planned[chosen, places], active, ticks),
         )
         return tables, errors.sum()

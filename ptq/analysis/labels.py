@@ -1,35 +1,107 @@
 """Naming runs, so that those of one method share a label."""
 
 import json
-from collections import Counter
+import warnings
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 from ptq._format import ADJUSTABLE
+from ptq._recipe_settings import with_recipe_sections
+from ptq.store import migrations
+from ptq.store.identity import effective_parts
 
 _NOT_THE_METHOD = (*ADJUSTABLE, "seed", "num_seeds", "key", "reset_pool", "env.reset_pool")
 _NAMED_FIRST = ("agent", "env", "recipe", "preset")
 
 
+@dataclass
+class _Method:
+    """Runs that differ only in seed, length and flags without effect."""
+
+    label: str
+    settings: dict[str, str]  # Flags and parts.
+    unused: set[str]
+    runs: list[int] = field(default_factory=list)
+
+    def matches(self, other: "_Method") -> bool:
+        if self.label != other.label:
+            return False
+        # The parts are always compared, so a flag that changes them counts even if "unused".
+        differing = {name for name, _ in self.settings.items() ^ other.settings.items()}
+        return differing <= self.unused | other.unused
+
+
 def labels(configs: list[dict[str, Any]]) -> list[str]:
     """Each run's own label or its agent, plus settings that tell it from its namesakes."""
-    methods = [
-        {
-            name: json.dumps(value).strip('"')
-            for name, value in (stored["parts"] | stored["config"]).items()
-            if name not in _NOT_THE_METHOD
-        }
+    configs = _upgraded(configs)
+    methods: list[_Method] = []
+    for index, stored in enumerate(configs):
+        own = _method(stored)
+        method = next((known for known in methods if known.matches(own)), own)
+        if method is own:
+            methods.append(own)
+        method.runs.append(index)
+
+    flags = dict.fromkeys([*_NAMED_FIRST, *(name for c in configs for name in c["config"])])
+    parts = dict.fromkeys(name for method in methods for name in method.settings)
+    for name in flags:
+        _tell_apart(methods, name, only_if_used=True)
+    for name in flags | parts:
+        _tell_apart(methods, name, only_if_used=False)
+
+    named = {}
+    for method in methods:
+        _warn_of_corrections(method.label, [configs[index] for index in method.runs])
+        named |= dict.fromkeys(method.runs, method.label)
+    return [named[index] for index in range(len(configs))]
+
+
+def _upgraded(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each run with the defaults of the flags and fields that only later runs have."""
+    configs = [with_recipe_sections(stored) for stored in configs]
+    known: dict[str, list[Any]] = defaultdict(list)
+    for stored in configs:
+        of_recipe = known[str(stored["config"].get("recipe"))]
+        if "defaults" in stored and stored["defaults"] not in of_recipe:
+            of_recipe.append(stored["defaults"])
+    return [
+        migrations.with_defaults(stored, known[str(stored["config"].get("recipe"))])
         for stored in configs
     ]
-    labels = [
-        str(stored["config"].get("label") or method.get("agent", "run"))
-        for stored, method in zip(configs, methods, strict=True)
-    ]
-    names = [*_NAMED_FIRST, *(name for stored in configs for name in stored["config"])]
-    for name in dict.fromkeys([*names, *(name for method in methods for name in method)]):
-        values = [method.get(name) for method in methods]
-        variety = Counter(label for label, value in set(zip(labels, values, strict=True)))
-        labels = [
-            f"{label}, {name}={value or 'unset'}" if variety[label] > 1 else label
-            for label, value in zip(labels, values, strict=True)
-        ]
-    return labels
+
+
+def _method(stored: dict[str, Any]) -> _Method:
+    settings = {
+        name: _text(value)
+        for name, value in (effective_parts(stored["parts"]) | stored["config"]).items()
+        if name not in _NOT_THE_METHOD
+    }
+    label = str(stored["config"].get("label") or settings.get("agent", "run"))
+    return _Method(label, settings, set(stored.get("unused", ())))
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, sort_keys=True).strip('"')
+
+
+def _tell_apart(methods: list[_Method], name: str, only_if_used: bool) -> None:
+    """Add a setting to the labels of those namesakes that differ in it."""
+    namesakes: dict[str, list[_Method]] = defaultdict(list)
+    for method in methods:
+        namesakes[method.label].append(method)
+    for group in namesakes.values():
+        if only_if_used and any(name in method.unused for method in group):
+            continue
+        if len({method.settings.get(name) for method in group}) > 1:
+            for method in group:
+                method.label += f", {name}={method.settings.get(name) or 'unset'}"
+
+
+def _warn_of_corrections(label: str, configs: list[dict[str, Any]]) -> None:
+    newest = max(map(migrations.revision_of, configs))
+    subjects = {subject for c in configs for subject in migrations.corrections(c, until=newest)}
+    for subject in sorted(subjects):
+        warnings.warn(
+            f"{label} pools runs from before and after a correction to {subject}", stacklevel=2
+        )

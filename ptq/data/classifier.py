@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import equinox as eqx
-import filelock
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +16,7 @@ from ptq._checks import Size, as_size
 from ptq.data.images import ImageSet
 from ptq.permanent.conv import PermanentConv
 from ptq.rules.optimizer import Optimizer
-from ptq.run import machine
+from ptq.run import caches, files
 from ptq.run.arrays import from_named_arrays, named_arrays, signature
 from ptq.run.progress import notice
 
@@ -37,11 +36,11 @@ def train_classifier(data: ImageSet, epochs: Size = 3) -> tuple[PermanentConv, f
     It is the same for every seed, and is kept in ptq's cache under the images' digest.
     """
     epochs, network = as_size("epochs", epochs), image_network(data, jax.random.key(0))
-    if (cache := machine.cache_folder()) is None:
+    if (cache := caches.cache_folder()) is None:
         return _train(network, data, epochs)
     path = cache / "classifiers" / f"{data.digest[:32]}-{epochs}-{_VERSION}.npz"
     path.parent.mkdir(exist_ok=True)
-    with filelock.FileLock(path.with_suffix(".lock")):  # A study's runs start together.
+    with files.locked(path.with_suffix(".lock")):  # A study's runs start together.
         if (cached := _read(path, network)) is not None:
             return cached
         network, accuracy = _train(network, data, epochs)

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-import filelock
-
-from ptq._errors import ConfigError
-from ptq.run import files, machine
+from ptq._errors import ArgumentError, ConfigError
+from ptq.run import caches, files
 from ptq.run.progress import notice
 
 _URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
@@ -16,11 +14,14 @@ def fetch_cifar() -> Path:
     """The checked archive of CIFAR-10's binary release in ptq's cache, downloaded if need be."""
     import pooch  # Slow to import.
 
-    if (cache := machine.cache_folder()) is None:
-        raise ConfigError(f"there is no cache folder to write in: fetch {_URL} and pass --data")
+    if (cache := caches.cache_folder()) is None:
+        raise ArgumentError(
+            f"there is no cache folder to write in: fetch {_URL} and pass it as `path`",
+            path="--data",
+        )
     path = cache / "data" / "cifar-10-binary.tar.gz"
     path.parent.mkdir(exist_ok=True)
-    with filelock.FileLock(path.with_name(".lock")):  # A study's runs start together.
+    with files.locked(path.with_name(".lock")):  # A study's runs start together.
         if not path.exists():
             notice(f"Downloading CIFAR-10 (170 MB) to {path}")
             pooch.get_logger().setLevel("WARNING")
@@ -28,9 +29,10 @@ def fetch_cifar() -> Path:
                 pooch.retrieve(_URL, f"sha256:{_SHA256}", path.name, path.parent)
             except (OSError, ValueError) as error:
                 cause = "wrong checksum" if "SHA256" in str(error) else type(error).__name__
-                raise ConfigError(
+                raise ArgumentError(
                     f"could not download CIFAR-10 ({cause}): fetch {_URL} and save it as {path}, "
-                    "or name other images with --data"
+                    "or name other images with `path`",
+                    path="--data",
                 ) from error
         elif files.sha256(path) != _SHA256:
             raise ConfigError(f"{path} has the wrong checksum: delete it, or fetch {_URL} again")

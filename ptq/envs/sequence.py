@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from ptq._checks import Size, as_size
 from ptq._errors import ConfigError
+from ptq._keys import HOLDS_KEY, KeyWords, to_key, to_words
 from ptq._trees import replace, strongly_typed
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
 from ptq.features.layout import Layout
@@ -29,6 +30,7 @@ class TaskSequence(AbstractEnvironment):
 
     Observations are padded with zeros to the largest grid and the longest list of other values.
     An action that a task lacks is taken as its action 0. Parallel environments switch together.
+    The sequence has the achievements and the figures of `score` that all its tasks share.
 
     Args:
         tasks: Any environments, or one environment with several sets of parameters.
@@ -42,7 +44,7 @@ class TaskSequence(AbstractEnvironment):
     """
 
     tasks: tuple[AbstractEnvironment, ...]
-    key: PRNGKeyArray | None
+    key: KeyWords | None = eqx.field(metadata=HOLDS_KEY)
     steps_per_task: int = eqx.field(static=True)
     order: tuple[int, ...] | None = eqx.field(static=True)
     announced: bool = eqx.field(static=True)
@@ -68,7 +70,8 @@ class TaskSequence(AbstractEnvironment):
         if isinstance(order, str):
             if order != "random" or key is None:
                 raise ConfigError('order must be a list of task numbers, or "random" with a key')
-            self.order, self.key = None, key
+            self.order = None
+            self.key = to_words(key)
         else:
             order = range(len(tasks)) if order is None else order
             as_size("the length of order", len(order))
@@ -107,6 +110,30 @@ class TaskSequence(AbstractEnvironment):
     @property
     def on_host(self) -> bool:
         return any(task.on_host for task in self.tasks)
+
+    @property
+    def achievements(self) -> tuple[str, ...]:
+        first, *others = (task.achievements for task in self.tasks)
+        return tuple(name for name in first if all(name in own for own in others))
+
+    @property
+    def max_return(self) -> float | None:
+        known = [task.max_return for task in self.tasks if task.max_return is not None]
+        # An episode that goes on under other rules may earn more than under either.
+        if len(known) < len(self.tasks) or (not self.restart and len(set(known)) > 1):
+            return None
+        return max(known)
+
+    def pool_size(self, num_envs: int) -> int:
+        return max(task.pool_size(num_envs) for task in self.tasks)
+
+    def score(self, means: dict[str, float]) -> dict[str, Any]:
+        first, *others = (task.score(means) for task in self.tasks)
+        return {
+            name: figure
+            for name, figure in first.items()
+            if all(own.get(name) == figure for own in others)
+        }
 
     def reset(self, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
         zero, keys = jnp.int32(0), jax.random.split(key, len(self.tasks) + 1)
@@ -168,7 +195,8 @@ class TaskSequence(AbstractEnvironment):
 
     def _task_of(self, turn: Int[Array, ""]) -> Int[Array, ""]:
         if self.order is None:
-            return jax.random.randint(jax.random.fold_in(self.key, turn), (), 0, len(self.tasks))  # pyright: ignore[reportArgumentType]
+            key = jax.random.fold_in(to_key(self.key), turn)  # pyright: ignore[reportArgumentType]
+            return jax.random.randint(key, (), 0, len(self.tasks))
         return jnp.array(self.order, jnp.int32)[turn % len(self.order)]
 
     def _pad(self, task: AbstractEnvironment, obs: Shaped[Array, "..."]) -> Float[Array, " obs"]:

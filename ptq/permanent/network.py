@@ -126,12 +126,30 @@ class AbstractNetwork(AbstractPermanent):
             )
 
         layers = [*take(self.layers, source.layers), self.head]
-        for index, (mask, rows) in enumerate(zip(chosen, self._rows, strict=True), start=1):
-            weight = layers[index].weight
-            cut = jnp.pad(jnp.tile(mask, rows // len(mask)), (0, len(weight) - rows))
-            layers[index] = replace(layers[index], weight=jnp.where(cut[:, None], 0.0, weight))
+        for index, cut in enumerate(self.by_reading_row(chosen, False), start=1):
+            weight = jnp.where(cut[:, None], 0.0, layers[index].weight)
+            layers[index] = replace(layers[index], weight=weight)
         norms = take(self.layer_norms, source.layer_norms)
         return replace(self, layers=tuple(layers[:-1]), layer_norms=norms, head=layers[-1])
+
+    def with_outputs_in_biases(self: N, outputs: list[Float[Array, " _"]]) -> N:
+        """Each reader's bias gains what its weights make of these outputs of the units below."""
+        readers = [
+            replace(reader, bias=reader.bias + inputs @ reader.weight)
+            for reader, inputs in zip(self._readers, self.by_reading_row(outputs, 0), strict=True)
+        ]
+        return replace(self, layers=(self.layers[0], *readers[:-1]), head=readers[-1])
+
+    def by_reading_row(self, per_unit: list[Array], fill: ArrayLike) -> list[Array]:
+        """Each layer's values by unit, as values by row of the weights that read the layer.
+
+        A row that reads no unit, but a value after the grid, gets `fill`.
+        """
+        spread = []
+        for values, reader, rows in zip(per_unit, self._readers, self._rows, strict=True):
+            repeated = jnp.tile(values, rows // len(values))
+            spread.append(jnp.pad(repeated, (0, len(reader.weight) - rows), constant_values=fill))
+        return spread
 
     @property
     def _readers(self) -> tuple[Dense, ...]:

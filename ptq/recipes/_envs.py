@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import ptq
@@ -30,4 +31,9 @@ def check_env(name: str, options: dict[str, Any] | None, sticky: float) -> None:
     """As `check_options`, and say if an Atari game is not what its name means elsewhere."""
     check_options(options)
     if name.startswith("ALE/") and name.endswith("-v5") and not sticky:
-        notice(f"{name} has no sticky actions here. ALE's own has those of --sticky 0.25")
+        _say_not_sticky(name)
+
+
+@functools.lru_cache(maxsize=256)  # Once for each game, though a study checks each of its runs.
+def _say_not_sticky(name: str) -> None:
+    notice(f"{name} has no sticky actions here. ALE's own has those of --sticky 0.25")

@@ -66,6 +66,9 @@ class ReplayConfig(PlanningConfig):
     def optimizer(self) -> ptq.Optimizer:
         return ptq.Optimizer(transformation("adam"), self.lr)
 
+    def unused(self) -> set[str]:
+        return set() if self.agent == "gem" else {"under_weight"}
+
     def replay_options(self) -> dict[str, Any]:
         """The arguments that every replay agent takes."""
         names = "period", "minibatches", "batch_size", "learn_after", "gamma"

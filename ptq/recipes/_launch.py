@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import ptq
+from ptq._text import printable
 from ptq.analysis.curves import plot_learning_curve
 from ptq.analysis.summary import format_summary
 from ptq.run import cli, hosts
@@ -46,4 +47,5 @@ def launch(
             if finish is not None:
                 finish(c, result)
             title = f"{c.label or getattr(c, 'agent', recipe)} on {c.task_name}"
-            print("Learning curve:", plot_learning_curve(result.out, result.summary, title))
+            curve = plot_learning_curve(result.out, result.summary, title)
+            print(printable(f"Learning curve: {curve}"))

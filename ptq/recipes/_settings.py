@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from ptq._errors import ConfigError
 from ptq.run.config import Bounds, Count, Fraction, Rate, RunConfig, Steps, flag
@@ -33,6 +33,47 @@ _ONLY_FOR = {
     "gap": (*_PTQ, "tm-only"),
     "stretches": _PTQ,
 }
+_MEMORY = "ptq-memory", "ptq-iht", "tm-only"
+_NETWORK = (*_PTQ, "pqn", "ppo", "dqn", "pt-dqn", "nec")
+_REPLAYING = "dqn", "pt-dqn"
+_EXPLORING = tuple(agent for agent in get_args(Agent) if agent != "ppo")
+# Settings that every agent accepts, and the agents that use them.
+_USED_BY = {
+    "epsilon_start": _EXPLORING,
+    "epsilon_end": _EXPLORING,
+    "epsilon_horizon": _EXPLORING,
+    "temperature": _EXPLORING,
+    "temperature_end": _EXPLORING,
+    "width": (*_NETWORK, "stream-q"),
+    "depth": (*_NETWORK, "stream-q"),
+    "lr": (*_NETWORK, "stream-q"),
+    "filters": _NETWORK,
+    "input_norm": _NETWORK,
+    "layer_norm": _NETWORK,
+    "optimizer": _NETWORK,
+    "lr_end": _NETWORK,
+    "lr_horizon": _NETWORK,
+    "max_grad_norm": _NETWORK,
+    "minibatches": _NETWORK,
+    "entropy": ("ppo",),
+    "kappa": ("stream-q",),
+    "transient_lr": (*_PTQ, "tm-only", "pt-dqn", "nec"),
+    "decay": (*_PTQ, "tm-only", "pt-dqn"),
+    "rho": ("ptq-memory", "tm-only"),
+    "num_slots": ("ptq-memory", "tm-only"),
+    "num_tables": _MEMORY,
+    "band_length": _MEMORY,
+    "num_bins": _MEMORY,
+    "transient_width": ("ptq-neurips", "pt-dqn"),
+    "transient_depth": ("ptq-neurips", "pt-dqn"),
+    "batch_size": _REPLAYING,
+    "target_every": _REPLAYING,
+    "consolidate_every": ("pt-dqn",),
+    "nec_entries": ("nec",),
+    "nec_neighbours": ("nec",),
+    "nec_temperature": ("nec",),
+    "nec_threshold": ("nec",),
+}
 # What an agent needs in every recipe.
 _OWN = {
     "ppo": {"q_lambda": 0.9, "epochs": 4},
@@ -56,6 +97,13 @@ class LearnerConfig(RunConfig):
         for preset in ("", chosen.get("preset", cls.preset)):
             values = values | cls.agent_defaults.get(preset, {}).get(agent, {})
         return values
+
+    def unused(self) -> set[str]:
+        """The settings that have no effect with the others as they are.
+
+        Changing one gets a notice, and does not make a second method in a report.
+        """
+        return set()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,12 +217,30 @@ class AgentConfig(LearnerConfig):
     @property
     def has_memory(self) -> bool:
         """The agent hashes its observations, and so needs a tokenizer."""
-        return self.agent in ("ptq-memory", "ptq-iht", "tm-only")
+        return self.agent in _MEMORY
 
     @property
     def needs_boundaries(self) -> bool:
         """The agent must be told of each switch of task."""
         return self.regularizer.startswith("reset")
+
+    def unused(self) -> set[str]:
+        unused = {name for name, agents in _USED_BY.items() if self.agent not in agents}
+        if self.lr_end is None:
+            unused.add("lr_horizon")
+        if self.epsilon_end is None and self.temperature_end is None:
+            unused.add("epsilon_horizon")
+        if self.depth == 0:
+            unused.add("width")
+        if not self.stretches:
+            unused |= {"stretch_length", "selectivity"}
+        if not self.stretches and self.agent not in _REPLAYING:
+            unused.add("replay_capacity")
+        if self.regularizer != "ewc":
+            unused.add("ewc_strength")
+        if self.regularizer != "continual-backprop":
+            unused |= {"replacement_rate", "maturity"}
+        return unused
 
     def check(self) -> None:
         super().check()

@@ -56,6 +56,20 @@ class Config(AgentConfig):
     def task_name(self) -> str:
         return self.env
 
+    def unused(self) -> set[str]:
+        unused = super().unused()
+        if self.view == "grid":
+            unused |= {"radius", "tokens"}
+        if self.view != "grid" or not self.has_memory:
+            unused.add("crop")
+        if not self.has_memory:
+            unused.add("tokens")
+        if not self.stretches:
+            unused.add("mirror")
+        if self.novelty is not None:
+            unused.discard("epsilon_horizon")
+        return unused
+
     def check(self) -> None:
         super().check()
         if self.view == "grid" and (self.history or self.mirror or self.novelty is not None):

@@ -71,6 +71,14 @@ class Config(ReplayConfig):
         atari = _ATARI if chosen.get("env", "").startswith("ALE/") else {}
         return atari | super().defaults(chosen)
 
+    def unused(self) -> set[str]:
+        # Whether these count depends on the environment. Where they do, the parts show it.
+        unused = super().unused() | {"filters", "kernels", "strides"}
+        unused.add("target_every" if self.agent == "gem" else "tau")
+        if self.epsilon_end is None:
+            unused.add("epsilon_horizon")
+        return unused
+
     def check(self) -> None:
         super().check()
         check_env(self.env, self.env_options, self.sticky)

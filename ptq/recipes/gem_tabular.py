@@ -56,6 +56,9 @@ class Config(PlanningConfig):
     def task_name(self) -> str:
         return "the maze"
 
+    def unused(self) -> set[str]:
+        return {"epsilon_horizon"} if self.epsilon_end is None else set()
+
 
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.FiniteTasks]:
     """The agent and the environment."""

@@ -68,6 +68,10 @@ class Config(AgentConfig):
     def task_name(self) -> str:
         return self.env
 
+    def unused(self) -> set[str]:
+        # Whether these count depends on the environment. Where they do, the parts show it.
+        return super().unused() | {"action_levels", "tiles", "tilings"}
+
     def check(self) -> None:
         super().check()
         if self.needs_boundaries:

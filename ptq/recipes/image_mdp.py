@@ -84,6 +84,18 @@ class Config(SwitchingConfig):
     def task_name(self) -> str:
         return f"the image MDP ({self.data.name if self.data else 'CIFAR-10'})"
 
+    def unused(self) -> set[str]:
+        unused = super().unused()
+        if not self.has_memory:
+            unused.add("tokenizer")
+        if not self.has_memory or self.tokenizer != "classifier":
+            unused.add("classifier_epochs")
+        if not self.has_memory or self.tokenizer != "pixels":
+            unused.add("pixel_levels")
+        if not self.has_memory or self.tokenizer == "pixels":
+            unused.add("active_features")
+        return unused
+
 
 def build(
     c: Config, key: PRNGKeyArray, encoder: Encoder | None = None

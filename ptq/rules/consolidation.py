@@ -69,7 +69,7 @@ class AbstractConsolidation(eqx.Module):
         """The rule, told that the next rollout will not follow on from the last."""
         return self
 
-    def rewards(
+    def taught_rewards(
         self,
         obs: Shaped[Array, "envs ..."],
         reached_obs: Shaped[Array, "envs ..."],
@@ -199,7 +199,13 @@ class NotTeaching(AbstractConsolidation):
     """
 
     rule: AbstractConsolidation
-    stand_in: AbstractConsolidation | None = None
+    stand_in: AbstractConsolidation | None
+
+    def __init__(
+        self, rule: AbstractConsolidation, stand_in: AbstractConsolidation | None = None
+    ) -> None:
+        self.rule = rule
+        self.stand_in = stand_in
 
     @property
     def period(self) -> int:
@@ -211,8 +217,8 @@ class NotTeaching(AbstractConsolidation):
     def interrupt(self) -> "NotTeaching":
         return replace(self, rule=self.rule.interrupt())
 
-    def rewards(self, *step: Any, **named: Any) -> Float[Array, " envs"]:
-        return self.rule.rewards(*step, **named)
+    def taught_rewards(self, *step: Any, **named: Any) -> Float[Array, " envs"]:
+        return self.rule.taught_rewards(*step, **named)
 
     def __call__(
         self,

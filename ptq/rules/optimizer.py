@@ -1,5 +1,6 @@
 """Gradient steps on a network."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -7,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Real
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real
 
 from ptq._checks import as_rate
 from ptq._errors import ConfigError
@@ -31,7 +32,7 @@ class Optimizer(eqx.Module):
             that is faster than chaining `optax.clip_by_global_norm`.
         regularizer: Such as `EWC`, `ContinualBackprop` or `Reset`.
         weight_decay: If given, each step also shrinks the weight matrices by this share of the
-            learning rate, as in AdamW.
+            learning rate, as in AdamW. That rate must then be given as `lr`.
     """
 
     transformation: optax.GradientTransformation = eqx.field(static=True)
@@ -60,6 +61,8 @@ class Optimizer(eqx.Module):
 
     def init(self, model: Any) -> "Optimizer":
         """The optimiser with a fresh state for `model`."""
+        if self.weight_decay is not None and not _is_zero(self.weight_decay):
+            _require_unit_rate(self.transformation, split_trainable(model)[0])
         regularizer = None if self.regularizer is None else self.regularizer.init(model)
         return replace(self, state=self._fresh_state(model), regularizer=regularizer)
 
@@ -76,6 +79,16 @@ class Optimizer(eqx.Module):
         Returns:
             The new optimiser, the new model, and the metrics.
         """
+        return self._step(model, loss, steps, taken=0)
+
+    def _step(
+        self,
+        model: M,
+        loss: Callable[[M], tuple[Array, tuple[M, Any]]],
+        steps: Real[ArrayLike, ""],
+        taken: Int[ArrayLike, ""],
+    ) -> tuple["Optimizer", M, Any]:
+        """`step`, after `taken` others of the same pass."""
         if self.state is None:
             raise ValueError("the optimiser has no state yet: call `init(model)` first")
         parameters, rest = split_trainable(model)
@@ -89,6 +102,8 @@ class Optimizer(eqx.Module):
         if self.max_grad_norm is not None:
             gradients = _clip(gradients, self.max_grad_norm)
         updates, state = self.transformation.update(gradients, self.state, parameters)  # pyright: ignore[reportArgumentType]
+        if self.regularizer is not None:
+            updates = self.regularizer.adjust_updates(updates, self.transformation, state, taken)
         if (decay := self.weight_decay) is not None:
             updates = jax.tree.map(
                 lambda update, old: update - decay * old if old.ndim > 1 else update,
@@ -114,13 +129,16 @@ class Optimizer(eqx.Module):
         afterwards, and is told whether a task announced its end during the rollout.
         """
 
-        def descend(carry: tuple[M, Any], minibatch: Any) -> tuple[tuple[M, Any], Any]:
-            optimizer, model, metrics = replace(self, state=carry[1]).step(
-                carry[0], lambda model: loss(model, minibatch), steps
+        def descend(carry: tuple[M, Any], turn: tuple[Array, Any]) -> tuple[tuple[M, Any], Any]:
+            model, state = carry
+            taken, minibatch = turn
+            optimizer, model, metrics = replace(self, state=state)._step(
+                model, lambda model: loss(model, minibatch), steps, taken
             )
             return (model, optimizer.state), metrics
 
-        (model, state), metrics = scan(descend, (model, self.state), minibatches)
+        numbers = jnp.arange(len(jax.tree.leaves(minibatches)[0]), dtype=jnp.int32)
+        (model, state), metrics = scan(descend, (model, self.state), (numbers, minibatches))
         if (regularizer := self.regularizer) is not None:
             fit = Fit(loss, minibatches, jnp.asarray(task_ended), self._fresh_state)
             regularizer, model, state = regularizer(model, state, fit)
@@ -129,6 +147,41 @@ class Optimizer(eqx.Module):
 
     def _fresh_state(self, model: Any) -> Any:
         return self.transformation.init(split_trainable(model)[0])
+
+
+def _is_traced(value: Array) -> bool:
+    return isinstance(value, jax.core.Tracer)  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def _is_zero(value: Array) -> bool:
+    return not _is_traced(value) and value.item() == 0
+
+
+def _require_unit_rate(transformation: optax.GradientTransformation, parameters: Any) -> None:
+    """Refuse a transformation with a small rate of its own, which weight decay would not share.
+
+    The rate is hidden in a closure, so it is judged by a first step on parameters of one value
+    each. With a rate of 1, that step is no smaller than a gradient of norm 1.
+    """
+    count = len(jax.tree.leaves(parameters))
+    if not count:
+        return
+    gradient = 1 / math.sqrt(count)
+
+    @jax.jit
+    def first_step() -> Array:
+        tiny = jax.tree.map(lambda x: jnp.ones((1,) * x.ndim, x.dtype), parameters)
+        gradients = jax.tree.map(lambda x: gradient * x, tiny)
+        updates, _ = transformation.update(gradients, transformation.init(tiny), tiny)
+        return jnp.stack([jnp.abs(x).max() for x in jax.tree.leaves(updates)]).max()
+
+    with jax.ensure_compile_time_eval():
+        size = first_step()
+    if _is_traced(size) or size.item() < 0.9 * gradient:
+        raise ConfigError(
+            "weight_decay is a share of lr, but this transformation has a rate of its own: write "
+            "Optimizer(optax.adam(1.0), lr=..., weight_decay=...), or use optax.adamw"
+        )
 
 
 def _clip(gradients: M, max_grad_norm: Float[Array, ""]) -> M:

@@ -7,13 +7,16 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from ptq._checks import Size, as_rate, as_size
 from ptq._errors import ConfigError
+from ptq._keys import HOLDS_KEY, KeyWords, to_key, to_words
 from ptq._trees import cond, join_trainable, replace, split_trainable
 from ptq.permanent.base import AbstractPermanent
 from ptq.permanent.network import ACTIVITY_MOMENTUM, AbstractNetwork, Activity
+from ptq.rules.unit_counts import as_if_counted_by_unit
 
 R = TypeVar("R", bound="AbstractRegularizer")
 
@@ -44,6 +47,16 @@ class AbstractRegularizer(eqx.Module):
     def penalty(self, model: Any) -> Float[Array, ""]:
         """What is added to each step's loss. The logged loss leaves it out."""
         return jnp.zeros((), jnp.float32)
+
+    def adjust_updates(
+        self,
+        updates: Any,
+        transformation: optax.GradientTransformation,
+        state: Any,
+        taken: Int[ArrayLike, ""],
+    ) -> Any:
+        """The optimiser's updates as they are applied, `taken` steps since this was last called."""
+        return updates
 
     @abc.abstractmethod
     def __call__(self: R, model: Any, state: Any, fit: Fit) -> tuple[R, Any, Any]:
@@ -107,8 +120,9 @@ class ContinualBackprop(AbstractRegularizer):
 
     With each gradient step, a layer becomes due for `replacement_rate` new units per mature one.
     They are made at the end of the rollout. A new unit has fresh incoming weights, and zero for
-    its outgoing weights and the optimiser's moments. The paper averages the whole product over
-    time; here the outgoing weights are the current ones.
+    its outgoing weights and the optimiser's moments. The old unit's mean output moves into the next
+    layer's bias, and Adam's bias correction counts from the unit's birth. The paper averages the
+    whole product over time; here the outgoing weights are the current ones.
 
     Args:
         replacement_rate: Replacements per mature unit and gradient step.
@@ -119,7 +133,7 @@ class ContinualBackprop(AbstractRegularizer):
     replacement_rate: Float[Array, ""]
     ages: list[Int[Array, " _"]]
     due: Float[Array, " layers"]
-    key: PRNGKeyArray
+    key: KeyWords = eqx.field(metadata=HOLDS_KEY)
     maturity: int = eqx.field(static=True)
 
     def __init__(
@@ -127,7 +141,9 @@ class ContinualBackprop(AbstractRegularizer):
     ) -> None:
         self.replacement_rate = as_rate("replacement_rate", replacement_rate, high=1)
         self.maturity = as_size("maturity", maturity, low=0)
-        self.ages, self.due, self.key = [], jnp.zeros(0, jnp.float32), key
+        self.ages = []
+        self.due = jnp.zeros(0, jnp.float32)
+        self.key = to_words(key)
 
     def init(self, model: Any) -> "ContinualBackprop":
         layers = _network(model, "ContinualBackprop").layers
@@ -135,6 +151,16 @@ class ContinualBackprop(AbstractRegularizer):
             raise ConfigError("ContinualBackprop needs a network with a hidden layer")
         ages = [jnp.zeros(len(layer.bias), jnp.int32) for layer in layers]
         return replace(self, ages=ages, due=jnp.zeros(len(layers), jnp.float32))
+
+    def adjust_updates(
+        self,
+        updates: AbstractNetwork,
+        transformation: optax.GradientTransformation,
+        state: Any,
+        taken: Int[ArrayLike, ""],
+    ) -> AbstractNetwork:
+        counts = [age + taken + 1 for age in self.ages]
+        return as_if_counted_by_unit(updates, counts, transformation, state)
 
     def __call__(
         self, model: AbstractNetwork, state: Any, fit: Fit
@@ -150,13 +176,17 @@ def _replace_units(
     parts: tuple[ContinualBackprop, AbstractNetwork, Any],
 ) -> tuple[ContinualBackprop, AbstractNetwork, Any]:
     rule, model, state = parts
-    counts, chosen = jnp.floor(rule.due), []
+    counts = jnp.floor(rule.due)
+    chosen = []
+    lost_outputs = []
     layers = zip(rule.ages, model.activity.means, model.outgoing_sizes(), counts, strict=True)
     for age, activity, outgoing, count in layers:
         # An average that starts at zero is too low while it is young.
-        utility = outgoing * activity / (1 - ACTIVITY_MOMENTUM ** age.astype(jnp.float32))
+        mean_output = activity / (1 - ACTIVITY_MOMENTUM ** age.astype(jnp.float32))
+        utility = outgoing * mean_output
         rank = jnp.argsort(jnp.argsort(jnp.where(age > rule.maturity, utility, jnp.inf)))
         chosen.append((age > rule.maturity) & (rank.astype(jnp.float32) < count))
+        lost_outputs.append(jnp.where(chosen[-1], mean_output, 0.0))
 
     def forget(node: Any) -> Any:
         moments = isinstance(node, AbstractNetwork)
@@ -165,10 +195,11 @@ def _replace_units(
     def cleared(rows: Any) -> list[Array]:
         return [jnp.where(mask, 0, row) for mask, row in zip(chosen, rows, strict=True)]
 
-    key, draw_key = jax.random.split(rule.key)
+    key, draw_key = jax.random.split(to_key(rule.key))
+    model = model.with_outputs_in_biases(lost_outputs)
     model = model.with_units_of(model.redrawn(draw_key), chosen)
     return (
-        replace(rule, ages=cleared(rule.ages), due=rule.due - counts, key=key),
+        replace(rule, ages=cleared(rule.ages), due=rule.due - counts, key=to_words(key)),
         replace(model, activity=Activity(tuple(cleared(model.activity.means)))),
         jax.tree.map(forget, state, is_leaf=lambda node: isinstance(node, AbstractNetwork)),
     )
@@ -182,13 +213,14 @@ class Reset(AbstractRegularizer):
         key: Draws the new weights.
     """
 
-    key: PRNGKeyArray
+    key: KeyWords = eqx.field(metadata=HOLDS_KEY)
     layers: str = eqx.field(static=True)
 
     def __init__(self, layers: Literal["head", "all"] | str = "all", *, key: PRNGKeyArray) -> None:
         if layers not in ("head", "all"):
             raise ConfigError(f"layers must be head or all, got {layers!r}")
-        self.layers, self.key = layers, key
+        self.layers = layers
+        self.key = to_words(key)
 
     def init(self, model: Any) -> "Reset":
         _network(model, "Reset")
@@ -199,10 +231,10 @@ class Reset(AbstractRegularizer):
     ) -> tuple["Reset", AbstractNetwork, Any]:
         def reset(parts: tuple[Reset, AbstractNetwork, Any]) -> tuple[Reset, AbstractNetwork, Any]:
             rule, model, _ = parts
-            key, draw_key = jax.random.split(rule.key)
+            key, draw_key = jax.random.split(to_key(rule.key))
             fresh = model.redrawn(draw_key)
             model = fresh if rule.layers == "all" else replace(model, head=fresh.head)
-            return replace(rule, key=key), model, fit.fresh_state(model)
+            return replace(rule, key=to_words(key)), model, fit.fresh_state(model)
 
         return cond(fit.task_ended, reset, (self, model, state))
 

@@ -85,7 +85,7 @@ class ReturnConsolidation(AbstractConsolidation):
         replay = self.rehearsal.replay.interrupt()
         return replace(self, rehearsal=replace(self.rehearsal, replay=replay))
 
-    def rewards(
+    def taught_rewards(
         self,
         obs: Shaped[Array, "envs ..."],
         reached_obs: Shaped[Array, "envs ..."],

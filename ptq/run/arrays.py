@@ -1,13 +1,11 @@
 """A run's state as named arrays: what is saved, hashed and compared."""
 
-import dataclasses
 import hashlib
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ptq._deferred import eqx, jax
-from ptq._format import plainly
 
 T = TypeVar("T")
 Arrays = dict[str, Any]  # Arrays, or descriptions of them, by dotted path.
@@ -77,30 +75,6 @@ def digest(arrays: Arrays) -> str:
         total.update(f"{name} {signature(array)}".encode())
         total.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return total.hexdigest()
-
-
-def describe(name: str, node: Any) -> dict[str, str]:
-    """The classes, sizes, scalars and array shapes that a part was built with, by dotted path.
-
-    Functions are left out, and with them whatever an optax transformation closes over.
-    """
-    if is_array(node) and not is_key(node):
-        if not eqx.is_array(node) or node.shape != ():
-            return {name: signature(node)}
-        with np.printoptions(legacy=False):
-            node = str(np.asarray(node))
-    if node is None or isinstance(node, bool | int | float | str):
-        return {name: plainly(str(node))}
-    if dataclasses.is_dataclass(node) and not isinstance(node, type):
-        found = {name: type(node).__name__}
-        children = [(field.name, getattr(node, field.name)) for field in dataclasses.fields(node)]
-    elif isinstance(node, dict | tuple | list):
-        found, children = {}, node.items() if isinstance(node, dict) else enumerate(node)
-    else:
-        return {}
-    for key, child in children:
-        found |= describe(f"{name}.{key}", child)
-    return found
 
 
 def _name(path: Any) -> str:

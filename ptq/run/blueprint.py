@@ -2,11 +2,11 @@
 
 This is no pickle. Rebuilding imports nothing and calls no constructor: it fills in the fields of
 Equinox modules and layouts whose classes the program has already defined. Functions are not kept.
+Fields are matched by name, and one that a blueprint lacks takes its declared default.
 """
 
 import collections
 import dataclasses
-import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -16,8 +16,11 @@ import jax.numpy as jnp
 import optax
 
 from ptq._errors import ConfigError
-from ptq.features.layout import Layout, OneHot, Scalar
+from ptq._keys import is_key_field
 from ptq.run.arrays import is_array, is_key
+from ptq.run.declared import field_defaults
+from ptq.run.progress import notice
+from ptq.store import names
 
 
 def draw(node: Any) -> Any:
@@ -39,7 +42,7 @@ def draw(node: Any) -> Any:
         return {"dict": [[draw(key), draw(child)] for key, child in node.items()]}
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
         fields = {f.name: draw(getattr(node, f.name)) for f in dataclasses.fields(node)}
-        return {"class": _name(type(node)), "fields": fields}
+        return {"class": names.id_of(type(node)), "fields": fields}
     return {"lost": getattr(node, "__name__", type(node).__name__), "callable": callable(node)}
 
 
@@ -66,10 +69,7 @@ def rebuild(plan: Any) -> Any:
                 return optax.GradientTransformation(*values)
             return collections.namedtuple(name, list(fields))(*values)  # pyright: ignore[reportArgumentType]
         case {"class": name, "fields": fields}:
-            part = object.__new__(_find(name, list(fields)))
-            for field, child in fields.items():
-                object.__setattr__(part, field, rebuild(child))
-            return part
+            return _instance(_find(name, set(fields)), fields)
         case {"lost": name, "callable": True}:
             return lambda *args, **kwargs: _refuse(f"the function {name}")
         case {"lost": name}:
@@ -84,29 +84,62 @@ def _refuse(what: str) -> NoReturn:
     )
 
 
-def _find(name: str, fields: list[str]) -> type:
-    known = [*_subclasses(eqx.Module), Layout, OneHot, Scalar]
-    # A script's classes were in `__main__` when it ran, and are in its own module when imported.
-    anywhere = re.sub(r"^__main__:", r":", name)
-    matches = [
-        cls
-        for cls in known
-        if (_name(cls).endswith(anywhere) if anywhere != name else _name(cls) == name)
-        and [field.name for field in dataclasses.fields(cls)] == fields
-    ]
-    if not matches:
+def _instance(cls: type, plans: dict[str, Any]) -> Any:
+    part = object.__new__(cls)
+    defaults = field_defaults(cls)
+    for field in dataclasses.fields(cls):
+        value = rebuild(plans[field.name]) if field.name in plans else defaults[field.name]
+        if is_key_field(field) and value is not None:  # Some blueprints hold a typed key here.
+            value = jax.eval_shape(jax.random.key_data, value)
+        object.__setattr__(part, field.name, value)
+    return part
+
+
+def _find(class_id: str, fields: set[str]) -> type:
+    candidates = _candidates(class_id)
+    if not candidates:
         raise ConfigError(
-            f"the run was built with {name}({', '.join(fields)}), which is not defined here: "
-            "import it first, or pass like= to ptq.load"
+            f"the run was built with {class_id}, which is not defined here: import it first, or "
+            "pass like= to ptq.load"
         )
-    return matches[-1]
+    fitting = [cls for cls in candidates if _misfit(cls, fields) is None]
+    if not fitting:
+        raise ConfigError(
+            f"the run's {class_id} {_misfit(candidates[-1], fields)}: mend that, or pass like= to "
+            "ptq.load"
+        )
+    found = fitting[-1]  # The newest, if a notebook has defined it again.
+    if class_id != names.id_of(found) and not class_id.startswith("__main__:"):
+        notice(f"Note: {class_id} is not defined here, so {names.id_of(found)} takes its place")
+    return found
+
+
+def _candidates(class_id: str) -> list[type]:
+    """The class of that id, or else the user's classes of that name, since one may have moved."""
+    if class_id in names.CLASSES:
+        return [names.CLASSES[class_id]]
+    name = class_id.partition(":")[2]
+    namesakes = [
+        cls
+        for cls in _subclasses(eqx.Module)
+        if cls.__qualname__ == name and names.id_of(cls) not in names.CLASSES
+    ]
+    return [cls for cls in namesakes if names.id_of(cls) == class_id] or namesakes
+
+
+def _misfit(cls: type, stored: set[str]) -> str | None:
+    """Why the stored fields cannot fill this class, if they cannot."""
+    own = {field.name for field in dataclasses.fields(cls)}
+    gone = stored - own
+    if gone:
+        return f"has the field {min(gone)}, which the class no longer has"
+    unfilled = own - stored - field_defaults(cls).keys()
+    if unfilled:
+        return f"lacks the field {min(unfilled)}, for which the class declares no default"
+    return None
 
 
 def _subclasses(cls: type) -> Iterator[type]:
     for child in cls.__subclasses__():
         yield child
         yield from _subclasses(child)
-
-
-def _name(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"

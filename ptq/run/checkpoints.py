@@ -4,16 +4,10 @@ Orbax alone loads a flipped bit without complaint, casts a changed type, and tak
 for a checkpoint. So each one also gets a manifest of its arrays and checksums of its files.
 """
 
-import contextlib
 import hashlib
 import json
-import logging
-import os
-import re
 import shutil
-import sys
-import time
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from ptq._errors import ConfigError, RunError
-from ptq.run import files, hosts
-from ptq.run.arrays import Arrays, blank, first_difference, signatures
+from ptq.run import files, orbax_io
+from ptq.run.arrays import Arrays, blank, digest, first_difference, signatures
 
 _MANIFEST = "manifest.json"
 _CHECKSUMS = "SHA256SUMS"
@@ -45,7 +39,10 @@ class Checkpoint:
                 f"cannot resume: {name} is {stored} in {self.path}, but {now} in this run"
             )
         blanks = {name: blank(text) for name, text in self.arrays.items()}
-        loaded = _read(self.path, {name: x for name, x in blanks.items() if x.size})
+        try:
+            loaded = orbax_io.read(self.path, {name: x for name, x in blanks.items() if x.size})
+        except Exception as error:  # Orbax and TensorStore raise many types.
+            raise ConfigError(f"{self.path} cannot be read: {orbax_io.cause(error)}") from error
         return blanks | {name: np.asarray(x) for name, x in loaded.items()}
 
 
@@ -55,21 +52,26 @@ class Checkpoints:
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
         self._scratch = self.root / ".partial"
+        self._proven = False
 
     def save(
         self, step: int, arrays: Arrays, copies: Iterable[Path], notes: dict[str, Any]
     ) -> None:
         """Store arrays, copies of some files, and notes that JSON can hold.
 
-        The arrays are stored whole and with no sharding, so any devices can load them.
+        The arrays are stored whole and with no sharding, so any devices can load them. The first
+        save is read back, so that a place which loses arrays stops the run before it has begun.
         """
         manifest = signatures(arrays)
         draft = self._scratch / str(step)
         try:
             self._clear_scratch()
             self._scratch.mkdir(parents=True)
-            with _failing_quietly():
-                _write(draft, {name: np.asarray(x) for name, x in arrays.items() if x.size})
+            orbax_io.write(draft, {name: np.asarray(x) for name, x in arrays.items() if x.size})
+            if not self._proven:
+                if digest(Checkpoint(draft, step, manifest, notes).load()) != digest(arrays):
+                    raise RunError("other arrays were read back than were written")
+                self._proven = True
             for path in copies:
                 shutil.copyfile(path, draft / path.name)
             files.write_json(draft / _MANIFEST, {"step": step, "arrays": manifest, "notes": notes})
@@ -77,7 +79,8 @@ class Checkpoints:
             draft.rename(self.root / str(step))
             files.sync(self.root)
         except Exception as error:  # Orbax and TensorStore report a full disk under many types.
-            raise RunError(f"could not save step {step} in {self.root}: {_cause(error)}") from error
+            cause = orbax_io.cause(error)
+            raise RunError(f"could not save step {step} in {self.root}: {cause}") from error
         finally:
             self._clear_scratch()
 
@@ -114,61 +117,6 @@ class Checkpoints:
 
     def _clear_scratch(self) -> None:
         shutil.rmtree(self._scratch, ignore_errors=True)
-
-
-def _cause(error: Exception) -> str:
-    """TensorStore puts the system's error last, after many paths."""
-    if found := re.search(r"os_error_code='(\d+)'", str(error)):
-        return os.strerror(int(found[1]))
-    return (str(error).splitlines() or [type(error).__name__])[0][:300]
-
-
-@contextlib.contextmanager
-def _failing_quietly() -> Generator[None]:
-    """A failed write raises once. Orbax and TensorStore would also print it for every array."""
-
-    def keep(record: logging.LogRecord) -> bool:
-        return record.levelno < logging.ERROR
-
-    hook, logger = sys.unraisablehook, logging.getLogger("absl")
-    sys.unraisablehook = lambda _: None
-    logger.addFilter(keep)
-    try:
-        yield
-    except Exception:
-        time.sleep(1)  # The other arrays' writes are still under way, and cannot be waited for.
-        raise
-    finally:
-        sys.unraisablehook = hook
-        logger.removeFilter(keep)
-
-
-def _read(path: Path, blanks: Arrays) -> Arrays:
-    from orbax.checkpoint import v1 as ocp  # Slow to import.
-
-    context = ocp.Context()
-    if hosts.count() > 1:  # By default Orbax waits for every process.
-        context.multiprocessing.active_processes = {0}
-    with context:
-        return ocp.load(str(path), blanks)  # pyright: ignore[reportReturnType]
-
-
-def _write(path: Path, arrays: Arrays) -> None:
-    import orbax.checkpoint as orbax
-
-    if hosts.count() == 1:
-        orbax.v1.save(str(path), arrays)  # pyright: ignore[reportArgumentType]
-        return
-    # That function waits for every process, whatever it is told. The older one can work alone.
-    alone = orbax.options.MultiprocessingOptions(active_processes={0})
-    handlers = orbax.handlers.DefaultCheckpointHandlerRegistry()
-    handlers.add(
-        "state", orbax.args.PyTreeSave, orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    )
-    options = orbax.CompositeOptions(multiprocessing_options=alone)
-    handler = orbax.CompositeCheckpointHandler(composite_options=options, handler_registry=handlers)
-    with orbax.Checkpointer(handler, multiprocessing_options=alone) as writer:
-        writer.save(path, orbax.args.Composite(state=orbax.args.PyTreeSave(arrays)))
 
 
 def _closing_line(listing: bytes) -> bytes:

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ptq._deferred import jax
-from ptq._errors import ConfigError, RunError
+from ptq._errors import ArgumentError, ConfigError, RunError
+from ptq._format import read_json
+from ptq._text import printable
 from ptq.run import files, hosts, machine
 from ptq.run.config import (
+    LAUNCH,
     RecipeConfig,
     RunConfig,
     flag,
@@ -18,6 +21,7 @@ from ptq.run.config import (
     read_file,
     settings_of,
 )
+from ptq.run.declared import field_defaults
 from ptq.run.flags import read_flags
 from ptq.run.folder import RunFolder, refuse_changes
 
@@ -30,7 +34,8 @@ def exit_on_error() -> Iterator[None]:
     try:
         yield
     except (ConfigError, RunError, OSError) as error:
-        print("error:", *str(error).splitlines(), file=sys.stderr)
+        message = error.for_command_line() if isinstance(error, ArgumentError) else str(error)
+        print("error:", *message.splitlines(), file=sys.stderr)
         raise SystemExit(2 if isinstance(error, ConfigError) else 1) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None
@@ -42,6 +47,9 @@ def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
     chosen, _ = read_flags(cls, recipe, args)
     if path := chosen.get("config"):
         chosen = from_file(cls, recipe, read_file(path), path) | chosen
+        if path.suffix.lower() == ".json" and "format_version" in read_json(path):
+            # A run's own file, in which a missing flag had its default and not a later preset's.
+            chosen = _stored_only(field_defaults(cls)) | chosen
     config = cls(**cls.defaults(chosen) | chosen)
     _join(chosen)
     folder = RunFolder(config.out)
@@ -49,7 +57,8 @@ def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
         if stored["config"].get("recipe") != recipe:
             raise ConfigError(f"cannot resume: {folder.path} is not a run of {recipe}")
         earlier = from_file(cls, recipe, stored["config"], folder.path / "config.json")
-        refuse_changes(earlier, chosen, flag)
+        # A flag that is newer than the run had its default.
+        refuse_changes(field_defaults(cls) | earlier, _stored_only(chosen), flag)
         config = cls(**earlier | chosen)
     if isinstance(config, RunConfig):
         machine.add_cpu_devices(config.num_seeds, config.num_devices)
@@ -67,8 +76,12 @@ def experiment(config: C, recipe: str, work: Callable[[C, Path], dict[str, Any]]
     with folder.claim(config.resume):
         folder.write_config(settings_of(config, recipe), {}, jax.devices()[0])
         files.write_json(folder.path / "summary.json", work(config, folder.path))
-    print("Results and figures:", folder.path)
+    print(printable(f"Results and figures: {folder.path}"))
     return folder.path
+
+
+def _stored_only(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in LAUNCH}
 
 
 def _join(chosen: dict[str, Any]) -> None:

@@ -1,25 +1,34 @@
 """Training as a recipe's settings say."""
 
+import builtins
+import contextlib
 import dataclasses
-from collections.abc import Callable
-from typing import TypeVar
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 from jaxtyping import PRNGKeyArray
 
+from ptq._errors import ConfigError
 from ptq._format import seeds_of
+from ptq._kernel import outside_traces
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
-from ptq.run import machine
+from ptq.run import declared, hosts, machine
 from ptq.run.config import (
     RunConfig,
+    flag,
     settings_of,
 )
+from ptq.run.description import describe
 from ptq.run.ledger import Summarize
 from ptq.run.loggers import TensorBoardLogger, WandbLogger
 from ptq.run.program import Start
+from ptq.run.progress import notice
 from ptq.run.train import RunResult, train
+from ptq.store.identity import effective_parts
 
 R = TypeVar("R", bound=RunConfig)
 Build = Callable[[R, PRNGKeyArray], tuple[AbstractAgent, AbstractEnvironment]]
@@ -33,14 +42,47 @@ def start_of(config: R, build: Build[R], seed: int) -> Start:
     return Start(*build(dataclasses.replace(config, seed=seed, num_seeds=1), build_key), run_key)
 
 
+def outline(make: Callable[[], Start]) -> Start:
+    """What `make` gives, if possible with descriptions in place of its arrays."""
+    try:
+        with _importing_outside_traces():
+            return eqx.filter_eval_shape(make)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+        return make()  # It looks at the values of arrays, as Foragax's constructor does.
+
+
+@contextlib.contextmanager
+def _importing_outside_traces() -> Iterator[None]:
+    """A package that a `build` imports may make arrays as it loads, and would keep the tracers."""
+    usual = builtins.__import__
+
+    def untraced(*args: Any, **kwargs: Any) -> Any:
+        with outside_traces():
+            return usual(*args, **kwargs)
+
+    builtins.__import__ = untraced
+    try:
+        yield
+    finally:
+        builtins.__import__ = usual
+
+
 def run(config: R, recipe: str, build: Build[R], summarize: Summarize | None = None) -> RunResult:
     """Build each seed's agent and environment, if they fit in memory, and train."""
     loggers = [_LOGGERS[name]() for name in dict.fromkeys(config.loggers or ())]
-    shapes = eqx.filter_eval_shape(start_of, config, build, config.seed)
+    shapes = outline(functools.partial(start_of, config, build, config.seed))
     machine.require_memory(shapes, jax.local_devices()[0], config.num_seeds)
     machine.use_compilation_cache()
-    settings = settings_of(config, recipe)
+    settings = declared.RecipeSettings(
+        settings_of(config, recipe),
+        defaults=declared.flag_defaults(type(config)),
+        unused=sorted(declared.unused_flags(config)),
+    )
     agents, envs, keys = zip(*(start_of(config, build, s) for s in seeds_of(settings)), strict=True)
+    idle = _set_in_vain(config, build, (agents[0], envs[0]))
+    if idle and hosts.is_leader():
+        verb = "has" if len(idle) == 1 else "have"
+        notice(f"Note: {', '.join(map(flag, idle))} {verb} no effect with this agent and task")
     return train(
         agents,
         envs,
@@ -60,3 +102,30 @@ def run(config: R, recipe: str, build: Build[R], summarize: Summarize | None = N
         summarize=summarize,
         cache_trace=True,
     )
+
+
+def _set_in_vain(config: R, build: Build[R], built: tuple[Any, Any]) -> list[str]:
+    """The unused flags that the user has changed.
+
+    A user's own `build` may read one after all, so each is tried: its default must give the same
+    parts.
+    """
+    cls = type(config)
+    defaults = declared.field_defaults(cls) | cls.defaults(vars(config))
+    idle = []
+    for name in sorted(declared.unused_flags(config)):
+        if name not in defaults or getattr(config, name) == defaults[name]:
+            continue
+        try:
+            plain = start_of(
+                dataclasses.replace(config, **{name: defaults[name]}), build, config.seed
+            )
+        except ConfigError:
+            continue
+        if _parts((plain.agent, plain.env)) == _parts(built):
+            idle.append(name)
+    return idle
+
+
+def _parts(built: tuple[Any, Any]) -> dict[str, str]:
+    return effective_parts(describe("parts", built))

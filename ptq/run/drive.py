@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ptq.run import hosts, machine
 from ptq.run.arrays import Arrays
@@ -21,12 +21,14 @@ def drive(
     total: int,
     checkpoint_every: int | None,
     show: Callable[[], None],
+    early_signals: Sequence[int] = (),
 ) -> Arrays:
     """Advance to step `total`, calling `show` on the way. A signal to any process stops all."""
     per_rollout = program.rollout_steps
     interval = -(-(checkpoint_every or total) // per_rollout) * per_rollout
     count, stop = 1, 0
     with machine.deferred_signals() as signals:
+        signals.extend(early_signals)
         saved_at = clock = time.monotonic()
         while ledger.step < total and not stop:
             due = min(total, (ledger.step // interval + 1) * interval)

@@ -2,7 +2,9 @@
 
 import contextlib
 import importlib.metadata
+import os
 import platform
+import re
 import shutil
 import tempfile
 import time
@@ -12,13 +14,16 @@ from typing import Any
 
 import filelock
 
-from ptq._errors import ConfigError
+from ptq._errors import ArgumentError, ConfigError
 from ptq._format import ADJUSTABLE, FORMAT_VERSION, read_config
 from ptq.run import files
 
 _PACKAGES = ("ptq", "jax", "jaxlib", "equinox", "optax", "orbax-checkpoint", "numpy")
 _PACKAGES += ("craftax", "gymnax", "gymnasium", "continual-foragax")
 _CONTENTS = ("config.json", "episodes.csv", "metrics.csv", "summary.json", "checkpoints")
+_FLAGS = {"resume": "--resume", "out": "--out"}
+# `Path` has made one slash of a URL's two. A scheme of one letter is a drive of Windows.
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):([/\\]|$)")
 
 
 class RunFolder:
@@ -27,7 +32,13 @@ class RunFolder:
     def __init__(self, path: str | Path | None) -> None:
         self._unnamed = path is None
         self.path = Path(path if path is not None else f"runs/{time.strftime('%Y%m%d-%H%M%S')}")
-        self.path = self.path.expanduser()
+        self.path = Path(os.path.expanduser(self.path))  # Path's own method refuses "~draft".
+        url = _URL.match(str(self.path))
+        if url:
+            raise ConfigError(
+                f"{url[1]}://... is a URL, and ptq writes only to local folders: mount the bucket, "
+                "or copy the results afterwards. For a folder of that name, give its absolute path"
+            )
 
     @property
     def has_begun(self) -> bool:
@@ -46,7 +57,7 @@ class RunFolder:
             ConfigError: The folder is unwritable, in use, or holds a run that may not be resumed.
         """
         if resume and self._unnamed:
-            raise ConfigError("--resume needs --out, the folder to continue")
+            raise ArgumentError("`resume=True` needs `out`, the folder to continue", **_FLAGS)
         self.require_writable()
         if self._unnamed:
             return None
@@ -96,9 +107,10 @@ class RunFolder:
         if not present:
             return None
         if not resume:
-            raise ConfigError(
+            raise ArgumentError(
                 f"{self.path} already holds a run ({present[0]}): "
-                "pass --resume to continue it, or choose another --out"
+                "pass `resume=True` to continue it, or choose another `out`",
+                **_FLAGS,
             )
         return read_config(self.path)
 
@@ -111,19 +123,15 @@ class RunFolder:
 
     @contextlib.contextmanager
     def _lock(self) -> Iterator[None]:
-        # The system drops this lock when its process dies, so none is ever left stale.
-        lock = filelock.FileLock(self.path / ".lock", timeout=1)
-        with self._writing():
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                raise ConfigError(
-                    f"{self.path} is in use: another process holds its lock"
-                ) from None
-        try:
+        with contextlib.ExitStack() as stack:
+            with self._writing():
+                try:
+                    stack.enter_context(files.locked(self.path / ".lock", timeout=1))
+                except filelock.Timeout:
+                    raise ConfigError(
+                        f"{self.path} is in use: another process holds its lock"
+                    ) from None
             yield
-        finally:
-            lock.release()
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

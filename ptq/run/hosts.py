@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ptq._deferred import jax, multihost_utils
-from ptq._errors import ConfigError, RunError
+from ptq._errors import ArgumentError, ConfigError, RunError
 
 T = TypeVar("T")
 
@@ -20,6 +20,8 @@ def join(coordinator: str | None, num_processes: int | None, process_id: int | N
     """Start `jax.distributed`, which finds what is `None` in a cluster's environment."""
     if jax.distributed.is_initialized():
         return
+    # That service takes SIGTERM for itself, and a run would go on as if nothing had been sent.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(coordinator, num_processes, process_id)
     except (ValueError, RuntimeError) as error:
@@ -42,16 +44,19 @@ def lead(work: Callable[[], T]) -> T:
     if count() == 1:
         return work()
     if not is_leader():
-        fault, result = _tell(None)
+        fault, result, flags = _tell(None)
+        if fault == "refused":
+            raise ArgumentError(result, **flags)
         if fault:
-            raise (ConfigError if fault == "ConfigError" else RunError)(result)
+            raise RunError(result)
         return result
     try:
         result = work()
     except Exception as error:
-        _tell([type(error).__name__, str(error)])
+        fault = "refused" if isinstance(error, ConfigError) else "failed"
+        _tell([fault, str(error), error.flags if isinstance(error, ArgumentError) else {}])
         raise
-    _tell([None, result])
+    _tell([None, result, {}])
     return result
 
 

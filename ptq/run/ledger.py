@@ -99,6 +99,10 @@ class Ledger:
             {name: float(value) for name, value in extra.items()} | rewards
             for extra, rewards in zip(extras, self.logs.reward_means(self.step), strict=True)
         ]
+        lifetimes = [score(env, means) for _, _, means in self.logs.episode_means(after=0)]
+        if all("crafter_score" in lifetime for lifetime in lifetimes):
+            for own, lifetime in zip(figures, lifetimes, strict=True):
+                own["crafter_score_all_episodes"] = lifetime["crafter_score"]
         summary = {
             "steps": self.step,
             "episodic": env.episodic,

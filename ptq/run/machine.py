@@ -1,4 +1,4 @@
-"""The process and its device: memory, the compilation cache, compiler flags and signals."""
+"""The process and its device: memory, compiler flags and signals."""
 
 import contextlib
 import math
@@ -11,9 +11,13 @@ from typing import Any
 
 import psutil
 
-from ptq._deferred import compilation_cache, jax
+from ptq._deferred import jax
 from ptq._errors import ConfigError
 from ptq.run.arrays import named_arrays, signature
+from ptq.run.caches import (
+    cache_folder as cache_folder,
+    use_compilation_cache as use_compilation_cache,
+)
 
 _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
 
@@ -23,26 +27,6 @@ def tune_xla() -> None:
     flags = os.environ.get("XLA_FLAGS", "")
     if "xla_backend_extra_options" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {_SMALL_LOOPS}".strip()
-
-
-def cache_folder() -> Path | None:
-    """Where ptq keeps what it can make again, or `None` if that place cannot be written."""
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ptq")
-        folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError):  # RuntimeError: there is no home folder.
-        return None
-    return folder if os.access(folder, os.W_OK) else None
-
-
-def use_compilation_cache() -> None:
-    """Turn JAX's persistent cache on, in ptq's cache folder unless the user has placed it."""
-    if jax.config.values["jax_compilation_cache_dir"] is None and (folder := cache_folder()):
-        compilation_cache.set_cache_dir(str(folder / "xla"))
-        compilation_cache.reset_cache()
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        # Building an agent compiles dozens of small programs, which add up to seconds.
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def usable_cores() -> int:

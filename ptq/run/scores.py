@@ -23,4 +23,9 @@ def over_seeds(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
     def mean(*values: Any) -> Any:
         return values[0] if isinstance(values[0], str) else sum(values) / len(values)
 
-    return (jax.tree.map(mean, *scored) if len(scored) > 1 else scored[0]) | counts
+    if len(scored) == 1:
+        return scored[0] | counts
+    shared = [name for name in scored[0] if all(name in result for result in scored)]
+    return {
+        name: jax.tree.map(mean, *(result[name] for result in scored)) for name in shared
+    } | counts

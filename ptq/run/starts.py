@@ -8,7 +8,8 @@ import numpy as np
 
 from ptq._checks import as_size
 from ptq._errors import ConfigError
-from ptq.run.arrays import describe, first_difference, named_arrays, signatures
+from ptq.run.arrays import first_difference, named_arrays, signatures
+from ptq.run.description import describe
 from ptq.run.program import Start
 
 

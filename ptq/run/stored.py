@@ -1,5 +1,6 @@
 """Reading the newest state of a run, finished or not. Nothing in its folder is changed."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +22,7 @@ class StoredRun:
     """A run folder's `config.json` as `stored`, and the arrays of its newest sound checkpoint."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = Path(os.path.expanduser(path))
         self.stored = read_config(self.path)
         checkpoint, damaged = Checkpoints(self.path / "checkpoints").newest_sound()
         if checkpoint is None:

@@ -1,6 +1,10 @@
 """Traced programs kept on disk. JAX's own cache saves compiling, but not tracing and lowering,
 which for Craftax take twice as long as loading the compiled code.
 
+A traced program holds whatever its functions close over, such as the values inside an optax
+schedule, and no key can list those for a user's code. So only ptq's own commands use this cache:
+there, the source files and the settings decide everything.
+
 An entry is used only while every Python file that was loaded when it was made is unchanged and
 would still be the one imported. A stale or damaged entry is ignored and replaced.
 """
@@ -17,6 +21,12 @@ from typing import Any
 
 import jax
 import psutil
+
+
+def is_safe(recipe: Any) -> bool:
+    """This process is `python -m ptq.recipes.<recipe>`, and so runs no code of a user's."""
+    spec = getattr(sys.modules["__main__"], "__spec__", None)
+    return spec is not None and spec.name == f"ptq.recipes.{recipe}"
 
 
 def exported(

@@ -14,11 +14,13 @@ from jaxtyping import PRNGKeyArray
 
 from ptq._checks import as_size
 from ptq._errors import RunError
-from ptq._format import ADJUSTABLE, seeds_of
+from ptq._format import seeds_of
 from ptq.agents.base import AbstractAgent
-from ptq.envs.base import AbstractEnvironment
-from ptq.run import blueprint, hosts, machine
+from ptq.envs.base import AbstractEnvironment, host_errors
+from ptq.run import blueprint, hosts, machine, notices, trace_cache
 from ptq.run.arrays import from_named_arrays, named_arrays
+from ptq.run.declared import RecipeSettings
+from ptq.run.description import part_defaults
 from ptq.run.drive import drive
 from ptq.run.folder import RunFolder, refuse_changes
 from ptq.run.ledger import Ledger, Summarize
@@ -27,6 +29,7 @@ from ptq.run.program import Program, Start
 from ptq.run.progress import Progress, notice
 from ptq.run.starts import describe_starts, make_starts
 from ptq.run.stored import with_weights
+from ptq.store import migrations
 
 
 @dataclass(frozen=True)
@@ -90,8 +93,8 @@ def train(
             `label`, which names the run in reports.
         summarize: `summarize(agent, env)` gives named numbers for `summary.json`, from each seed's
             trained agent.
-        cache_trace: Keep the traced loop on disk, so that a resume starts sooner. Only for a
-            script whose source files and `config` decide the agent and the environment in full.
+        cache_trace: Keep the traced loop on disk, so that a resume starts sooner. It has effect
+            only in ptq's own commands, where the settings are sure to decide the whole loop.
         progress: Show progress on standard error.
 
     Raises:
@@ -120,20 +123,27 @@ def train(
 
     machine.use_compilation_cache()
     parts = describe_starts(starts)
-    unrelated = (*ADJUSTABLE, "seed", "num_seeds", "init_from")
-    fixed = {name: value for name, value in settings.items() if name not in unrelated}
-    identity = [fixed, parts | {"key": str(starts[0].key.dtype)}] if cache_trace else None
+    sections = _sections(config, starts[0])
+    cached = cache_trace and trace_cache.is_safe(settings.get("recipe"))
+    identity = [settings, parts, str(starts[0].key.dtype)] if cached else None
     program = Program(starts, num_envs, _optional_size("num_devices", num_devices), identity)
     total = -(-settings["steps"] // program.rollout_steps) * program.rollout_steps
 
     with contextlib.ExitStack() as stack:
+        early_signals = []
+        if jax.distributed.is_initialized():
+            # JAX's own handler would swallow a SIGTERM that comes while the loop compiles.
+            early_signals = stack.enter_context(machine.deferred_signals())
         stored = hosts.lead(lambda: stack.enter_context(folder.claim(resume)))
         folder.path = Path(hosts.lead(lambda: str(folder.path)))
         stack.enter_context(_reporting_write_errors(folder))
+        stack.enter_context(host_errors())
         ledger, state = Ledger(folder, program, settings), None
         if stored is not None:
-            refuse_changes(stored["config"], settings)
-            refuse_changes(stored["parts"], parts)
+            defaults = sections["defaults"]
+            sections["revision"] = migrations.revision_of(stored)
+            refuse_changes(migrations.with_defaults(stored, [defaults])["config"], settings)
+            refuse_changes(migrations.binding_parts(stored, defaults), parts)
             with ThreadPoolExecutor(1) as pool:
                 if not hosts.lead((folder.path / "checkpoints" / str(total)).exists):
                     # Loading the compiled loop takes seconds, so it overlaps the restore.
@@ -142,11 +152,13 @@ def train(
         feed = Feed(loggers, folder.path, settings)
         stack.callback(feed.close)
         hosts.lead(feed.open)  # First, so that a failed login leaves the folder free.
-        hosts.lead(lambda: _write_config(folder, settings, parts, starts[0], program))
+        hosts.lead(lambda: _write_config(folder, settings, parts, sections, starts[0], program))
         action = "Starting" if state is None else f"Resuming at step {ledger.step:,} in"
         seeds = seeds_of(settings)
         many = f", seeds {seeds[0]}-{seeds[-1]}" if len(seeds) > 1 else ""
         say(f"{action} {folder.path}{many} ({program.placement})")
+        if leader and ledger.step < total:
+            _give_notices(parts, total, stored)
         if state is None:
             hosts.lead(ledger.logs.begin)
         if ledger.step < total:
@@ -162,7 +174,8 @@ def train(
                 bar.update(ledger.step, *ledger.logs.recent(starts[0].env.episodic))
                 hosts.lead(feed.send)
 
-            state = drive(program, state, ledger, total, settings["checkpoint_every"], show)
+            every = settings["checkpoint_every"]
+            state = drive(program, state, ledger, total, every, show, early_signals)
         agents = program.agents(state)
         pairs = zip(agents, starts, strict=True)
         extras = [summarize(agent, start.env) if summarize else {} for agent, start in pairs]
@@ -189,16 +202,35 @@ def _initialised(agents: list[AbstractAgent], source: str | Path) -> list[Abstra
     return from_named_arrays(agents, jax.device_put(arrays))
 
 
+def _sections(config: Mapping[str, Any] | None, start: Start) -> dict[str, Any]:
+    """What lets a later version compare this run with its own."""
+    declared = part_defaults("agent", start.agent) | part_defaults("env", start.env)
+    defaults: dict[str, Any] = {"parts": declared}
+    sections = {"revision": migrations.REVISION, "defaults": defaults}
+    if isinstance(config, RecipeSettings):
+        defaults["config"] = config.defaults
+        sections["unused"] = config.unused
+    return sections
+
+
+def _give_notices(parts: dict[str, str], steps: int, stored: dict[str, Any] | None) -> None:
+    for line in notices.unreached(parts, steps):
+        notice(line)
+    for subject in migrations.corrections(stored) if stored else ():
+        notice(f"Note: this run began before a correction to {subject}, and goes on with it")
+
+
 def _write_config(
     folder: RunFolder,
     settings: dict[str, Any],
     parts: dict[str, str],
+    sections: dict[str, Any],
     start: Start,
     program: Program,
 ) -> None:
     env = start.env
     task = {name: getattr(env, name) for name in ("achievements", "max_return", "episodic")}
-    folder.write_config(settings, parts, program.placement.home, task=task)
+    folder.write_config(settings, parts, program.placement.home, task=task, **sections)
     folder.write_blueprint({"agent": blueprint.draw(start.agent), "env": blueprint.draw(env)})
 
 

@@ -12,6 +12,7 @@ class IndexHashTable(AbstractTable):
     """Hashed rows with no tags or slots, so observations that collide share their values.
 
     `get` adds one row from each of the T tables, and `update` gives each of them step / T.
+    To look at the tables, read `true_values`: the field `values` leaves out the decays in `scale`.
     """
 
     values: Float[Array, "tables bins actions"]

@@ -22,6 +22,9 @@ class SlotTables(AbstractTable):
 
     A slot's age is its rank in its bin, 0 for the latest put, and `num_slots` while it is empty.
     There is no clock, so nothing can overflow.
+
+    To look at the tables, read `true_values`. The field `values` is those over `scale`, which
+    gathers the decays, and so it can be far too large.
     """
 
     values: Float[Array, "tables bins slots actions"]

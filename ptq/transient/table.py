@@ -43,6 +43,11 @@ class AbstractTable(AbstractStore):
     num_tables: eqx.AbstractVar[int]
     num_bins: eqx.AbstractVar[int]
 
+    @property
+    def true_values(self) -> Float[Array, "tables bins ..."]:
+        """What the tables hold now. The field `values` leaves out the decays still in `scale`."""
+        return self.scale * self.values
+
     def update(
         self: T, address: Address, action: Int[ArrayLike, ""], step: Real[ArrayLike, ""]
     ) -> T:

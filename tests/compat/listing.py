@@ -34,6 +34,28 @@ def signature(function):
     return str(inspect.Signature(bare))
 
 
+def extends(new, old):
+    """Whatever was written against the line `old` works with the line `new`."""
+    if " stores " in old:
+        return f"{new} ".startswith(f"{old} ")
+    name, bracket, _ = old.partition("(")
+    if not bracket or not new.startswith(f"{name}("):
+        return new == old
+    old_placed, old_named = _arguments(old)
+    new_placed, new_named = _arguments(new)
+    added = [*new_placed[len(old_placed) :], *(new_named - old_named)]
+    kept = new_placed[: len(old_placed)] == old_placed and old_named <= new_named
+    return kept and all("=" in argument or argument.startswith("*") for argument in added)
+
+
+def _arguments(line):
+    """Those that can be given by place, in order, and the others."""
+    inside = line.partition("(")[2].removesuffix(")")
+    words = re.split(r", (?![^()]*\))", inside) if inside else []
+    cut = next((i for i, word in enumerate(words) if word.startswith("*")), len(words))
+    return words[:cut], set(words[cut:]) - {"*"}
+
+
 def lines():
     members = documented()
     for name, value in public_names().items():

@@ -1,7 +1,8 @@
 """Run folders that a release wrote. Never make them anew: a change of format needs a migration.
 
 `maze` is `gymnax_online --env maze`, with the paper's parts. `craftax` is `--preset quick`, and is
-resumed in the test of that recipe, which shares its compilation.
+resumed in the test of that recipe, which shares its compilation. The other runs are
+tested in `test_every_agent.py`.
 """
 
 import json
@@ -14,7 +15,8 @@ import pytest
 
 import ptq
 from ptq.recipes import evaluate, gymnax_online, report
-from ptq.run.arrays import describe, digest, named_arrays
+from ptq.run.arrays import digest, named_arrays
+from ptq.run.description import describe
 from ptq.run.stored import StoredRun
 from tests.toys import contents, refusal
 

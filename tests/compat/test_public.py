@@ -14,8 +14,20 @@ HERE = Path(__file__).parent
 
 def test_the_public_interface_is_the_listed_one():
     listed, now = set((HERE / "public.txt").read_text("utf-8").splitlines()), set(listing.lines())
-    assert listed - now == set(), "changed or gone: only an added optional argument is allowed"
+    changed = {old for old in listed - now if not any(listing.extends(new, old) for new in now)}
+    assert changed == set(), "changed or gone: only optional arguments and fields may be appended"
     assert now - listed == set(), "new: once it is meant to last, add it to public.txt"
+
+
+def test_only_appended_fields_and_optional_arguments_extend_a_line():
+    assert listing.extends("ptq.A stores x y z", "ptq.A stores x y")
+    assert listing.extends("ptq.f(x, y=(1, 2), *, z=3)", "ptq.f(x)")
+    assert listing.extends("ptq.f(x, y=1, *, z=3)", "ptq.f(x, *, z=3)")
+    assert not listing.extends("ptq.A stores y x z", "ptq.A stores x y")
+    assert not listing.extends("ptq.A stores x yz", "ptq.A stores x y")
+    assert not listing.extends("ptq.f(x, y)", "ptq.f(x)")
+    assert not listing.extends("ptq.f(x, y=1, z=2)", "ptq.f(x, z=2)")
+    assert not listing.extends("ptq.f(x=2)", "ptq.f(x=1)")
 
 
 def test_the_reference_shows_every_public_name_and_every_method_to_write():

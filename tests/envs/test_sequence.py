@@ -8,6 +8,7 @@ import pytest
 
 import ptq
 from ptq.envs import AbstractEnvironment, Layout, OneHot, Outcome, Scalar, TaskSequence
+from tests.toys import Walk
 
 KEY = jax.random.key(0)
 
@@ -99,3 +100,34 @@ def test_the_image_mdp_pays_its_analytic_rewards_in_every_task():
     assert random["reward"][1:][right].std() == pytest.approx(0.01, rel=0.02)
     assert np.ptp(np.bincount(shown.ravel())) < 1000 and shown.max() == 6
     assert not (random["terminated"] | random["truncated"] | random["task_ended"]).any()
+
+
+class Scored(Walk):
+    goals: tuple = ("won",)
+    most: float | None = 1.0
+
+    @property
+    def achievements(self):
+        return self.goals
+
+    @property
+    def max_return(self):
+        return self.most
+
+    def score(self, means):
+        return {"wins": 100 * means["won"], "share": means["return"] / (self.most or 1)}
+
+    def pool_size(self, num_envs):
+        return len(self.goals)
+
+
+def test_a_sequence_has_the_figures_that_its_tasks_share():
+    def figures(*tasks):
+        env = ptq.envs.TaskSequence(tasks, 10)
+        score = env.score({"return": 0.5, "won": 0.25})
+        return env.achievements, env.max_return, score, env.pool_size(64)
+
+    assert figures(Scored(), Scored()) == (("won",), 1, {"wins": 25, "share": 0.5}, 1)
+    richer = Scored(goals=("fed", "won"), most=2.0)
+    assert figures(Scored(), richer) == (("won",), 2, {"wins": 25}, 2)
+    assert figures(Scored(), Walk()) == ((), None, {}, 1)

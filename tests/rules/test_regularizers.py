@@ -8,6 +8,7 @@ import pytest
 import ptq
 from ptq._trees import replace
 from ptq.permanent.network import Activity
+from ptq.rules.regularizers import Fit
 from ptq.rules.targets import regression_loss
 from ptq.run import loop
 from tests.toys import SGD, assert_close, make_agent, switching
@@ -87,3 +88,45 @@ def test_a_regularizer_that_could_not_act_is_refused():
         ptq.PQN(linear, ptq.Optimizer(SGD, regularizer=ptq.Reset(key=KEY)))
     with pytest.raises(ptq.ConfigError, match="give it to the permanent"):
         ptq.NetworkTransient(small(), ptq.Optimizer(SGD, regularizer=ptq.EWC()))
+
+
+@pytest.mark.parametrize("convolutional", [False, True])
+def test_a_replaced_units_mean_output_moves_into_the_next_bias(convolutional):
+    layout = ptq.envs.Layout(4, 4, (ptq.envs.OneHot("on", 1),), (ptq.envs.OneHot("extra", 1),))
+    if convolutional:
+        model = ptq.PermanentConv(layout, 1, (2,), 3, layer_norm=False, key=KEY)
+    else:
+        model = ptq.PermanentMLP(17, 1, (2, 3), input_norm="none", layer_norm=False, key=KEY)
+    # The first unit always gives 0.01, so its loss should change no value.
+    first = model.layers[0]
+    constant = first.weight.at[:, 0].set(0), jnp.array([0.01, 1.0])
+    model = eqx.tree_at(lambda m: (m.layers[0].weight, m.layers[0].bias), model, constant)
+    model = eqx.tree_at(lambda m: m.layers[1].bias, model, jnp.full(3, 5.0))
+    model = replace(model, activity=Activity((jnp.array([0.01, 1.0]), jnp.ones(3))))
+    rule = ptq.ContinualBackprop(0.0, 10, key=KEY).init(model)
+    rule = replace(rule, ages=[age + 10_000 for age in rule.ages], due=jnp.array([1.0, 0.0]))
+    done = Fit(None, jnp.zeros((1, 1)), jnp.array(False), None)
+    rule, after, _ = eqx.filter_jit(rule)(model, (), done)
+    assert rule.ages[0].tolist() == [0, 10_001]
+    assert (after.layers[1].bias != 5).all()
+    np.testing.assert_allclose(after.values(jnp.ones(17)), model.values(jnp.ones(17)), 1e-6)
+
+
+@pytest.mark.parametrize("adam", [ADAM, optax.adam(1.0, b1=0.5, b2=0.9)])
+def test_a_new_unit_steps_as_under_a_new_adam(adam):
+    def loss(model, _):
+        leaves = jax.tree.leaves((model.layers, model.head.weight))
+        return sum(leaf.sum() for leaf in leaves), (model, {})
+
+    model = small()
+    rule = ptq.ContinualBackprop(0.0, key=KEY)
+    optimizer = ptq.Optimizer(adam, 0.1, regularizer=rule).init(model)
+    ages = jnp.array([0, 0, 0, 0])
+    optimizer = eqx.tree_at(
+        lambda o: (o.state[0].count, o.regularizer.ages[0]), optimizer, (jnp.int32(5000), ages)
+    )
+    _, after, _ = eqx.filter_jit(optimizer.fit)(model, loss, jnp.zeros((3, 1)), 0)
+    # Under a constant gradient, each of a new Adam's steps is the learning rate.
+    np.testing.assert_allclose(model.layers[0].weight - after.layers[0].weight, 0.3, 1e-3)
+    np.testing.assert_allclose(model.layers[0].bias - after.layers[0].bias, 0.3, 1e-3)
+    np.testing.assert_allclose(model.head.weight - after.head.weight, 0.3, 1e-3)

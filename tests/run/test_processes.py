@@ -98,3 +98,19 @@ assert not bridge.backends_are_initialized()
     process = launch("-c", script)
     errors = process.communicate()[1]
     assert process.returncode == 0, errors
+
+
+def test_a_recipe_may_import_and_build_foragax_in_its_build(launch, tmp_path):
+    script = f"""
+import optax, ptq
+def build(c, key):
+    from foragax import registry
+    env = ptq.envs.Gymnax(registry.make("ForagaxNeverEndingRelearning-v1", aperture_size=3))
+    assert env.layout.rows == 3
+    return ptq.PQN(ptq.LinearPermanent(ptq.ColumnFeatures([0]), 4), optax.sgd(0.1), 4, 1), env
+flags = ["--steps", "4", "--out", {str(tmp_path)!r}]
+ptq.recipes.launch("mine", ptq.recipes.RunConfig, build, flags)
+"""
+    process = launch("-c", script)
+    errors = process.communicate()[1]
+    assert process.returncode == 0, errors

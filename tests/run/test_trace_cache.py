@@ -1,11 +1,15 @@
-import importlib
+import importlib.util
 import os
 import sys
 
 import jax
+import optax
 import pytest
 
+import ptq
+from ptq.recipes import RunConfig, launch
 from ptq.run import trace_cache
+from tests.toys import Walk
 
 
 @pytest.fixture
@@ -55,3 +59,27 @@ def test_a_cut_entry_is_replaced(lookup, tmp_path):
     (entry,) = (tmp_path / "cache").iterdir()
     entry.write_bytes(entry.read_bytes()[:-10])
     assert [lookup(2), lookup(2)] == [(2, True), (2, False)]
+
+
+def test_a_users_recipe_never_gets_an_earlier_runs_loop(tmp_path):
+    def largest_weight(rate):
+        def build(c, key):
+            network = ptq.LinearPermanent(ptq.ColumnFeatures(range(7)), 2)
+            return ptq.PQN(network, optax.sgd(optax.constant_schedule(rate)), 8, 1), Walk()
+
+        # Even under the name of one of ptq's recipes.
+        launch("gem_tabular", RunConfig, build, ["--steps", "8", "--out", f"{tmp_path}/{rate}"])
+        return abs(
+            ptq.load(tmp_path / str(rate), like=build(None, None)[0]).permanent.weights
+        ).max()
+
+    assert largest_weight(0.1) > 0
+    assert largest_weight(0.0) == 0
+
+
+def test_the_cache_serves_only_ptqs_own_command(monkeypatch):
+    assert not trace_cache.is_safe("gem_tabular")
+    spec = importlib.util.find_spec("ptq.recipes.gem_tabular")
+    monkeypatch.setattr(sys.modules["__main__"], "__spec__", spec)
+    assert trace_cache.is_safe("gem_tabular")
+    assert not trace_cache.is_safe("a script that a study has loaded")

@@ -176,3 +176,10 @@ def test_1024_addresses_in_one_bin_give_the_sequential_result(tags):
     rng = np.random.default_rng(0)
     rest = np.ones(1024, bool), rng.integers(3, size=1024), np.float32(rng.normal(size=1024)), 1.0
     assert_close(in_parallel(start, addresses, *rest), one_by_one(start, addresses, *rest), 1e-4)
+
+
+@pytest.mark.parametrize("tables", [ptq.SlotTables(1, 1, 1, 2, 0.5), ptq.IndexHashTable(1, 1, 2)])
+def test_true_values_include_the_decays(tables):
+    address = ptq.Address([0], 7)
+    tables = tables.put(address).update(address, 1, 8.0).decay(0.25).update(address, 0, 1.0)
+    assert tables.true_values.ravel().tolist() == tables.get(address).tolist() == [1, 2]

@@ -1,0 +1,26 @@
+"""PRNG keys that a module holds. They are kept as plain words, which any serialiser can store."""
+
+import dataclasses
+from typing import Any
+
+import jax
+from jaxtyping import Array, PRNGKeyArray, UInt32
+
+KeyWords = UInt32[Array, " words"]
+
+# The metadata of a field of `KeyWords`. Such a field does not tell one method from another.
+HOLDS_KEY = {"ptq_key": True}
+
+
+def is_key_field(field: dataclasses.Field[Any]) -> bool:
+    return "ptq_key" in field.metadata
+
+
+def to_words(key: PRNGKeyArray) -> KeyWords:
+    return jax.random.key_data(key)
+
+
+def to_key(words: KeyWords | PRNGKeyArray) -> PRNGKeyArray:
+    words = jax.random.key_data(words)  # A user may have put a key in the field.
+    # The words do not say which generator they are for, but the default one has two.
+    return jax.random.wrap_key_data(words, impl="threefry2x32" if words.shape[-1] == 2 else "rbg")

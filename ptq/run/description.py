@@ -1,0 +1,61 @@
+"""The `parts` of `config.json`: what an agent and an environment were built with, as text."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from ptq._format import plainly
+from ptq._keys import is_key_field
+from ptq.run.arrays import is_array, is_key, signature
+from ptq.run.declared import field_defaults
+from ptq.store.names import short_name
+
+
+def describe(name: str, node: Any) -> dict[str, str]:
+    """The classes, sizes, scalars and array shapes that a part was built with, by dotted path.
+
+    Functions are left out, and with them whatever an optax transformation closes over.
+    """
+    if is_array(node) and not is_key(node):
+        if not eqx.is_array(node) or node.shape != ():
+            return {name: signature(node)}
+        with np.printoptions(legacy=False):
+            node = str(np.asarray(node))
+    if node is None or isinstance(node, bool | int | float | str):
+        return {name: plainly(str(node))}
+    found = {name: short_name(type(node))} if _is_instance(node) else {}
+    for key, child in _children(node):
+        found |= describe(f"{name}.{key}", child)
+    return found
+
+
+def part_defaults(name: str, node: Any) -> dict[str, Any]:
+    """By path, the class of each part that declares defaults, and the description of each."""
+    found = {}
+    if _is_instance(node):
+        declared = field_defaults(type(node))
+        if declared:
+            fields = {field: describe("", value) for field, value in declared.items()}
+            found[name] = {"class": short_name(type(node)), "fields": fields}
+    for key, child in _children(node):
+        found |= part_defaults(f"{name}.{key}", child)
+    return found
+
+
+def _is_instance(node: Any) -> bool:
+    return dataclasses.is_dataclass(node) and not isinstance(node, type)
+
+
+def _children(node: Any) -> Iterator[tuple[Any, Any]]:
+    if _is_instance(node):
+        for field in dataclasses.fields(node):
+            child = getattr(node, field.name)
+            if child is None or not is_key_field(field):
+                yield field.name, child
+    elif isinstance(node, dict):
+        yield from node.items()
+    elif isinstance(node, tuple | list):
+        yield from enumerate(node)

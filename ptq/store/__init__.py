@@ -1,0 +1,1 @@
+"""What keeps stored runs readable: the names of classes on disk, and upgrades."""

@@ -1,0 +1,91 @@
+"""Upgrading a `config.json` in memory, as it is read. The folder stays as it is.
+
+A flag or a field may be added if its default is the old behaviour. Each run stores the `defaults`
+that it knew, and a run that lacks an entry is taken to have had its default.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+# Raised when a correction changes what some agent learns. It is no change of format.
+REVISION = 2
+
+
+class Correction(NamedTuple):
+    """A change to what the agents that have all of these classes learn."""
+
+    revision: int
+    classes: frozenset[str]
+    subject: str
+    needs: str | None = None  # A setting that must be given too.
+
+
+_CORRECTIONS = (
+    Correction(2, frozenset({"Novelty"}), "the transient's share of the novelty bonus"),
+    Correction(2, frozenset({"PTDQN"}), "the size of PT-DQN's permanent step"),
+    Correction(2, frozenset({"ContinualBackprop"}), "how continual backprop replaces a unit"),
+    Correction(2, frozenset({"PPO", "EWC"}), "EWC's importance under PPO"),
+    Correction(2, frozenset({"PPO", "BatchRenorm"}), "PPO's ratio under BatchRenorm"),
+    Correction(2, frozenset({"EWC"}), "EWC's anchor after init_from", needs="init_from"),
+)
+
+
+def revision_of(stored: Mapping[str, Any]) -> int:
+    """The revision with which a run was started."""
+    return stored.get("revision", 1)
+
+
+def corrections(stored: Mapping[str, Any], until: int = REVISION) -> list[str]:
+    """What was corrected in this run's agent after the run was started, up to a revision."""
+    classes = set(stored["parts"].values())
+    return [
+        correction.subject
+        for correction in _CORRECTIONS
+        if revision_of(stored) < correction.revision <= until
+        and correction.classes <= classes
+        and (correction.needs is None or stored["config"].get(correction.needs))
+    ]
+
+
+def with_defaults(stored: Mapping[str, Any], known: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """A `config.json` with the flags and fields that it lacks, from `defaults` sections."""
+    config = dict(stored["config"])
+    parts = dict(stored["parts"])
+    own = stored.get("defaults", {}).get("parts", {})
+    for defaults in known:
+        for name, value in defaults.get("config", {}).items():
+            config.setdefault(name, value)
+        for path, declared in defaults.get("parts", {}).items():
+            if parts.get(path) != declared["class"]:
+                continue
+            for field, described in declared["fields"].items():
+                # A run that knew the field and does not describe it held a function there.
+                if field not in own.get(path, {}).get("fields", {}):
+                    _fill(parts, f"{path}.{field}", described)
+    return {**stored, "config": config, "parts": parts}
+
+
+def binding_parts(stored: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, str]:
+    """The parts that a resume may not change."""
+    parts = with_defaults(stored, [defaults])["parts"]
+    if revision_of(stored) > 1:
+        return parts
+    # The first adapters did not record their options, and called every grid in [0, 1] binary.
+    # Neither changes an observation.
+    adapters = [path for path, name in parts.items() if name in ("Gymnax", "Gymnasium")]
+    free = tuple(
+        f"{path}.{field}" for path in adapters for field in ("options", "observations.layout.cell.")
+    )
+    recorded_options = {f"{path}.options" for path in adapters} & stored["parts"].keys()
+    return {
+        path: text
+        for path, text in parts.items()
+        if path in recorded_options or not path.startswith(free)
+    }
+
+
+def _fill(parts: dict[str, str], path: str, described: Mapping[str, str]) -> None:
+    if path in parts or any(name.startswith(f"{path}.") for name in parts):
+        return
+    for suffix, text in described.items():
+        parts[path + suffix] = text
