@@ -17,7 +17,7 @@ from literal import Literal
 
 import ptq
 from ptq.recipes.craftax_online import Config, build
-from ptq.run import machine
+from ptq.run import caches, machine
 from ptq.run.program import Program, Start
 
 Runner = Callable[[int], Any]  # Runs that many rollouts, and returns arrays to wait for.
@@ -135,7 +135,7 @@ def measure(
 ) -> dict[str, np.ndarray]:
     """Steps per second of each contender in each round. A turn lasts at least one rollout."""
     machine.tune_xla()
-    machine.use_compilation_cache()
+    caches.use_compilation_cache()
     ready = {}
     for name, (make, config) in contenders.items():
         print(f"Compiling {name}...", file=sys.stderr)

@@ -17,7 +17,7 @@ import ptq
 from ptq._evaluate import evaluation_key
 from ptq._trees import scan
 from ptq.agents.frozen import for_evaluation
-from ptq.run import machine
+from ptq.run import caches, machine
 
 STEPS, LAVA = 25_000, 14
 BESIDE = (2, 4), (4, 4), (3, 3), (3, 5)
@@ -51,7 +51,7 @@ def cause(before: dict[Any, int], after: dict[Any, int]) -> str:
 
 def main(*runs: str) -> None:
     machine.tune_xla()
-    machine.use_compilation_cache()
+    caches.use_compilation_cache()
     env, causes = ptq.envs.CraftaxClassic(), collections.Counter[str]()
     tokenizer = ptq.GridTokens(env.layout)
     tokenize = eqx.filter_jit(tokenizer)

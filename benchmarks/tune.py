@@ -22,7 +22,7 @@ import jax
 import jax.numpy as jnp
 
 from ptq._trees import scan
-from ptq.run import cli, configured, loop, machine
+from ptq.run import caches, cli, configured, loop
 from ptq.run.config import flag
 
 
@@ -110,7 +110,7 @@ def main(name: str, agent: str, trials: str, *flags: str) -> None:
     recipe = importlib.import_module(f"ptq.recipes.{name}")
     space = [axis for axis in SPACES[name, agent] if not {*map(flag, axis[0])} & {*flags}]
     base, draws = cli.parse(recipe.Config, name, [*flags, "--agent", agent]), random.Random(0)
-    machine.use_compilation_cache()
+    caches.use_compilation_cache()
 
     def score(point: tuple[int, ...], seed: int) -> float:
         chosen = {

@@ -12,7 +12,7 @@ from ptq.agents.base import AbstractAgent
 from ptq.agents.frozen import Mode, for_evaluation
 from ptq.envs.base import AbstractEnvironment, host_errors
 from ptq.envs.statistics import evaluating
-from ptq.run import machine
+from ptq.run import caches
 from ptq.run.play import play
 from ptq.run.program import Start
 from ptq.run.scores import score
@@ -63,7 +63,7 @@ def evaluate(
     if not env.episodic:
         raise ConfigError("this task never ends: give it episodes with ptq.envs.TimeLimit")
     start = Start(for_evaluation(agent, mode, epsilon), env, evaluation_key(seed))
-    machine.use_compilation_cache()
+    caches.use_compilation_cache()
     num_envs = min(as_size("num_envs", num_envs), episodes)
     max_steps = as_size("max_steps", max_steps)
     with host_errors(), evaluating(env):

@@ -7,7 +7,7 @@ import hypothesis
 import jax
 import pytest
 
-from ptq.run import machine
+from ptq.run import caches, machine
 
 ROOT = Path(__file__).parents[1]
 hypothesis.settings.register_profile("ptq", derandomize=True, deadline=None, database=None)
@@ -28,7 +28,7 @@ if "xla_backend_optimization_level" not in os.environ["XLA_FLAGS"]:
 def compilation_cache(tmp_path_factory):
     """One cache for the tests and their subprocesses, apart from the user's own."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
-    machine.use_compilation_cache()
+    caches.use_compilation_cache()
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ptq._format import ADJUSTABLE
-from ptq._recipe_settings import with_recipe_sections
 from ptq.store import migrations
 from ptq.store.identity import effective_parts
 
@@ -59,7 +58,7 @@ def labels(configs: list[dict[str, Any]]) -> list[str]:
 
 def _upgraded(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Each run with the defaults of the flags and fields that only later runs have."""
-    configs = [with_recipe_sections(stored) for stored in configs]
+    configs = [stored | {"unused": migrations.unused_of(stored)} for stored in configs]
     known: dict[str, list[Any]] = defaultdict(list)
     for stored in configs:
         of_recipe = known[str(stored["config"].get("recipe"))]
@@ -78,7 +77,7 @@ def _method(stored: dict[str, Any]) -> _Method:
         if name not in _NOT_THE_METHOD
     }
     label = str(stored["config"].get("label") or settings.get("agent", "run"))
-    return _Method(label, settings, set(stored.get("unused", ())))
+    return _Method(label, settings, set(stored["unused"]))
 
 
 def _text(value: Any) -> str:

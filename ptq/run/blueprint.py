@@ -16,9 +16,9 @@ import jax.numpy as jnp
 import optax
 
 from ptq._errors import ConfigError
+from ptq._fields import field_defaults
 from ptq._keys import is_key_field
 from ptq.run.arrays import is_array, is_key
-from ptq.run.declared import field_defaults
 from ptq.run.progress import notice
 from ptq.store import names
 

@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 from ptq._deferred import jax
 from ptq._errors import ArgumentError, ConfigError, RunError
+from ptq._fields import field_defaults
 from ptq._format import read_json
 from ptq._text import printable
-from ptq.run import files, hosts, machine
+from ptq.run import caches, files, hosts, machine
 from ptq.run.config import (
     LAUNCH,
     RecipeConfig,
@@ -21,7 +22,6 @@ from ptq.run.config import (
     read_file,
     settings_of,
 )
-from ptq.run.declared import field_defaults
 from ptq.run.flags import read_flags
 from ptq.run.folder import RunFolder, refuse_changes
 
@@ -71,7 +71,7 @@ def experiment(config: C, recipe: str, work: Callable[[C, Path], dict[str, Any]]
 
     This is for experiments that take seconds and so keep no checkpoints: a resume repeats them.
     """
-    machine.use_compilation_cache()
+    caches.use_compilation_cache()
     folder = RunFolder(config.out)
     with folder.claim(config.resume):
         folder.write_config(settings_of(config, recipe), {}, jax.devices()[0])

@@ -12,11 +12,12 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from ptq._errors import ConfigError
+from ptq._fields import field_defaults
 from ptq._format import seeds_of
 from ptq._kernel import outside_traces
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
-from ptq.run import declared, hosts, machine
+from ptq.run import caches, declared, hosts, machine
 from ptq.run.config import (
     RunConfig,
     flag,
@@ -27,6 +28,7 @@ from ptq.run.ledger import Summarize
 from ptq.run.loggers import TensorBoardLogger, WandbLogger
 from ptq.run.program import Start
 from ptq.run.progress import notice
+from ptq.run.settings import RecipeSettings
 from ptq.run.train import RunResult, train
 from ptq.store.identity import effective_parts
 
@@ -72,8 +74,8 @@ def run(config: R, recipe: str, build: Build[R], summarize: Summarize | None = N
     loggers = [_LOGGERS[name]() for name in dict.fromkeys(config.loggers or ())]
     shapes = outline(functools.partial(start_of, config, build, config.seed))
     machine.require_memory(shapes, jax.local_devices()[0], config.num_seeds)
-    machine.use_compilation_cache()
-    settings = declared.RecipeSettings(
+    caches.use_compilation_cache()
+    settings = RecipeSettings(
         settings_of(config, recipe),
         defaults=declared.flag_defaults(type(config)),
         unused=sorted(declared.unused_flags(config)),
@@ -111,7 +113,7 @@ def _set_in_vain(config: R, build: Build[R], built: tuple[Any, Any]) -> list[str
     parts.
     """
     cls = type(config)
-    defaults = declared.field_defaults(cls) | cls.defaults(vars(config))
+    defaults = field_defaults(cls) | cls.defaults(vars(config))
     idle = []
     for name in sorted(declared.unused_flags(config)):
         if name not in defaults or getattr(config, name) == defaults[name]:

@@ -27,6 +27,7 @@ from ptq.run.config import (
     settings_of,
     unknown,
 )
+from ptq.run.declared import flag_defaults
 from ptq.run.options import write_options
 from ptq.run.values import spelled
 
@@ -44,6 +45,7 @@ class Job:
         folder: Where it goes, under the study's folder.
         command: The words that start its recipe.
         settings: All its settings, as the run will store them.
+        defaults: Its recipe's, for the flags that a run may be too old to have stored.
         flags: More words for the command.
         trains: It is a training run, and so can be reported on.
     """
@@ -51,6 +53,7 @@ class Job:
     folder: Path
     command: list[str]
     settings: dict[str, Any]
+    defaults: dict[str, Any]
     flags: list[str]
     trains: bool
 
@@ -255,6 +258,7 @@ def _job(path: Path, method: _Method, folder: str, seed: int) -> Job:
         folder=Path(folder, f"seed-{seed}"),
         command=method.command,
         settings=settings,
+        defaults=flag_defaults(method.cls),
         flags=flags,
         trains=trains,
     )

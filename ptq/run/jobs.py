@@ -11,18 +11,16 @@ from pathlib import Path
 
 from ptq._errors import ConfigError
 from ptq._format import read_config
-from ptq._recipe_settings import with_recipe_sections
 from ptq.run import files, machine
 from ptq.run.grid import Job
 from ptq.run.progress import notice
-from ptq.store import migrations
 
 
 def is_finished(job: Job, out: Path) -> bool:
     """The job's folder holds a finished run with the job's settings."""
     with contextlib.suppress(ConfigError):
-        read = with_recipe_sections(read_config(out / job.folder))
-        stored = migrations.with_defaults(read, [read.get("defaults", {})])["config"]
+        # A flag that is newer than the run had its default.
+        stored = job.defaults | read_config(out / job.folder)["config"]
         same = all(stored.get(name) == value for name, value in job.settings.items())
         return same and (out / job.folder / "summary.json").exists()
     return False

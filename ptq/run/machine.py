@@ -14,10 +14,6 @@ import psutil
 from ptq._deferred import jax
 from ptq._errors import ConfigError
 from ptq.run.arrays import named_arrays, signature
-from ptq.run.caches import (
-    cache_folder as cache_folder,
-    use_compilation_cache as use_compilation_cache,
-)
 
 _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
 

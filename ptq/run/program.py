@@ -11,7 +11,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
-from ptq.run import hosts, machine, trace_cache
+from ptq.run import caches, hosts, machine, trace_cache
 from ptq.run.arrays import Arrays, from_named_arrays, named_arrays
 from ptq.run.loop import Trace, initial_state, rollout
 from ptq.run.placement import Placement, place
@@ -69,7 +69,7 @@ class Program:
 
         # A stored trace can be called, but no longer batched or laid out.
         storable = not (placement.vectorized or placement.splits_envs or self._env.on_host)
-        if storable and identity is not None and (cache := machine.cache_folder()):
+        if storable and identity is not None and (cache := caches.cache_folder()):
             identity = [identity, num_envs, home.platform]
             exported = trace_cache.exported(cache / "traces", identity, self._export)
             loop = exported.call

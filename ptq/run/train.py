@@ -17,9 +17,8 @@ from ptq._errors import RunError
 from ptq._format import seeds_of
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment, host_errors
-from ptq.run import blueprint, hosts, machine, notices, trace_cache
+from ptq.run import blueprint, caches, hosts, machine, notices, trace_cache
 from ptq.run.arrays import from_named_arrays, named_arrays
-from ptq.run.declared import RecipeSettings
 from ptq.run.description import part_defaults
 from ptq.run.drive import drive
 from ptq.run.folder import RunFolder, refuse_changes
@@ -27,6 +26,7 @@ from ptq.run.ledger import Ledger, Summarize
 from ptq.run.loggers import AbstractLogger, Feed
 from ptq.run.program import Program, Start
 from ptq.run.progress import Progress, notice
+from ptq.run.settings import RecipeSettings
 from ptq.run.starts import describe_starts, make_starts
 from ptq.run.stored import with_weights
 from ptq.store import migrations
@@ -121,7 +121,7 @@ def train(
     if init_from is not None and not hosts.lead(lambda: folder.has_begun):
         agents = _initialised(agents, init_from)
 
-    machine.use_compilation_cache()
+    caches.use_compilation_cache()
     parts = describe_starts(starts)
     sections = _sections(config, starts[0])
     cached = cache_trace and trace_cache.is_safe(settings.get("recipe"))

@@ -29,6 +29,31 @@ _CORRECTIONS = (
     Correction(2, frozenset({"EWC"}), "EWC's anchor after init_from", needs="init_from"),
 )
 
+# Runs of revision 1 do not list their unused flags. In ptq's recipes of that time, each of these
+# flags changes the `parts` wherever it has an effect, so the parts can speak for it.
+_FIRST_RECIPES = (
+    "continual_minatar craftax_benchmark craftax_online gem_continuous gem_discrete gem_tabular "
+    "gymnax_online image_mdp"
+)
+_SHOWN_BY_PARTS = (
+    "action_levels band_length batch_size consolidate_every crop decay depth entropy epsilon_end "
+    "epsilon_horizon epsilon_start ewc_strength filters input_norm kappa kernels layer_norm lr "
+    "lr_end lr_horizon lr_power maturity max_grad_norm minibatches mirror nec_entries "
+    "nec_neighbours nec_temperature nec_threshold num_bins num_slots num_tables pixel_levels "
+    "radius replacement_rate replay_capacity rho selectivity stretch_length strides target_every "
+    "tau temperature temperature_end tiles tilings tokens transient_depth transient_lr "
+    "transient_width under_weight width"
+)
+
+
+def unused_of(stored: Mapping[str, Any]) -> list[str]:
+    """The flags that make no second method, as long as the parts are the same."""
+    if "unused" in stored:
+        return stored["unused"]
+    return (
+        _SHOWN_BY_PARTS.split() if stored["config"].get("recipe") in _FIRST_RECIPES.split() else []
+    )
+
 
 def revision_of(stored: Mapping[str, Any]) -> int:
     """The revision with which a run was started."""
