@@ -14,8 +14,8 @@ import jax
 import numpy as np
 
 import ptq
+from ptq._core.trees import scan
 from ptq._evaluate import evaluation_key
-from ptq._trees import scan
 from ptq.agents.frozen import for_evaluation
 from ptq.run import caches, machine
 

@@ -16,7 +16,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from ptq._trees import scan
+from ptq._core.trees import scan
 from ptq.recipes import gem_continuous
 from ptq.run import cli, configured, loop, machine
 

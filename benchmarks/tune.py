@@ -21,7 +21,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from ptq._trees import scan
+from ptq._core.trees import scan
 from ptq.run import caches, cli, configured, loop
 from ptq.run.config import flag
 

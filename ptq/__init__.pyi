@@ -1,10 +1,10 @@
 # The public names. `__init__.py` reads this file, and imports each name when it is first used.
 
 from . import analysis as analysis, data as data, envs as envs, recipes as recipes, theory as theory
-from ._errors import ConfigError as ConfigError, RunError as RunError
+from ._core.errors import ConfigError as ConfigError, RunError as RunError
+from ._core.trees import NonTrainable as NonTrainable
 from ._evaluate import Evaluation as Evaluation, evaluate as evaluate
 from ._load import load as load
-from ._trees import NonTrainable as NonTrainable
 from .agents.base import AbstractAgent as AbstractAgent
 from .agents.continuous import TD3 as TD3, ContinuousGEM as ContinuousGEM
 from .agents.discrete_gem import DiscreteGEM as DiscreteGEM

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ptq._checks import as_size
-from ptq._errors import ConfigError
+from ptq._core.checks import as_size
+from ptq._core.errors import ConfigError
 from ptq.agents.base import AbstractAgent
 from ptq.agents.frozen import Mode, for_evaluation
 from ptq.envs.base import AbstractEnvironment, host_errors

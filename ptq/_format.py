@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ptq._errors import ConfigError
-from ptq._text import read_text
+from ptq._core.errors import ConfigError
+from ptq._core.text import read_text
 
 FORMAT_VERSION = 1
 MAX_JSON_BYTES = 16_000_000  # A run's config.json describes each part of up to 4,096 seeds.

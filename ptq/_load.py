@@ -6,12 +6,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ptq._errors import ConfigError
+from ptq._core.arrays import named_arrays
+from ptq._core.errors import ConfigError
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 from ptq.recipes._names import recipe_names
 from ptq.run import blueprint, config, configured
-from ptq.run.arrays import named_arrays
 from ptq.run.description import describe
 from ptq.run.progress import notice
 from ptq.run.stored import StoredRun

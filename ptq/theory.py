@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from ptq._checks import as_probabilities, as_table
-from ptq._errors import ConfigError
+from ptq._core.checks import as_probabilities, as_table
+from ptq._core.errors import ConfigError
 
 __all__ = [
     "FixedPoint",

@@ -11,9 +11,9 @@ import optax
 import pytest
 
 import ptq
+from ptq._core.arrays import named_arrays
 from ptq.envs import AbstractEnvironment, Layout, OneHot, Outcome
 from ptq.run import cli, configured, loop
-from ptq.run.arrays import named_arrays
 from ptq.run.config import Count, Rate, RunConfig
 
 RADAM = optax.radam(1.0)  # One object, so that agents share compiled programs.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
 import ptq
-from ptq._trees import replace
+from ptq._core.trees import replace
 from ptq.envs import Transition
 
 _MINIBATCHES, _BATCH = 4, 128

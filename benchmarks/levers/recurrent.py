@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
 import ptq
-from ptq._counter import Counter
-from ptq._trees import replace
+from ptq._core.counter import Counter
+from ptq._core.trees import replace
 from ptq.envs import Transition
 from ptq.permanent.network import Dense
 from ptq.rules.replay import Steps

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
 import ptq
-from ptq._trees import replace
+from ptq._core.trees import replace
 
 
 class SelfTuned(ptq.AbstractTransient):

@@ -1,3 +1,3 @@
 """Parts put together."""
 
-import ptq._shapes  # noqa: F401
+import ptq._core.shapes  # noqa: F401

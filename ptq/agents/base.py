@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import equinox as eqx
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
-from ptq._trees import replace
+from ptq._core.trees import replace
 from ptq.envs.base import Transition
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.optimizer import Optimizer

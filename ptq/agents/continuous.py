@@ -7,10 +7,10 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
-from ptq._checks import Size, as_rate, as_size
-from ptq._counter import Counter
-from ptq._mesh import spread
-from ptq._trees import learn_if, replace, scan
+from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.counter import Counter
+from ptq._core.mesh import spread
+from ptq._core.trees import learn_if, replace, scan
 from ptq.agents.replaying import AbstractReplayAgent
 from ptq.rules.actor_critic import ActorCritic
 from ptq.rules.exploration import AbstractExploration, GaussianNoise

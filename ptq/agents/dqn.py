@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
-from ptq._checks import Size, as_rate, as_size
-from ptq._counter import Counter
-from ptq._mesh import spread
-from ptq._trees import cond, learn_if, replace
+from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.counter import Counter
+from ptq._core.mesh import spread
+from ptq._core.trees import cond, learn_if, replace
 from ptq.agents.replaying import AbstractReplayAgent
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy

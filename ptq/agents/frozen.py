@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
-from ptq._counter import Counter
-from ptq._errors import ConfigError
-from ptq._trees import replace
+from ptq._core.counter import Counter
+from ptq._core.errors import ConfigError
+from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.agents.perceiving import Perceiving
 from ptq.agents.permanent_transient import PTQ

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
-from ptq._checks import Size, as_rate, as_size
-from ptq._counter import Counter
-from ptq._errors import ConfigError
-from ptq._trees import replace, scan
+from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.counter import Counter
+from ptq._core.errors import ConfigError
+from ptq._core.trees import replace, scan
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.permanent.network import AbstractNetwork

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
-from ptq._checks import as_rate, check_shape
-from ptq._counter import Counter
-from ptq._mesh import per_device
-from ptq._trees import redo_rows, replace
+from ptq._core.checks import as_rate, check_shape
+from ptq._core.counter import Counter
+from ptq._core.mesh import per_device
+from ptq._core.trees import redo_rows, replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.permanent.base import AbstractPermanent

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray, Shaped
 
-from ptq._counter import Counter
-from ptq._trees import replace
+from ptq._core.counter import Counter
+from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.rules.exploration import AbstractExploration

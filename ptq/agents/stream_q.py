@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped, UInt32
 
-from ptq._checks import Size, as_rate, as_size, check_shape
-from ptq._counter import Counter
-from ptq._errors import ConfigError
-from ptq._trees import replace
+from ptq._core.checks import Size, as_rate, as_size, check_shape
+from ptq._core.counter import Counter
+from ptq._core.errors import ConfigError
+from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.permanent.network import Dense

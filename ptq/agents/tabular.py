@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped, UInt32
 
-from ptq._checks import Size, as_rate, as_size, check_shape
-from ptq._counter import Counter
-from ptq._errors import ConfigError
-from ptq._keys import HOLDS_KEY, KeyWords, to_key, to_words
-from ptq._trees import replace
+from ptq._core.checks import Size, as_rate, as_size, check_shape
+from ptq._core.counter import Counter
+from ptq._core.errors import ConfigError
+from ptq._core.keys import HOLDS_KEY, KeyWords, to_key, to_words
+from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.rules.counting import increment

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 
 _NON_FINITE = r"[-+]?(?i:nan|inf|infinity)"
 

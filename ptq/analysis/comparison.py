@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ptq._errors import RunError
+from ptq._core.errors import RunError
 from ptq.analysis.plots import mark_switches, panels, plot_intervals
 from ptq.analysis.statistics import Interval, mean_interval
 

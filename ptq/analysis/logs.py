@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
+from ptq._core.text import read_text
 from ptq._format import as_text
-from ptq._text import read_text
 from ptq.analysis.cells import to_numbers
 
 _ORDER = ("step", "seed", "env")  # In which a run writes its rows.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 from ptq.analysis.continual import Turn, find_turns
 from ptq.analysis.runs import Run
 from ptq.analysis.statistics import window_means

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import filelock
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 from ptq._format import read_config
 from ptq.analysis.labels import labels
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 
 
 class Interval(NamedTuple):

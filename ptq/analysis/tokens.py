@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import ptq
-from ptq._deferred import jax
-from ptq._errors import ConfigError
+from ptq._core.deferred import jax
+from ptq._core.errors import ConfigError
 
 _MOST = 250  # Observations of each class. Pairs grow with its square.
 

@@ -12,12 +12,12 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from ptq._checks import Size, as_size
+from ptq._core.arrays import from_named_arrays, named_arrays, signature
+from ptq._core.checks import Size, as_size
 from ptq.data.images import ImageSet
 from ptq.permanent.conv import PermanentConv
 from ptq.rules.optimizer import Optimizer
 from ptq.run import caches, files
-from ptq.run.arrays import from_named_arrays, named_arrays, signature
 from ptq.run.progress import notice
 
 _VERSION = 1  # Part of a cached classifier's name. Raise it when the training changes.

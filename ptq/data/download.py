@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ptq._errors import ArgumentError, ConfigError
+from ptq._core.errors import ArgumentError, ConfigError
 from ptq.run import caches, files
 from ptq.run.progress import notice
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 from ptq.data.download import fetch_cifar
 from ptq.data.images import ImageSet
 

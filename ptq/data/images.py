@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout, image_layout
 
 _CHANNELS = (1, 3, 4)

@@ -1,6 +1,6 @@
 """Environments, behind one interface."""
 
-import ptq._shapes  # noqa: F401
+import ptq._core.shapes  # noqa: F401
 from ptq.envs.atari import atari
 from ptq.envs.base import AbstractEnvironment, Outcome, Transition
 from ptq.envs.checks import check

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ptq._checks import as_rate
-from ptq._extras import require_extra
-from ptq._trees import replace
+from ptq._core.checks import as_rate
+from ptq._core.extras import require_extra
+from ptq._core.trees import replace
 from ptq.envs.gymnasium import Gymnasium
 from ptq.envs.gymnax_games import unknown_environment
 from ptq.envs.wrappers import FrameStack

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
-from ptq._errors import ConfigError
-from ptq._mesh import per_device
-from ptq._trees import redo_rows
+from ptq._core.errors import ConfigError
+from ptq._core.mesh import per_device
+from ptq._core.trees import redo_rows
 from ptq.features.layout import Layout
 
 Action = Int[ArrayLike, ""] | Float[ArrayLike, " axes"]

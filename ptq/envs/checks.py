@@ -8,8 +8,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from ptq._checks import Size, as_size
-from ptq._errors import ConfigError
+from ptq._core.checks import Size, as_size
+from ptq._core.errors import ConfigError
 from ptq.envs.base import AbstractEnvironment, Outcome, host_errors
 from ptq.envs.statistics import untouched
 from ptq.features.layout import Layout, OneHot

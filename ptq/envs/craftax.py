@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from ptq._checks import Size, as_size
-from ptq._kernel import one_kernel
-from ptq._trees import strongly_typed
+from ptq._core.checks import Size, as_size
+from ptq._core.kernel import one_kernel
+from ptq._core.trees import strongly_typed
 from ptq.envs.base import AbstractEnvironment, Outcome
 from ptq.features.layout import Layout, OneHot, Scalar
 

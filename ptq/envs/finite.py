@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from ptq._checks import Size, as_probabilities, as_size, as_table
-from ptq._errors import ConfigError
-from ptq._trees import replace
+from ptq._core.checks import Size, as_probabilities, as_size, as_table
+from ptq._core.errors import ConfigError
+from ptq._core.trees import replace
 from ptq.envs.base import AbstractEnvironment, Outcome
 from ptq.features.layout import Layout, Scalar
 from ptq.features.vectors import AbstractFeatures

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
-from ptq._checks import Size, as_size
-from ptq._errors import ConfigError
-from ptq._extras import require_extra
-from ptq._trees import replace
+from ptq._core.checks import Size, as_size
+from ptq._core.errors import ConfigError
+from ptq._core.extras import require_extra
+from ptq._core.trees import replace
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
 from ptq.envs.gymnasium_host import Host
 from ptq.envs.gymnasium_layers import made_options, named_options, time_limits

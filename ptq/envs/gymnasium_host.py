@@ -14,7 +14,7 @@ from typing import Any, no_type_check
 import numpy as np
 from jaxtyping import UInt32
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 from ptq.envs.gymnasium_layers import other_normalizers, statistics, time_limits
 from ptq.envs.gymnasium_values import Reply, action_in, read_reset, read_step
 from ptq.envs.spaces import are_whole_numbers, is_whole, named_leaves

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, no_type_check
 import numpy as np
 from jaxtyping import Float32, Shaped
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 from ptq.envs.spaces import assemble, is_composite, is_discrete, is_whole
 
 

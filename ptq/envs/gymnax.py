@@ -10,10 +10,10 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
-from ptq._checks import Size, as_size
-from ptq._errors import ConfigError
-from ptq._kernel import outside_traces
-from ptq._trees import replace, strongly_typed
+from ptq._core.checks import Size, as_size
+from ptq._core.errors import ConfigError
+from ptq._core.kernel import outside_traces
+from ptq._core.trees import replace, strongly_typed
 from ptq.envs import gymnax_games, gymnax_layers
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
 from ptq.envs.gymnax_games import registered as registered

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
-from ptq._errors import ConfigError
-from ptq._extras import require_extra
-from ptq._kernel import outside_traces
+from ptq._core.errors import ConfigError
+from ptq._core.extras import require_extra
+from ptq._core.kernel import outside_traces
 from ptq.envs.identity import defaults_of
 
 _PLAIN = (bool, int, float, str, type(None))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 from ptq.envs.identity import (
     attributes,
     changed,

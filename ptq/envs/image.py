@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt8
 
-from ptq._checks import Size, as_size
-from ptq._errors import ConfigError
-from ptq._trees import replace
+from ptq._core.checks import Size, as_size
+from ptq._core.errors import ConfigError
+from ptq._core.trees import replace
 from ptq.envs.base import AbstractEnvironment, Outcome
 from ptq.envs.sequence import TaskSequence
 from ptq.features.layout import Layout, Scalar, image_layout

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from ptq._checks import Size
-from ptq._errors import ConfigError
+from ptq._core.checks import Size
+from ptq._core.errors import ConfigError
 from ptq.envs.atari import atari
 from ptq.envs.base import AbstractEnvironment
 from ptq.envs.craftax import Craftax, CraftaxClassic

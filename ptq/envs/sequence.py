@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
-from ptq._checks import Size, as_size
-from ptq._errors import ConfigError
-from ptq._keys import HOLDS_KEY, KeyWords, to_key, to_words
-from ptq._trees import replace, strongly_typed
+from ptq._core.checks import Size, as_size
+from ptq._core.errors import ConfigError
+from ptq._core.keys import HOLDS_KEY, KeyWords, to_key, to_words
+from ptq._core.trees import replace, strongly_typed
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
 from ptq.features.layout import Layout
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ptq._checks import Size
-from ptq._errors import ConfigError
+from ptq._core.checks import Size
+from ptq._core.errors import ConfigError
 from ptq.envs.finite import FiniteTasks
 
 # The paper gives neither the chain's colours nor its light, so there are two choices of both.

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 
-from ptq._checks import Size, as_size, check_shape
-from ptq._errors import ConfigError
+from ptq._core.checks import Size, as_size, check_shape
+from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout, OneHot, Scalar
 
 _TYPICAL = 3.0  # The range assumed on each side of 0 for a value without bounds.

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
-from ptq._checks import Size, as_rate, as_size
-from ptq._errors import ConfigError
-from ptq._trees import replace
+from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.errors import ConfigError
+from ptq._core.trees import replace
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
 from ptq.features.layout import Layout, OneHot
 

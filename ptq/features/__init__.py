@@ -1,3 +1,3 @@
 """Observations to vectors or token sets."""
 
-import ptq._shapes  # noqa: F401
+import ptq._core.shapes  # noqa: F401

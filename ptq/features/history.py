@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
-from ptq._checks import Size, as_rate, as_size
-from ptq._errors import ConfigError
+from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout, OneHot
 from ptq.features.perception import AbstractPerception, Symmetry
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped, UInt32
 
-from ptq._checks import Size, as_rate, as_size, as_table, check_shape
-from ptq._errors import ConfigError
-from ptq._kernel import only_if
+from ptq._core.checks import Size, as_rate, as_size, as_table, check_shape
+from ptq._core.errors import ConfigError
+from ptq._core.kernel import only_if
 from ptq.features.layout import Layout
 from ptq.features.minhash import mix
 from ptq.features.tokens import AbstractTokenizer

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 
 
 @dataclass(frozen=True)

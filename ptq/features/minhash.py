@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray, UInt32
 
-from ptq._checks import Size, as_size
+from ptq._core.checks import Size, as_size
 
 _LARGEST = np.uint32(2**32 - 1)
 _BLOCK = 16

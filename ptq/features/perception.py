@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
-from ptq._checks import Size, as_size, check_shape
-from ptq._errors import ConfigError
+from ptq._core.checks import Size, as_size, check_shape
+from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout, OneHot, Scalar
 
 _FACINGS = (0, -1), (0, 1), (-1, 0), (1, 0)  # Left, right, up and down, as (row, column).

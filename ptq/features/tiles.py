@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Shaped, UInt32
 
-from ptq._checks import Size, as_size, check_shape
-from ptq._errors import ConfigError
+from ptq._core.checks import Size, as_size, check_shape
+from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout, Scalar
 from ptq.features.tokens import AbstractTokenizer
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real, Shaped
 
-from ptq._checks import Size, as_size, check_shape
-from ptq._trees import NonTrainable
+from ptq._core.checks import Size, as_size, check_shape
+from ptq._core.trees import NonTrainable
 
 
 class AbstractFeatures(NonTrainable):

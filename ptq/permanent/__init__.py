@@ -1,3 +1,3 @@
 """Slow learners, trained by gradient steps."""
 
-import ptq._shapes  # noqa: F401
+import ptq._core.shapes  # noqa: F401

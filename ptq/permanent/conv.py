@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ptq._checks import Size, as_size
-from ptq._errors import ConfigError
+from ptq._core.checks import Size, as_size
+from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout
 from ptq.permanent.network import AbstractNetwork, Activity, Dense, unit_parts
 from ptq.permanent.norm import AbstractNorm, as_norm

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
-from ptq._checks import as_rate
-from ptq._errors import ConfigError
-from ptq._trees import NonTrainable, replace
+from ptq._core.checks import as_rate
+from ptq._core.errors import ConfigError
+from ptq._core.trees import NonTrainable, replace
 from ptq.permanent.base import AbstractPermanent
 from ptq.permanent.network import AbstractNetwork
 

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
-from ptq._checks import Size, as_size
+from ptq._core.checks import Size, as_size
 from ptq.features.vectors import AbstractFeatures
 from ptq.permanent.base import AbstractPermanent
 

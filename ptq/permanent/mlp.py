@@ -7,8 +7,8 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ptq._checks import Size, as_size
-from ptq._errors import ConfigError
+from ptq._core.checks import Size, as_size
+from ptq._core.errors import ConfigError
 from ptq.permanent.network import AbstractNetwork, Activity, Dense, unit_parts
 from ptq.permanent.norm import AbstractNorm, as_norm
 

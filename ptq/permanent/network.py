@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped
 
-from ptq._checks import check_shape
-from ptq._trees import NonTrainable, replace
+from ptq._core.checks import check_shape
+from ptq._core.trees import NonTrainable, replace
 from ptq.permanent.base import AbstractPermanent
 from ptq.permanent.norm import AbstractNorm
 

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ptq._checks import Size, as_rate, as_size, check_shape
-from ptq._errors import ConfigError
-from ptq._trees import NonTrainable, replace
+from ptq._core.checks import Size, as_rate, as_size, check_shape
+from ptq._core.errors import ConfigError
+from ptq._core.trees import NonTrainable, replace
 
 N = TypeVar("N", bound="AbstractNorm")
 

@@ -4,7 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
-from ptq._checks import Size, as_size
+from ptq._core.checks import Size, as_size
 from ptq.permanent.base import AbstractPermanent
 
 

@@ -6,7 +6,7 @@ import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ptq
-from ptq._deferred import jax, optax
+from ptq._core.deferred import jax, optax
 from ptq.recipes._settings import AgentConfig
 
 if TYPE_CHECKING:

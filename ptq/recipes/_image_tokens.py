@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import ptq
-from ptq._deferred import jax
+from ptq._core.deferred import jax
 from ptq.analysis.tokens import format_distances, token_distances
 from ptq.run import files
 
@@ -30,7 +30,7 @@ def make_tokenizer(
     c: Config, encoder: Encoder | None
 ) -> tuple[ptq.AbstractTokenizer, dict[str, Any]]:
     """The tokenizer, and what to report of it."""
-    from ptq._kernel import outside_traces  # Slow to import.
+    from ptq._core.kernel import outside_traces  # Slow to import.
 
     data = images(c.data)
     pools = data.pools(c.pool, c.classes) / np.float32(255)

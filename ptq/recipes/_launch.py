@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import ptq
-from ptq._text import printable
+from ptq._core.text import printable
 from ptq.analysis.curves import plot_learning_curve
 from ptq.analysis.summary import format_summary
 from ptq.run import cli, hosts

@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 
 import ptq
-from ptq._deferred import jax
+from ptq._core.deferred import jax
 from ptq.analysis import comparison
 from ptq.run.config import Bounds, Count, Fraction, RecipeConfig
 from ptq.run.machine import require_memory

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 from ptq.run.config import Bounds, Count, Fraction, Rate, RunConfig, Steps, flag
 
 Depth = Annotated[int, Bounds(0, 256)]

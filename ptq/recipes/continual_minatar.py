@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import ptq
-from ptq._deferred import jax
+from ptq._core.deferred import jax
 from ptq.recipes._agents import build_agent
 from ptq.recipes._launch import launch
 from ptq.recipes._settings import Depth, SwitchingConfig

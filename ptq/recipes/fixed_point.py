@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 
 import ptq
-from ptq._deferred import optax
+from ptq._core.deferred import optax
 from ptq.analysis.convergence import write_convergence
 from ptq.recipes import _linear
 from ptq.run import cli

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import ptq
-from ptq._deferred import jax
+from ptq._core.deferred import jax
 from ptq.recipes._agents import transformation
 from ptq.recipes._envs import check_options
 from ptq.recipes._gem import ReplayConfig

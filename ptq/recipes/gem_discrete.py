@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import ptq
-from ptq._deferred import jax
+from ptq._core.deferred import jax
 from ptq.recipes._agents import fits_bytes, schedule
 from ptq.recipes._envs import check_env, sticky_env
 from ptq.recipes._gem import ReplayConfig

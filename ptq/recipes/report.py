@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 import ptq
-from ptq._text import printable
+from ptq._core.text import printable
 from ptq.run import cli
 from ptq.run.config import Bounds, Real
 from ptq.run.flags import read_flags

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Annotated
 
 import ptq
-from ptq._deferred import jax
-from ptq._text import printable
+from ptq._core.deferred import jax
+from ptq._core.text import printable
 from ptq.recipes import report
 from ptq.recipes._names import recipe_names
 from ptq.run import cli

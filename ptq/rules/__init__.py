@@ -1,3 +1,3 @@
 """Targets, schedules, exploration, optimisation and consolidation."""
 
-import ptq._shapes  # noqa: F401
+import ptq._core.shapes  # noqa: F401

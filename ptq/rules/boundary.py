@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Real
 
-from ptq._checks import as_rate
-from ptq._errors import ConfigError
-from ptq._trees import replace
+from ptq._core.checks import as_rate
+from ptq._core.errors import ConfigError
+from ptq._core.trees import replace
 from ptq.permanent.base import AbstractPermanent
 from ptq.permanent.linear import LinearPermanent
 from ptq.rules.consolidation import AbstractConsolidation, Visits

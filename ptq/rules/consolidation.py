@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real, Shaped
 
-from ptq._checks import Size, as_rate, as_size
-from ptq._trees import replace
+from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.trees import replace
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.rules.targets import Backup, regression_loss, taken

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real, Shaped
 
-from ptq._checks import as_rate
+from ptq._core.checks import as_rate
 from ptq.rules.schedule import AbstractSchedule, LinearSchedule, as_schedule
 
 

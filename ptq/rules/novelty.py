@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped, UInt32
 
-from ptq._checks import Size, as_size
-from ptq._trees import replace
+from ptq._core.checks import Size, as_size
+from ptq._core.trees import replace
 from ptq.features.minhash import mix
 from ptq.features.tokens import AbstractTokenizer
 from ptq.rules.schedule import AbstractSchedule, as_schedule

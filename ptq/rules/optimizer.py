@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real
 
-from ptq._checks import as_rate
-from ptq._errors import ConfigError
-from ptq._mesh import spread
-from ptq._trees import join_trainable, replace, scan, split_trainable
+from ptq._core.checks import as_rate
+from ptq._core.errors import ConfigError
+from ptq._core.mesh import spread
+from ptq._core.trees import join_trainable, replace, scan, split_trainable
 from ptq.rules.regularizers import AbstractRegularizer, Fit
 from ptq.rules.schedule import AbstractSchedule, as_schedule
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Real
 
-from ptq._checks import Size, as_size
+from ptq._core.checks import Size, as_size
 from ptq.rules.replay import Replay
 
 _FEW = 8  # Up to this horizon, the passes are cheaper than finding out whether they are needed.

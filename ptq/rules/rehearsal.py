@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from ptq._checks import Size, as_rate, as_size
-from ptq._errors import ConfigError
-from ptq._trees import replace, scan
+from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.errors import ConfigError
+from ptq._core.trees import replace, scan
 from ptq.features.perception import Symmetry
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.replay import Replay, Steps

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real, Shaped
 
-from ptq._checks import Size, as_size, check_shape
-from ptq._errors import ConfigError
-from ptq._mesh import replicated, spread
-from ptq._trees import NonTrainable, replace
+from ptq._core.checks import Size, as_size, check_shape
+from ptq._core.errors import ConfigError
+from ptq._core.mesh import replicated, spread
+from ptq._core.trees import NonTrainable, replace
 
 _CHUNK = 256
 

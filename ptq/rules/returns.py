@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Real, Shaped
 
-from ptq._checks import Size, as_rate, as_size
-from ptq._errors import ConfigError
-from ptq._trees import replace
+from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.errors import ConfigError
+from ptq._core.trees import replace
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.consolidation import (
     AbstractConsolidation,

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Real
 
-from ptq._checks import as_rate
+from ptq._core.checks import as_rate
 
 
 class AbstractSchedule(eqx.Module):

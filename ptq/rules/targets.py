@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
-from ptq._checks import as_rate
+from ptq._core.checks import as_rate
 
 
 def q_learning_targets(

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from ptq._trees import replace
+from ptq._core.trees import replace
 from ptq.permanent.network import AbstractNetwork
 
 # The probe's moments. Their ratio is large, so that RAdam's first steps, which are not divided by

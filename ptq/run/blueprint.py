@@ -15,10 +15,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ptq._errors import ConfigError
-from ptq._fields import field_defaults
-from ptq._keys import is_key_field
-from ptq.run.arrays import is_array, is_key
+from ptq._core.arrays import is_array, is_key
+from ptq._core.errors import ConfigError
+from ptq._core.fields import field_defaults
+from ptq._core.keys import is_key_field
 from ptq.run.progress import notice
 from ptq.store import names
 

@@ -5,7 +5,7 @@ import functools
 import os
 from pathlib import Path
 
-from ptq._deferred import compilation_cache, jax
+from ptq._core.deferred import compilation_cache, jax
 
 LIMITS = {"xla": 2 * 2**30, "traces": 2**28, "classifiers": 2**28}  # In bytes.
 

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from ptq._errors import ConfigError, RunError
+from ptq._core.arrays import Arrays, blank, digest, first_difference, signatures
+from ptq._core.errors import ConfigError, RunError
 from ptq.run import files, orbax_io
-from ptq.run.arrays import Arrays, blank, digest, first_difference, signatures
 
 _MANIFEST = "manifest.json"
 _CHECKSUMS = "SHA256SUMS"

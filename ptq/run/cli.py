@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ptq._deferred import jax
-from ptq._errors import ArgumentError, ConfigError, RunError
-from ptq._fields import field_defaults
+from ptq._core.deferred import jax
+from ptq._core.errors import ArgumentError, ConfigError, RunError
+from ptq._core.fields import field_defaults
+from ptq._core.text import printable
 from ptq._format import read_json
-from ptq._text import printable
 from ptq.run import caches, files, hosts, machine
 from ptq.run.config import (
     LAUNCH,

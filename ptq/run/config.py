@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
+from ptq._core.text import read_text
 from ptq._format import check_format, read_json
-from ptq._text import read_text
 from ptq.run.values import Bounds, from_raw, is_supported, spelled, to_json
 
 MAX_TOML_BYTES = 1_000_000

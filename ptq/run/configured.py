@@ -11,10 +11,10 @@ import equinox as eqx
 import jax
 from jaxtyping import PRNGKeyArray
 
-from ptq._errors import ConfigError
-from ptq._fields import field_defaults
+from ptq._core.errors import ConfigError
+from ptq._core.fields import field_defaults
+from ptq._core.kernel import outside_traces
 from ptq._format import seeds_of
-from ptq._kernel import outside_traces
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 from ptq.run import caches, declared, hosts, machine

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ptq._fields import field_defaults
+from ptq._core.fields import field_defaults
 from ptq.run.config import LAUNCH, RecipeConfig
 from ptq.run.values import to_json
 

@@ -7,10 +7,10 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from ptq._fields import field_defaults
+from ptq._core.arrays import is_array, is_key, signature
+from ptq._core.fields import field_defaults
+from ptq._core.keys import is_key_field
 from ptq._format import plainly
-from ptq._keys import is_key_field
-from ptq.run.arrays import is_array, is_key, signature
 from ptq.store.names import short_name
 
 

@@ -4,8 +4,8 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 
+from ptq._core.arrays import Arrays
 from ptq.run import hosts, machine
-from ptq.run.arrays import Arrays
 from ptq.run.ledger import Ledger
 from ptq.run.program import Program
 from ptq.run.progress import notice

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import tyro
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 from ptq.run.config import convert, field_types, flag, unknown
 from ptq.run.options import write_options
 from ptq.run.values import is_enum, is_table

@@ -14,7 +14,7 @@ from typing import Any
 
 import filelock
 
-from ptq._errors import ArgumentError, ConfigError
+from ptq._core.errors import ArgumentError, ConfigError
 from ptq._format import ADJUSTABLE, FORMAT_VERSION, read_config
 from ptq.run import files
 

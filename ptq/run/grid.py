@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 from ptq.run.config import (
     LAUNCH,
     Real,

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ptq._deferred import jax, multihost_utils
-from ptq._errors import ArgumentError, ConfigError, RunError
+from ptq._core.deferred import jax, multihost_utils
+from ptq._core.errors import ArgumentError, ConfigError, RunError
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 from ptq._format import read_config
 from ptq.run import files, machine
 from ptq.run.grid import Job

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from ptq._errors import ConfigError, RunError
+from ptq._core.arrays import Arrays, digest
+from ptq._core.errors import ConfigError, RunError
 from ptq._format import seeds_of
 from ptq.envs.base import AbstractEnvironment
 from ptq.run import files, hosts
-from ptq.run.arrays import Arrays, digest
 from ptq.run.checkpoints import Checkpoint, Checkpoints
 from ptq.run.folder import RunFolder
 from ptq.run.logs import Logs

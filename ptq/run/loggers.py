@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from ptq._errors import ConfigError
-from ptq._extras import require_extra
+from ptq._core.errors import ConfigError
+from ptq._core.extras import require_extra
 from ptq._format import seeds_of
 
 

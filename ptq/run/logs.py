@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ptq._counter import join_words
-from ptq._errors import ConfigError
+from ptq._core.counter import join_words
+from ptq._core.errors import ConfigError
 from ptq._format import as_text
 from ptq.run.loop import Trace
 

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped, UInt32
 
-from ptq._counter import Counter
-from ptq._errors import ConfigError
-from ptq._trees import replace, scan, strongly_typed
+from ptq._core.counter import Counter
+from ptq._core.errors import ConfigError
+from ptq._core.trees import replace, scan, strongly_typed
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 

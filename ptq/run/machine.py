@@ -11,9 +11,9 @@ from typing import Any
 
 import psutil
 
-from ptq._deferred import jax
-from ptq._errors import ConfigError
-from ptq.run.arrays import named_arrays, signature
+from ptq._core.arrays import named_arrays, signature
+from ptq._core.deferred import jax
+from ptq._core.errors import ConfigError
 
 _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
 

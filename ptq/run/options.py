@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 
 # A quote opens a string only where a value can start, so that `name=it's` is plain text.
 _QUOTED = r"""(?<![^=,\[{\s])(?:"(?:[^"\\]|\\.)*"|'[^']*')"""

@@ -14,8 +14,8 @@ import time
 from collections.abc import Generator
 from pathlib import Path
 
+from ptq._core.arrays import Arrays
 from ptq.run import hosts
-from ptq.run.arrays import Arrays
 from ptq.run.progress import notice
 
 _PLAIN = re.compile(r"[\w /.,=+@~()-]+")

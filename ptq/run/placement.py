@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
-from ptq._errors import ConfigError
-from ptq._mesh import ENVS
+from ptq._core.arrays import Arrays
+from ptq._core.errors import ConfigError
+from ptq._core.mesh import ENVS
 from ptq.run import hosts
-from ptq.run.arrays import Arrays
 
 _SEEDS = "seeds"
 _PER_ENVIRONMENT = ("view", "env_states", "returns", "lengths")
@@ -100,7 +100,7 @@ class Placement:
         )
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
-        """While this is open, the functions of `ptq._mesh` lay out what is traced."""
+        """While this is open, the functions of `ptq._core.mesh` lay out what is traced."""
         return jax.set_mesh(self._mesh) if self.splits_envs else contextlib.nullcontext()
 
     def _sharding(self, split: bool) -> jax.sharding.Sharding:

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from ptq._counter import join_words
-from ptq._errors import RunError
-from ptq._trees import scan
+from ptq._core.counter import join_words
+from ptq._core.errors import RunError
+from ptq._core.trees import scan
 from ptq.run.program import Program, Start
 
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from ptq._core.arrays import Arrays, from_named_arrays, named_arrays
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 from ptq.run import caches, hosts, machine, trace_cache
-from ptq.run.arrays import Arrays, from_named_arrays, named_arrays
 from ptq.run.loop import Trace, initial_state, rollout
 from ptq.run.placement import Placement, place
 

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ptq._checks import as_size
-from ptq._errors import ConfigError
-from ptq.run.arrays import first_difference, named_arrays, signatures
+from ptq._core.arrays import first_difference, named_arrays, signatures
+from ptq._core.checks import as_size
+from ptq._core.errors import ConfigError
 from ptq.run.description import describe
 from ptq.run.program import Start
 

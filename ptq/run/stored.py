@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import jax
 
-from ptq._errors import ConfigError
+from ptq._core.arrays import Arrays, first_difference, from_named_arrays, named_arrays, signatures
+from ptq._core.errors import ConfigError
+from ptq._core.trees import replace
 from ptq._format import read_config, seeds_of
-from ptq._trees import replace
 from ptq.agents.base import AbstractAgent
-from ptq.run.arrays import Arrays, first_difference, from_named_arrays, named_arrays, signatures
 from ptq.run.checkpoints import Checkpoints
 from ptq.run.progress import notice
 

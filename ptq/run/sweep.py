@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ptq._checks import as_size, as_table
-from ptq._errors import ConfigError, RunError
-from ptq._kernel import compile_for_short_rows
-from ptq._trees import scan
+from ptq._core.checks import as_size, as_table
+from ptq._core.errors import ConfigError, RunError
+from ptq._core.kernel import compile_for_short_rows
+from ptq._core.trees import scan
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 from ptq.run import machine

@@ -12,13 +12,13 @@ from typing import Any
 import jax
 from jaxtyping import PRNGKeyArray
 
-from ptq._checks import as_size
-from ptq._errors import RunError
+from ptq._core.arrays import from_named_arrays, named_arrays
+from ptq._core.checks import as_size
+from ptq._core.errors import RunError
 from ptq._format import seeds_of
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment, host_errors
 from ptq.run import blueprint, caches, hosts, machine, notices, trace_cache
-from ptq.run.arrays import from_named_arrays, named_arrays
 from ptq.run.description import part_defaults
 from ptq.run.drive import drive
 from ptq.run.folder import RunFolder, refuse_changes

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 from ptq.run.options import read_options
 
 

@@ -6,8 +6,8 @@ label, and never changes: a class may move or be renamed, and keeps its row here
 
 import equinox as eqx
 
-from ptq._counter import Counter
-from ptq._trees import NonTrainable
+from ptq._core.counter import Counter
+from ptq._core.trees import NonTrainable
 from ptq.agents.continuous import TD3, ContinuousGEM
 from ptq.agents.discrete_gem import DiscreteGEM
 from ptq.agents.dqn import DQN

@@ -1,3 +1,3 @@
 """Fast learners, updated after every transition."""
 
-import ptq._shapes  # noqa: F401
+import ptq._core.shapes  # noqa: F401

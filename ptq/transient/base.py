@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, Shaped
 
-from ptq._trees import scan
+from ptq._core.trees import scan
 
 S = TypeVar("S", bound="AbstractStore")
 

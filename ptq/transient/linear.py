@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
-from ptq._checks import Size, as_size, check_shape
-from ptq._trees import replace
+from ptq._core.checks import Size, as_size, check_shape
+from ptq._core.trees import replace
 from ptq.features.vectors import AbstractFeatures
 from ptq.transient.base import AbstractTransient
 

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, Shaped
 
-from ptq._errors import ConfigError
-from ptq._trees import replace
+from ptq._core.errors import ConfigError
+from ptq._core.trees import replace
 from ptq.features.minhash import MinHash, mix
 from ptq.features.tokens import AbstractTokenizer
 from ptq.transient.base import AbstractTransient

@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ptq._checks import Size, as_rate, as_size
-from ptq._trees import replace
+from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.trees import replace
 
 
 class NeighbourTable(eqx.Module):

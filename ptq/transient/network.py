@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
-from ptq._counter import Counter
-from ptq._errors import ConfigError
-from ptq._trees import replace, scale_trainable
+from ptq._core.counter import Counter
+from ptq._core.errors import ConfigError
+from ptq._core.trees import replace, scale_trainable
 from ptq.rules.optimizer import Optimizer, as_optimizer
 from ptq.transient.base import AbstractTransient
 from ptq.transient.table import as_batch

@@ -5,9 +5,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, UInt32
 
-from ptq._checks import Size, as_rate, as_size
-from ptq._mesh import replicated
-from ptq._trees import replace
+from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.mesh import replicated
+from ptq._core.trees import replace
 from ptq.transient.table import AbstractTable, Address, as_batch, earlier, same_bin
 
 

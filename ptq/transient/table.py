@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, UInt32
 
-from ptq._checks import check_shape
-from ptq._mesh import replicated
-from ptq._trees import replace
+from ptq._core.checks import check_shape
+from ptq._core.mesh import replicated
+from ptq._core.trees import replace
 from ptq.transient.base import AbstractStore
 
 T = TypeVar("T", bound="AbstractTable")

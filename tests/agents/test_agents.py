@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import ptq
-from ptq._counter import Counter
-from ptq._trees import scan
+from ptq._core.counter import Counter
+from ptq._core.trees import scan
 from ptq.run import loop
 from ptq.run.program import Program, Start
 from tests.toys import AGENTS, Aim, Probe, Walk, assert_close, make_agent, play, switching

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import ptq
+from ptq._core.arrays import digest, named_arrays
 from ptq.analysis.runs import find_runs
 from ptq.recipes import gem_continuous, gem_discrete, gem_tabular, gymnax_online
-from ptq.run.arrays import digest, named_arrays
 from ptq.run.stored import StoredRun
 from tests.compat import record
 

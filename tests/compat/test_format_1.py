@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import ptq
+from ptq._core.arrays import digest, named_arrays
 from ptq.recipes import evaluate, gymnax_online, report
-from ptq.run.arrays import digest, named_arrays
 from ptq.run.description import describe
 from ptq.run.stored import StoredRun
 from tests.toys import contents, refusal

@@ -6,7 +6,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from ptq._extras import EXTRAS
+from ptq._core.extras import EXTRAS
 from tests.compat import listing
 
 HERE = Path(__file__).parent

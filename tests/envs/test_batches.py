@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ptq._kernel import one_kernel
+from ptq._core.kernel import one_kernel
 from tests.toys import Walk, assert_close
 
 KEY = jax.random.key(0)

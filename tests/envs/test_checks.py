@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ptq
-from ptq._trees import replace
+from ptq._core.trees import replace
 from tests.toys import Walk, one_hot_layout, switching
 
 

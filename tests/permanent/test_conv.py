@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ptq
-from ptq._trees import replace
+from ptq._core.trees import replace
 from ptq.envs import Layout, OneHot, Scalar
 from ptq.permanent.network import Activity
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ptq
-from ptq._trees import split_trainable
+from ptq._core.trees import split_trainable
 
 KEY = jax.random.key(0)
 

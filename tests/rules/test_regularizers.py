@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import ptq
-from ptq._trees import replace
+from ptq._core.trees import replace
 from ptq.permanent.network import Activity
 from ptq.rules.regularizers import Fit
 from ptq.rules.targets import regression_loss

@@ -6,8 +6,8 @@ import optax
 import pytest
 
 import ptq
-from ptq._counter import Counter
-from ptq._trees import strongly_typed
+from ptq._core.counter import Counter
+from ptq._core.trees import strongly_typed
 from tests.toys import Table
 
 KEY = jax.random.key(0)

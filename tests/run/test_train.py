@@ -15,7 +15,7 @@ import pytest
 from orbax.checkpoint import v1 as ocp
 
 import ptq
-from ptq.run.arrays import named_arrays
+from ptq._core.arrays import named_arrays
 from ptq.run.checkpoints import Checkpoints
 from tests.toys import AGENTS, Probe, Walk, contents, make_agent, rows, switching_for
 

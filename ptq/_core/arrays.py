@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ptq._deferred import eqx, jax
+from ptq._core.deferred import eqx, jax
 
 T = TypeVar("T")
 Arrays = dict[str, Any]  # Arrays, or descriptions of them, by dotted path.

@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 
 # Each extra's requirement, as in pyproject.toml, and the modules that it brings.
 EXTRAS = {

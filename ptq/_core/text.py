@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 
 
 def read_text(path: Path, limit: int | None = None) -> str:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ptq._errors import ConfigError
+from ptq._core.errors import ConfigError
 
 Size = int | np.integer
 
