@@ -37,6 +37,18 @@ from .features.vectors import (
     FourierFeatures as FourierFeatures,
     OneHotFeatures as OneHotFeatures,
 )
+from .optim.optimizer import Optimizer as Optimizer
+from .optim.regularizers import (
+    EWC as EWC,
+    AbstractRegularizer as AbstractRegularizer,
+    ContinualBackprop as ContinualBackprop,
+    Reset as Reset,
+)
+from .optim.schedule import (
+    AbstractSchedule as AbstractSchedule,
+    LinearSchedule as LinearSchedule,
+    PowerSchedule as PowerSchedule,
+)
 from .permanent.base import AbstractPermanent as AbstractPermanent
 from .permanent.conv import PermanentConv as PermanentConv
 from .permanent.duelling import Duelling as Duelling
@@ -64,26 +76,14 @@ from .rules.exploration import (
     Softmax as Softmax,
 )
 from .rules.novelty import Novelty as Novelty
-from .rules.optimizer import Optimizer as Optimizer
 from .rules.planning import (
     Planner as Planner,
     planned_returns as planned_returns,
     twin_planned_returns as twin_planned_returns,
 )
-from .rules.regularizers import (
-    EWC as EWC,
-    AbstractRegularizer as AbstractRegularizer,
-    ContinualBackprop as ContinualBackprop,
-    Reset as Reset,
-)
 from .rules.rehearsal import Rehearsal as Rehearsal
 from .rules.replay import Replay as Replay
 from .rules.returns import ReturnConsolidation as ReturnConsolidation
-from .rules.schedule import (
-    AbstractSchedule as AbstractSchedule,
-    LinearSchedule as LinearSchedule,
-    PowerSchedule as PowerSchedule,
-)
 from .rules.targets import q_lambda_returns as q_lambda_returns
 from .run.loggers import (
     AbstractLogger as AbstractLogger,

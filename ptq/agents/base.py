@@ -8,8 +8,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
 from ptq._core.trees import replace
 from ptq.envs.base import Transition
+from ptq.optim.optimizer import Optimizer
 from ptq.permanent.base import AbstractPermanent
-from ptq.rules.optimizer import Optimizer
 
 A = TypeVar("A", bound="AbstractAgent")
 

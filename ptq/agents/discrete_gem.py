@@ -15,9 +15,9 @@ from ptq._core.errors import ConfigError
 from ptq._core.mesh import spread
 from ptq._core.trees import learn_if, replace, toward
 from ptq.agents.replaying import AbstractReplayAgent
+from ptq.optim.optimizer import Optimizer, as_optimizer
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
-from ptq.rules.optimizer import Optimizer, as_optimizer
 from ptq.rules.planning import Planner
 from ptq.rules.replay import Replay
 from ptq.rules.targets import crossed_values, squared_error, taken

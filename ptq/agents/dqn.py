@@ -14,9 +14,9 @@ from ptq._core.counter import Counter
 from ptq._core.mesh import spread
 from ptq._core.trees import cond, learn_if, replace
 from ptq.agents.replaying import AbstractReplayAgent
+from ptq.optim.optimizer import Optimizer, as_optimizer
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
-from ptq.rules.optimizer import Optimizer, as_optimizer
 from ptq.rules.replay import Replay
 from ptq.rules.targets import q_learning_targets, regression_loss, taken
 

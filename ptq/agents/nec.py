@@ -14,9 +14,9 @@ from ptq._core.errors import ConfigError
 from ptq._core.trees import replace, scan
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
+from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.permanent.network import AbstractNetwork
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
-from ptq.rules.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.rules.targets import q_learning_targets, squared_error, taken
 from ptq.transient.neighbours import NeighbourTable
 

@@ -11,9 +11,9 @@ from ptq._core.counter import Counter
 from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
+from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.exploration import AbstractExploration, paper_exploration
-from ptq.rules.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.rules.targets import (
     Backup,
     q_learning_targets,

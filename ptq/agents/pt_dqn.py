@@ -15,9 +15,9 @@ from ptq._core.trees import cond, replace, scale_trainable
 from ptq.agents.base import AbstractAgent
 from ptq.agents.dqn import DQN
 from ptq.envs.base import Transition
+from ptq.optim.optimizer import Optimizer, as_optimizer
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.exploration import AbstractExploration
-from ptq.rules.optimizer import Optimizer, as_optimizer
 from ptq.rules.targets import squared_error, taken
 
 

@@ -15,10 +15,10 @@ from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
+from ptq.optim.schedule import LinearSchedule
 from ptq.permanent.network import Dense
 from ptq.rules.counting import increment
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
-from ptq.rules.schedule import LinearSchedule
 
 _SPARSITY = 0.9
 

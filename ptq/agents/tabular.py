@@ -14,11 +14,11 @@ from ptq._core.keys import HOLDS_KEY, KeyWords, to_key, to_words
 from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
+from ptq.optim.schedule import AbstractSchedule, as_schedule
 from ptq.rules.counting import increment
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
 from ptq.rules.planning import Planner
 from ptq.rules.replay import Replay, Steps
-from ptq.rules.schedule import AbstractSchedule, as_schedule
 from ptq.rules.targets import crossed_values
 
 

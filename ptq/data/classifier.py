@@ -15,8 +15,8 @@ from jaxtyping import Array, PRNGKeyArray
 from ptq._core.arrays import from_named_arrays, named_arrays, signature
 from ptq._core.checks import Size, as_size
 from ptq.data.images import ImageSet
+from ptq.optim.optimizer import Optimizer
 from ptq.permanent.conv import PermanentConv
-from ptq.rules.optimizer import Optimizer
 from ptq.run import caches, files
 from ptq.run.progress import notice
 

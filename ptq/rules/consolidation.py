@@ -11,8 +11,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real, Sh
 
 from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.trees import replace
+from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.permanent.base import AbstractPermanent
-from ptq.rules.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.rules.targets import Backup, regression_loss, taken
 from ptq.transient.base import AbstractTransient
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real, Shaped
 
 from ptq._core.checks import as_rate
-from ptq.rules.schedule import AbstractSchedule, LinearSchedule, as_schedule
+from ptq.optim.schedule import AbstractSchedule, LinearSchedule, as_schedule
 
 
 class AbstractExploration(eqx.Module):

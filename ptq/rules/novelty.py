@@ -10,7 +10,7 @@ from ptq._core.checks import Size, as_size
 from ptq._core.trees import replace
 from ptq.features.minhash import mix
 from ptq.features.tokens import AbstractTokenizer
-from ptq.rules.schedule import AbstractSchedule, as_schedule
+from ptq.optim.schedule import AbstractSchedule, as_schedule
 
 
 class Novelty(eqx.Module):

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Real, Shaped
 from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
+from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.consolidation import (
     AbstractConsolidation,
@@ -20,7 +21,6 @@ from ptq.rules.consolidation import (
     decay_after,
 )
 from ptq.rules.novelty import Novelty
-from ptq.rules.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.rules.rehearsal import Rehearsal
 from ptq.rules.replay import Steps
 from ptq.rules.targets import regression_loss

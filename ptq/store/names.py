@@ -35,6 +35,9 @@ from ptq.features.perception import EgocentricView
 from ptq.features.tiles import TileTokens
 from ptq.features.tokens import ChosenTokens, GridTokens
 from ptq.features.vectors import ColumnFeatures, FourierFeatures, OneHotFeatures
+from ptq.optim.optimizer import Optimizer
+from ptq.optim.regularizers import EWC, ContinualBackprop, Reset
+from ptq.optim.schedule import LinearSchedule, PowerSchedule
 from ptq.permanent.conv import PermanentConv
 from ptq.permanent.duelling import Duelling, _Scale
 from ptq.permanent.linear import LinearPermanent
@@ -47,13 +50,10 @@ from ptq.rules.boundary import BoundaryConsolidation
 from ptq.rules.consolidation import Consolidation, DecayOnly
 from ptq.rules.exploration import EpsilonGreedy, GaussianNoise, Softmax
 from ptq.rules.novelty import Novelty
-from ptq.rules.optimizer import Optimizer
 from ptq.rules.planning import Planner
-from ptq.rules.regularizers import EWC, ContinualBackprop, Reset
 from ptq.rules.rehearsal import Rehearsal
 from ptq.rules.replay import Replay
 from ptq.rules.returns import ReturnConsolidation
-from ptq.rules.schedule import LinearSchedule, PowerSchedule
 from ptq.rules.targets import Backup
 from ptq.transient.iht import IndexHashTable
 from ptq.transient.linear import LinearTransient

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 from ptq._core.counter import Counter
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace, scale_trainable
-from ptq.rules.optimizer import Optimizer, as_optimizer
+from ptq.optim.optimizer import Optimizer, as_optimizer
 from ptq.transient.base import AbstractTransient
 from ptq.transient.table import as_batch
 

@@ -7,8 +7,8 @@ import pytest
 
 import ptq
 from ptq._core.trees import replace
+from ptq.optim.regularizers import Fit
 from ptq.permanent.network import Activity
-from ptq.rules.regularizers import Fit
 from ptq.rules.targets import regression_loss
 from ptq.run import loop
 from tests.toys import SGD, assert_close, make_agent, switching

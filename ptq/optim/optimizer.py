@@ -14,8 +14,8 @@ from ptq._core.checks import as_rate
 from ptq._core.errors import ConfigError
 from ptq._core.mesh import spread
 from ptq._core.trees import join_trainable, replace, scan, split_trainable
-from ptq.rules.regularizers import AbstractRegularizer, Fit
-from ptq.rules.schedule import AbstractSchedule, as_schedule
+from ptq.optim.regularizers import AbstractRegularizer, Fit
+from ptq.optim.schedule import AbstractSchedule, as_schedule
 
 M = TypeVar("M")
 

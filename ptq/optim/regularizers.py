@@ -14,9 +14,9 @@ from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.errors import ConfigError
 from ptq._core.keys import HOLDS_KEY, KeyWords, to_key, to_words
 from ptq._core.trees import cond, join_trainable, replace, split_trainable
+from ptq.optim.unit_counts import as_if_counted_by_unit
 from ptq.permanent.base import AbstractPermanent
 from ptq.permanent.network import ACTIVITY_MOMENTUM, AbstractNetwork, Activity
-from ptq.rules.unit_counts import as_if_counted_by_unit
 
 R = TypeVar("R", bound="AbstractRegularizer")
 

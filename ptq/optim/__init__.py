@@ -1,0 +1,3 @@
+"""Gradient steps, and the rates and regularisers that go with them."""
+
+import ptq._core.shapes  # noqa: F401
