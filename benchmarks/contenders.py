@@ -17,8 +17,8 @@ from literal import Literal
 
 import ptq
 from ptq.recipes.craftax_online import Config, build
-from ptq.run import caches, machine
 from ptq.run.program import Program, Start
+from ptq.system import caches, machine
 
 Runner = Callable[[int], Any]  # Runs that many rollouts, and returns arrays to wait for.
 Contender = tuple[Callable[[Config], Runner], Config]

@@ -17,7 +17,7 @@ import ptq
 from ptq._core.trees import scan
 from ptq._evaluate import evaluation_key
 from ptq.agents.frozen import for_evaluation
-from ptq.run import caches, machine
+from ptq.system import caches, machine
 
 STEPS, LAVA = 25_000, 14
 BESIDE = (2, 4), (4, 4), (3, 3), (3, 5)

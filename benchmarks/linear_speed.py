@@ -17,7 +17,7 @@ import tyro
 from numpy_loop import NumpyLearner, play
 
 from ptq.recipes import _linear, linear_control, linear_prediction
-from ptq.run import machine
+from ptq.system import machine
 
 TARGET = 50
 

@@ -15,7 +15,7 @@ import tyro
 from contenders import Contender, literal, measure, ours, summarise
 
 from ptq.recipes import craftax_benchmark, craftax_online
-from ptq.run import machine
+from ptq.system import machine
 
 RATIOS = {
     "memory_vs_pqn": ("memory_1024", "pqn_1024", 0.85),

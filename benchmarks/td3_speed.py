@@ -18,7 +18,8 @@ import jax.numpy as jnp
 
 from ptq._core.trees import scan
 from ptq.recipes import gem_continuous
-from ptq.run import cli, configured, loop, machine
+from ptq.run import cli, configured, loop
+from ptq.system import machine
 
 STEPS = 500
 

@@ -22,8 +22,9 @@ import jax
 import jax.numpy as jnp
 
 from ptq._core.trees import scan
-from ptq.run import caches, cli, configured, loop
+from ptq.run import cli, configured, loop
 from ptq.run.config import flag
+from ptq.system import caches
 
 
 def axis(names: str, *rows: Any) -> list[dict[str, Any]]:

@@ -12,10 +12,10 @@ from ptq.agents.base import AbstractAgent
 from ptq.agents.frozen import Mode, for_evaluation
 from ptq.envs.base import AbstractEnvironment, host_errors
 from ptq.envs.statistics import evaluating
-from ptq.run import caches
 from ptq.run.play import play
 from ptq.run.program import Start
 from ptq.run.scores import score
+from ptq.system import caches
 
 _EVALUATION = 0x6576616C  # Folded into the seed, so that no world is one that training saw.
 

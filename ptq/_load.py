@@ -13,8 +13,8 @@ from ptq.envs.base import AbstractEnvironment
 from ptq.recipes._names import recipe_names
 from ptq.run import blueprint, config, configured
 from ptq.run.description import describe
-from ptq.run.progress import notice
 from ptq.run.stored import StoredRun
+from ptq.system.progress import notice
 
 
 def load(run: str | Path, seed: int | None = None, *, like: AbstractAgent | None = None) -> Any:

@@ -7,7 +7,7 @@ import hypothesis
 import jax
 import pytest
 
-from ptq.run import caches, machine
+from ptq.system import caches, machine
 
 ROOT = Path(__file__).parents[1]
 hypothesis.settings.register_profile("ptq", derandomize=True, deadline=None, database=None)

@@ -17,8 +17,9 @@ from ptq._core.checks import Size, as_size
 from ptq.data.images import ImageSet
 from ptq.optim.optimizer import Optimizer
 from ptq.permanent.conv import PermanentConv
-from ptq.run import caches, files
-from ptq.run.progress import notice
+from ptq.run import files
+from ptq.system import caches
+from ptq.system.progress import notice
 
 _VERSION = 1  # Part of a cached classifier's name. Raise it when the training changes.
 _BATCH = 128

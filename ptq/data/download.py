@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from ptq._core.errors import ArgumentError, ConfigError
-from ptq.run import caches, files
-from ptq.run.progress import notice
+from ptq.run import files
+from ptq.system import caches
+from ptq.system.progress import notice
 
 _URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 _SHA256 = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 import ptq
-from ptq.run.progress import notice
+from ptq.system.progress import notice
 
 
 def sticky_env(

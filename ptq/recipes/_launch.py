@@ -9,8 +9,9 @@ import ptq
 from ptq._core.text import printable
 from ptq.analysis.curves import plot_learning_curve
 from ptq.analysis.summary import format_summary
-from ptq.run import cli, hosts
+from ptq.run import cli
 from ptq.run.config import RunConfig
+from ptq.system import hosts
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

@@ -14,8 +14,8 @@ import ptq
 from ptq._core.deferred import jax
 from ptq.analysis import comparison
 from ptq.run.config import Bounds, Count, Fraction, RecipeConfig
-from ptq.run.machine import require_memory
-from ptq.run.progress import notice
+from ptq.system.machine import require_memory
+from ptq.system.progress import notice
 
 METHODS = ("td", "td-reset", "pt-shared", "pt-separate")
 Rates = tuple[Annotated[float, Bounds(1e-12, 1e3)], ...]

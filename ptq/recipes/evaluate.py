@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Literal
 
 import ptq
-from ptq.run import cli, machine
+from ptq.run import cli
 from ptq.run.config import Count, Fraction, Seed
 from ptq.run.flags import read_flags
+from ptq.system import machine
 
 __all__ = ["Config", "main"]
 

@@ -19,8 +19,8 @@ from ptq._core.arrays import is_array, is_key
 from ptq._core.errors import ConfigError
 from ptq._core.fields import field_defaults
 from ptq._core.keys import is_key_field
-from ptq.run.progress import notice
 from ptq.store import names
+from ptq.system.progress import notice
 
 
 def draw(node: Any) -> Any:

@@ -12,7 +12,7 @@ from ptq._core.errors import ArgumentError, ConfigError, RunError
 from ptq._core.fields import field_defaults
 from ptq._core.text import printable
 from ptq._format import read_json
-from ptq.run import caches, files, hosts, machine
+from ptq.run import files
 from ptq.run.config import (
     LAUNCH,
     RecipeConfig,
@@ -24,6 +24,7 @@ from ptq.run.config import (
 )
 from ptq.run.flags import read_flags
 from ptq.run.folder import RunFolder, refuse_changes
+from ptq.system import caches, hosts, machine
 
 C = TypeVar("C", bound=RecipeConfig)
 

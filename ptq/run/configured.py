@@ -17,7 +17,7 @@ from ptq._core.kernel import outside_traces
 from ptq._format import seeds_of
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
-from ptq.run import caches, declared, hosts, machine
+from ptq.run import declared
 from ptq.run.config import (
     RunConfig,
     flag,
@@ -27,10 +27,11 @@ from ptq.run.description import describe
 from ptq.run.ledger import Summarize
 from ptq.run.loggers import TensorBoardLogger, WandbLogger
 from ptq.run.program import Start
-from ptq.run.progress import notice
 from ptq.run.settings import RecipeSettings
 from ptq.run.train import RunResult, train
 from ptq.store.identity import effective_parts
+from ptq.system import caches, hosts, machine
+from ptq.system.progress import notice
 
 R = TypeVar("R", bound=RunConfig)
 Build = Callable[[R, PRNGKeyArray], tuple[AbstractAgent, AbstractEnvironment]]

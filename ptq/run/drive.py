@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 
 from ptq._core.arrays import Arrays
-from ptq.run import hosts, machine
 from ptq.run.ledger import Ledger
 from ptq.run.program import Program
-from ptq.run.progress import notice
+from ptq.system import hosts, machine
+from ptq.system.progress import notice
 
 _SECONDS_PER_CALL = 1.0  # How long a signal or the progress bar may have to wait.
 _SECONDS_PER_CHECKPOINT = 120.0

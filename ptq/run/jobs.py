@@ -11,9 +11,10 @@ from pathlib import Path
 
 from ptq._core.errors import ConfigError
 from ptq._format import read_config
-from ptq.run import files, machine
+from ptq.run import files
 from ptq.run.grid import Job
-from ptq.run.progress import notice
+from ptq.system import machine
+from ptq.system.progress import notice
 
 
 def is_finished(job: Job, out: Path) -> bool:

@@ -15,8 +15,8 @@ from collections.abc import Generator
 from pathlib import Path
 
 from ptq._core.arrays import Arrays
-from ptq.run import hosts
-from ptq.run.progress import notice
+from ptq.system import hosts
+from ptq.system.progress import notice
 
 _PLAIN = re.compile(r"[\w /.,=+@~()-]+")
 _INDEX = "manifest.ocdbt"

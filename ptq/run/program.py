@@ -12,9 +12,9 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from ptq._core.arrays import Arrays, from_named_arrays, named_arrays
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
-from ptq.run import caches, hosts, machine, trace_cache
 from ptq.run.loop import Trace, initial_state, rollout
-from ptq.run.placement import Placement, place
+from ptq.system import caches, hosts, machine, trace_cache
+from ptq.system.placement import Placement, place
 
 _STEPS_PER_CALL = 16_384
 

@@ -13,7 +13,7 @@ from ptq._core.trees import replace
 from ptq._format import read_config, seeds_of
 from ptq.agents.base import AbstractAgent
 from ptq.run.checkpoints import Checkpoints
-from ptq.run.progress import notice
+from ptq.system.progress import notice
 
 T = TypeVar("T")
 

@@ -18,8 +18,8 @@ from ptq._core.kernel import compile_for_short_rows
 from ptq._core.trees import scan
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
-from ptq.run import machine
 from ptq.run.loop import RunState, initial_state, rollout
+from ptq.system import machine
 
 _STEPS_PER_BLOCK = 64
 

@@ -10,9 +10,9 @@ import pytest
 
 from ptq.recipes import study
 from ptq.recipes._names import recipe_names
-from ptq.run import machine
 from ptq.run.grid import Job, read_study
 from ptq.run.jobs import run_jobs
+from ptq.system import machine
 from tests import toys
 from tests.toys import contents, refusal
 

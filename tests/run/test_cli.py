@@ -8,7 +8,7 @@ import pytest
 
 from ptq.recipes import craftax_online
 from ptq.run import cli
-from ptq.run.progress import Progress
+from ptq.system.progress import Progress
 from tests import toys
 from tests.toys import refusal
 

@@ -11,7 +11,7 @@ import pytest
 from orbax.checkpoint import v1 as ocp
 
 import ptq
-from ptq.run.placement import Placement
+from ptq.system.placement import Placement
 from tests import toys
 from tests.toys import Walk, assert_close, make_agent, rows
 

@@ -11,7 +11,8 @@ import pytest
 
 import ptq
 from ptq.recipes import gem_tabular
-from ptq.run import caches, checkpoints, orbax_io
+from ptq.run import checkpoints, orbax_io
+from ptq.system import caches
 from tests.toys import Walk, refusal
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses links and POSIX names")

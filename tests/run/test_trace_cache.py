@@ -8,7 +8,7 @@ import pytest
 
 import ptq
 from ptq.recipes import RunConfig, launch
-from ptq.run import trace_cache
+from ptq.system import trace_cache
 from tests.toys import Walk
 
 

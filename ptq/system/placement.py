@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceShardin
 from ptq._core.arrays import Arrays
 from ptq._core.errors import ConfigError
 from ptq._core.mesh import ENVS
-from ptq.run import hosts
+from ptq.system import hosts
 
 _SEEDS = "seeds"
 _PER_ENVIRONMENT = ("view", "env_states", "returns", "lengths")
