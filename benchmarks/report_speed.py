@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import tyro
 
-from ptq._format import FORMAT_VERSION
+from ptq.store.format import FORMAT_VERSION
 
 ACHIEVEMENTS = [f"goal_{n}" for n in range(22)]
 

@@ -11,9 +11,10 @@ from ptq._core.errors import ConfigError
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 from ptq.recipes._names import recipe_names
-from ptq.run import blueprint, config, configured
-from ptq.run.description import describe
-from ptq.run.stored import StoredRun
+from ptq.run import config, configured
+from ptq.store import blueprint
+from ptq.store.description import describe
+from ptq.store.stored import StoredRun
 from ptq.system.progress import notice
 
 

@@ -13,8 +13,8 @@ from PIL import Image
 import ptq
 from ptq.agents.frozen import for_evaluation
 from ptq.recipes import evaluate
-from ptq.run import blueprint
-from ptq.run.description import describe
+from ptq.store import blueprint
+from ptq.store.description import describe
 from tests.toys import AGENTS, Probe, Walk, assert_close, contents, make_agent, refusal
 
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from ptq._format import ADJUSTABLE
 from ptq.store import migrations
+from ptq.store.format import ADJUSTABLE
 from ptq.store.identity import effective_parts
 
 _NOT_THE_METHOD = (*ADJUSTABLE, "seed", "num_seeds", "key", "reset_pool", "env.reset_pool")

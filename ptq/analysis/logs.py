@@ -14,8 +14,8 @@ import pandas as pd
 
 from ptq._core.errors import ConfigError
 from ptq._core.text import read_text
-from ptq._format import as_text
 from ptq.analysis.cells import to_numbers
+from ptq.store.format import as_text
 
 _ORDER = ("step", "seed", "env")  # In which a run writes its rows.
 _COLUMNS = (*_ORDER, "return", "length", "task", "reward", "dormant")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import filelock
 
 from ptq._core.errors import ConfigError
-from ptq._format import read_config
 from ptq.analysis.labels import labels
+from ptq.store.format import read_config
 
 if TYPE_CHECKING:
     from pandas import DataFrame

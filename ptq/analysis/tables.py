@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ptq._format import as_text
 from ptq.analysis.continual import recovery_levels, turn_figures, turn_rows
 from ptq.analysis.measures import Method
 from ptq.analysis.statistics import iqm_interval
+from ptq.store.format import as_text
 
 _HEADINGS = {
     "final_return": "Final return",

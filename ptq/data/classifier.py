@@ -17,7 +17,7 @@ from ptq._core.checks import Size, as_size
 from ptq.data.images import ImageSet
 from ptq.optim.optimizer import Optimizer
 from ptq.permanent.conv import PermanentConv
-from ptq.run import files
+from ptq.store import files
 from ptq.system import caches
 from ptq.system.progress import notice
 

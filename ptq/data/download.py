@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ptq._core.errors import ArgumentError, ConfigError
-from ptq.run import files
+from ptq.store import files
 from ptq.system import caches
 from ptq.system.progress import notice
 

@@ -11,11 +11,11 @@ from ptq.agents.frozen import for_evaluation, value_parts
 from ptq.analysis.animation import write_gif
 from ptq.analysis.statistics import mean_interval
 from ptq.analysis.summary import format_scores
-from ptq.run import files
-from ptq.run.folder import RunFolder
 from ptq.run.play import watch
 from ptq.run.program import Start
-from ptq.run.stored import StoredRun
+from ptq.store import files
+from ptq.store.folder import RunFolder
+from ptq.store.stored import StoredRun
 
 if TYPE_CHECKING:
     from ptq.recipes.evaluate import Config

@@ -12,7 +12,7 @@ import numpy as np
 import ptq
 from ptq._core.deferred import jax
 from ptq.analysis.tokens import format_distances, token_distances
-from ptq.run import files
+from ptq.store import files
 
 if TYPE_CHECKING:
     from ptq.recipes.image_mdp import Config

@@ -12,7 +12,7 @@ from ptq._core.text import printable
 from ptq.run import cli
 from ptq.run.config import Bounds, Real
 from ptq.run.flags import read_flags
-from ptq.run.folder import RunFolder
+from ptq.store.folder import RunFolder
 
 __all__ = ["Config", "main"]
 

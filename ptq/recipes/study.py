@@ -14,9 +14,9 @@ from ptq.recipes._names import recipe_names
 from ptq.run import cli
 from ptq.run.config import Bounds, Count
 from ptq.run.flags import asks_for_help, read_flags
-from ptq.run.folder import RunFolder
 from ptq.run.grid import read_study
 from ptq.run.jobs import is_finished, run_jobs
+from ptq.store.folder import RunFolder
 
 __all__ = ["Config", "main"]
 

@@ -11,8 +11,6 @@ from ptq._core.deferred import jax
 from ptq._core.errors import ArgumentError, ConfigError, RunError
 from ptq._core.fields import field_defaults
 from ptq._core.text import printable
-from ptq._format import read_json
-from ptq.run import files
 from ptq.run.config import (
     LAUNCH,
     RecipeConfig,
@@ -23,7 +21,9 @@ from ptq.run.config import (
     settings_of,
 )
 from ptq.run.flags import read_flags
-from ptq.run.folder import RunFolder, refuse_changes
+from ptq.store import files
+from ptq.store.folder import RunFolder, refuse_changes
+from ptq.store.format import read_json
 from ptq.system import caches, hosts, machine
 
 C = TypeVar("C", bound=RecipeConfig)

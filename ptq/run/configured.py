@@ -14,7 +14,6 @@ from jaxtyping import PRNGKeyArray
 from ptq._core.errors import ConfigError
 from ptq._core.fields import field_defaults
 from ptq._core.kernel import outside_traces
-from ptq._format import seeds_of
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 from ptq.run import declared
@@ -23,12 +22,13 @@ from ptq.run.config import (
     flag,
     settings_of,
 )
-from ptq.run.description import describe
 from ptq.run.ledger import Summarize
 from ptq.run.loggers import TensorBoardLogger, WandbLogger
 from ptq.run.program import Start
 from ptq.run.settings import RecipeSettings
 from ptq.run.train import RunResult, train
+from ptq.store.description import describe
+from ptq.store.format import seeds_of
 from ptq.store.identity import effective_parts
 from ptq.system import caches, hosts, machine
 from ptq.system.progress import notice

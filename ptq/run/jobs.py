@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ptq._core.errors import ConfigError
-from ptq._format import read_config
-from ptq.run import files
 from ptq.run.grid import Job
+from ptq.store import files
+from ptq.store.format import read_config
 from ptq.system import machine
 from ptq.system.progress import notice
 

@@ -9,15 +9,15 @@ import numpy as np
 
 from ptq._core.arrays import Arrays, digest
 from ptq._core.errors import ConfigError, RunError
-from ptq._format import seeds_of
 from ptq.envs.base import AbstractEnvironment
-from ptq.run import files
-from ptq.run.checkpoints import Checkpoint, Checkpoints
-from ptq.run.folder import RunFolder
 from ptq.run.logs import Logs
 from ptq.run.loop import Trace
 from ptq.run.program import Program
 from ptq.run.scores import over_seeds, score
+from ptq.store import files
+from ptq.store.checkpoints import Checkpoint, Checkpoints
+from ptq.store.folder import RunFolder
+from ptq.store.format import seeds_of
 from ptq.system import hosts
 from ptq.system.placement import place
 from ptq.system.progress import notice

@@ -16,7 +16,7 @@ import numpy as np
 
 from ptq._core.errors import ConfigError
 from ptq._core.extras import require_extra
-from ptq._format import seeds_of
+from ptq.store.format import seeds_of
 
 
 class AbstractLogger(abc.ABC):

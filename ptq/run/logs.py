@@ -11,8 +11,8 @@ import numpy as np
 
 from ptq._core.counter import join_words
 from ptq._core.errors import ConfigError
-from ptq._format import as_text
 from ptq.run.loop import Trace
+from ptq.store.format import as_text
 
 _EPISODE_COLUMNS = ("seed", "step", "env", "return", "length")
 _METRIC_COLUMNS = ("seed", "step")

@@ -9,8 +9,8 @@ import numpy as np
 from ptq._core.arrays import first_difference, named_arrays, signatures
 from ptq._core.checks import as_size
 from ptq._core.errors import ConfigError
-from ptq.run.description import describe
 from ptq.run.program import Start
+from ptq.store.description import describe
 
 
 def make_starts(agent: Any, env: Any, key: Any, seed: int, num_seeds: int | None) -> list[Start]:

@@ -15,20 +15,20 @@ from jaxtyping import PRNGKeyArray
 from ptq._core.arrays import from_named_arrays, named_arrays
 from ptq._core.checks import as_size
 from ptq._core.errors import RunError
-from ptq._format import seeds_of
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment, host_errors
-from ptq.run import blueprint, notices
-from ptq.run.description import part_defaults
+from ptq.run import notices
 from ptq.run.drive import drive
-from ptq.run.folder import RunFolder, refuse_changes
 from ptq.run.ledger import Ledger, Summarize
 from ptq.run.loggers import AbstractLogger, Feed
 from ptq.run.program import Program, Start
 from ptq.run.settings import RecipeSettings
 from ptq.run.starts import describe_starts, make_starts
-from ptq.run.stored import with_weights
-from ptq.store import migrations
+from ptq.store import blueprint, migrations
+from ptq.store.description import part_defaults
+from ptq.store.folder import RunFolder, refuse_changes
+from ptq.store.format import seeds_of
+from ptq.store.stored import with_weights
 from ptq.system import caches, hosts, machine, trace_cache
 from ptq.system.progress import Progress, notice
 

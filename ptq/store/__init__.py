@@ -1,1 +1,1 @@
-"""What keeps stored runs readable: the names of classes on disk, and upgrades."""
+"""Everything that knows the format of a run folder."""

@@ -12,7 +12,7 @@ import ptq
 from ptq._core.arrays import digest, named_arrays
 from ptq.analysis.runs import find_runs
 from ptq.recipes import gem_continuous, gem_discrete, gem_tabular, gymnax_online
-from ptq.run.stored import StoredRun
+from ptq.store.stored import StoredRun
 from tests.compat import record
 
 STORED = Path(__file__).parent / "format_1"

@@ -16,8 +16,8 @@ import pytest
 import ptq
 from ptq._core.arrays import digest, named_arrays
 from ptq.recipes import evaluate, gymnax_online, report
-from ptq.run.description import describe
-from ptq.run.stored import StoredRun
+from ptq.store.description import describe
+from ptq.store.stored import StoredRun
 from tests.toys import contents, refusal
 
 STORED = Path(__file__).parent / "format_1"

@@ -14,9 +14,8 @@ import pytest
 import ptq
 from ptq.analysis.runs import find_runs
 from ptq.recipes import gem_tabular, launch
-from ptq.run import blueprint
-from ptq.run.description import describe
-from ptq.store import migrations, names
+from ptq.store import blueprint, migrations, names
+from ptq.store.description import describe
 from tests.compat import script  # noqa: F401  (Its class is in a stored run.)
 from tests.toys import Walk, refusal
 

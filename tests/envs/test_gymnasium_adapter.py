@@ -17,7 +17,7 @@ from ptq.envs import Gymnasium, OneHot
 from ptq.envs.base import host_errors
 from ptq.envs.gymnasium_values import action_in, read_step
 from ptq.envs.spaces import Actions
-from ptq.run.description import describe
+from ptq.store.description import describe
 from tests.toys import make_agent
 
 KEY = jax.random.key(0)

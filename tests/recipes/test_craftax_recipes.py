@@ -14,7 +14,7 @@ import ptq
 from ptq.recipes import craftax_benchmark, craftax_online
 from ptq.recipes._settings import Agent
 from ptq.run import cli
-from ptq.run.stored import with_weights
+from ptq.store.stored import with_weights
 
 KEY, OBS = jax.random.key(0), np.zeros(1345, np.float32)
 

@@ -12,7 +12,7 @@ import ptq
 from ptq.analysis.runs import find_runs
 from ptq.recipes import AgentConfig, RunConfig, gem_tabular, launch
 from ptq.run import notices
-from ptq.run.description import describe
+from ptq.store.description import describe
 from ptq.store.identity import effective_parts
 from tests.toys import SGD, Walk, rows
 

@@ -10,10 +10,10 @@ from typing import Any, Literal
 import pytest
 
 from ptq import ConfigError
-from ptq._format import read_config
 from ptq.recipes import RunConfig
 from ptq.run import cli
 from ptq.run.config import settings_of
+from ptq.store.format import read_config
 
 
 class Pace(enum.Enum):

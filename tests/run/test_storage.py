@@ -11,7 +11,7 @@ import pytest
 
 import ptq
 from ptq.recipes import gem_tabular
-from ptq.run import checkpoints, orbax_io
+from ptq.store import checkpoints, orbax_io
 from ptq.system import caches
 from tests.toys import Walk, refusal
 

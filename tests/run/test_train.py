@@ -16,7 +16,7 @@ from orbax.checkpoint import v1 as ocp
 
 import ptq
 from ptq._core.arrays import named_arrays
-from ptq.run.checkpoints import Checkpoints
+from ptq.store.checkpoints import Checkpoints
 from tests.toys import AGENTS, Probe, Walk, contents, make_agent, rows, switching_for
 
 
@@ -191,7 +191,7 @@ def test_a_failed_save_is_an_error_and_the_run_can_resume(out, tmp_path, monkeyp
 
 NO_ROOM = """
 import pathlib, resource, sys, numpy, ptq
-from ptq.run.checkpoints import Checkpoints
+from ptq.store.checkpoints import Checkpoints
 arrays = {f"a{i}": numpy.random.default_rng(i).random(10_000) for i in range(40)}
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 try:

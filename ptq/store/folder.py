@@ -15,8 +15,8 @@ from typing import Any
 import filelock
 
 from ptq._core.errors import ArgumentError, ConfigError
-from ptq._format import ADJUSTABLE, FORMAT_VERSION, read_config
-from ptq.run import files
+from ptq.store import files
+from ptq.store.format import ADJUSTABLE, FORMAT_VERSION, read_config
 
 _PACKAGES = ("ptq", "jax", "jaxlib", "equinox", "optax", "orbax-checkpoint", "numpy")
 _PACKAGES += ("craftax", "gymnax", "gymnasium", "continual-foragax")

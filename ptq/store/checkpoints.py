@@ -16,7 +16,7 @@ import numpy as np
 
 from ptq._core.arrays import Arrays, blank, digest, first_difference, signatures
 from ptq._core.errors import ConfigError, RunError
-from ptq.run import files, orbax_io
+from ptq.store import files, orbax_io
 
 _MANIFEST = "manifest.json"
 _CHECKSUMS = "SHA256SUMS"

@@ -10,7 +10,7 @@ import numpy as np
 from ptq._core.arrays import is_array, is_key, signature
 from ptq._core.fields import field_defaults
 from ptq._core.keys import is_key_field
-from ptq._format import plainly
+from ptq.store.format import plainly
 from ptq.store.names import short_name
 
 

@@ -10,9 +10,9 @@ import jax
 from ptq._core.arrays import Arrays, first_difference, from_named_arrays, named_arrays, signatures
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
-from ptq._format import read_config, seeds_of
 from ptq.agents.base import AbstractAgent
-from ptq.run.checkpoints import Checkpoints
+from ptq.store.checkpoints import Checkpoints
+from ptq.store.format import read_config, seeds_of
 from ptq.system.progress import notice
 
 T = TypeVar("T")
