@@ -17,8 +17,9 @@ import jax
 import jax.numpy as jnp
 
 from ptq._core.trees import scan
+from ptq.cli import cli, configured
 from ptq.recipes import gem_continuous
-from ptq.run import cli, configured, loop
+from ptq.run import loop
 from ptq.system import machine
 
 STEPS = 500

@@ -22,8 +22,9 @@ import jax
 import jax.numpy as jnp
 
 from ptq._core.trees import scan
-from ptq.run import cli, configured, loop
-from ptq.run.config import flag
+from ptq.cli import cli, configured
+from ptq.cli.config import flag
+from ptq.run import loop
 from ptq.system import caches
 
 

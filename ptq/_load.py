@@ -9,9 +9,9 @@ from typing import Any
 from ptq._core.arrays import named_arrays
 from ptq._core.errors import ConfigError
 from ptq.agents.base import AbstractAgent
+from ptq.cli import config, configured
 from ptq.envs.base import AbstractEnvironment
 from ptq.recipes._names import recipe_names
-from ptq.run import config, configured
 from ptq.store import blueprint
 from ptq.store.description import describe
 from ptq.store.stored import StoredRun

@@ -12,9 +12,10 @@ import pytest
 
 import ptq
 from ptq._core.arrays import named_arrays
+from ptq.cli import cli, configured
+from ptq.cli.config import Count, Rate, RunConfig
 from ptq.envs import AbstractEnvironment, Layout, OneHot, Outcome
-from ptq.run import cli, configured, loop
-from ptq.run.config import Count, Rate, RunConfig
+from ptq.run import loop
 
 RADAM = optax.radam(1.0)  # One object, so that agents share compiled programs.
 SGD = optax.sgd(1.0)

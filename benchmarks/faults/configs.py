@@ -27,7 +27,7 @@ import numpy as np
 import tyro
 
 import ptq
-from ptq.run.config import Bounds, flag
+from ptq.cli.config import Bounds, flag
 from ptq.run.program import Program
 
 _NET = {"steps": 64, "width": 8, "transient_width": 8, "num_bins": 8, "replay_capacity": 256}

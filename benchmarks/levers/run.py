@@ -14,8 +14,8 @@ from recurrent import Recurrent
 from self_tuned import SelfTuned
 
 import ptq
+from ptq.cli.config import Rate
 from ptq.recipes import craftax_online, launch
-from ptq.run.config import Rate
 
 
 @dataclass(frozen=True, kw_only=True)

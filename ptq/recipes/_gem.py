@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import ptq
+from ptq.cli.config import Bounds, Count, Fraction, Rate
 from ptq.recipes._agents import transformation
 from ptq.recipes._settings import LearnerConfig
-from ptq.run.config import Bounds, Count, Fraction, Rate
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ import ptq
 from ptq._core.text import printable
 from ptq.analysis.curves import plot_learning_curve
 from ptq.analysis.summary import format_summary
-from ptq.run import cli
-from ptq.run.config import RunConfig
+from ptq.cli import cli
+from ptq.cli.config import RunConfig
 from ptq.system import hosts
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def launch(
     """
     with cli.exit_on_error():
         c = cli.parse(config, recipe, args)
-        from ptq.run import configured  # Slow to import.
+        from ptq.cli import configured  # Slow to import.
 
         result = configured.run(c, recipe, build, summarize)
         if hosts.is_leader():

@@ -13,7 +13,7 @@ import numpy as np
 import ptq
 from ptq._core.deferred import jax
 from ptq.analysis import comparison
-from ptq.run.config import Bounds, Count, Fraction, RecipeConfig
+from ptq.cli.config import Bounds, Count, Fraction, RecipeConfig
 from ptq.system.machine import require_memory
 from ptq.system.progress import notice
 

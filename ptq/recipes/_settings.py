@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from ptq._core.errors import ConfigError
-from ptq.run.config import Bounds, Count, Fraction, Rate, RunConfig, Steps, flag
+from ptq.cli.config import Bounds, Count, Fraction, Rate, RunConfig, Steps, flag
 
 Depth = Annotated[int, Bounds(0, 256)]
 Agent = Literal[

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from ptq.cli.config import Count, Steps
 from ptq.recipes import craftax_online
 from ptq.recipes._craftax_presets import AGENT_DEFAULTS, PRESETS
 from ptq.recipes._launch import launch
 from ptq.recipes.craftax_online import build
-from ptq.run.config import Count, Steps
 
 __all__ = ["Config", "build", "main"]
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 import ptq
-from ptq.run import cli
-from ptq.run.config import Count, Fraction, Seed
-from ptq.run.flags import read_flags
+from ptq.cli import cli
+from ptq.cli.config import Count, Fraction, Seed
+from ptq.cli.flags import read_flags
 from ptq.system import machine
 
 __all__ = ["Config", "main"]

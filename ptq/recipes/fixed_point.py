@@ -12,9 +12,9 @@ import numpy as np
 import ptq
 from ptq._core.deferred import optax
 from ptq.analysis.convergence import write_convergence
+from ptq.cli import cli
+from ptq.cli.config import Bounds, Count, Fraction, Rate, RecipeConfig
 from ptq.recipes import _linear
-from ptq.run import cli
-from ptq.run.config import Bounds, Count, Fraction, Rate, RecipeConfig
 
 __all__ = ["Config", "main"]
 

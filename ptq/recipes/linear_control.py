@@ -10,10 +10,10 @@ import numpy as np
 import ptq
 from ptq.analysis.comparison import after_switches
 from ptq.analysis.plots import plot_heatmaps
+from ptq.cli import cli
+from ptq.cli.config import Bounds, Count, Fraction
 from ptq.recipes import _linear
 from ptq.recipes._linear_report import last_visits, report
-from ptq.run import cli
-from ptq.run.config import Bounds, Count, Fraction
 
 __all__ = ["Config", "main"]
 

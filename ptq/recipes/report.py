@@ -9,9 +9,9 @@ from typing import Annotated
 
 import ptq
 from ptq._core.text import printable
-from ptq.run import cli
-from ptq.run.config import Bounds, Real
-from ptq.run.flags import read_flags
+from ptq.cli import cli
+from ptq.cli.config import Bounds, Real
+from ptq.cli.flags import read_flags
 from ptq.store.folder import RunFolder
 
 __all__ = ["Config", "main"]

@@ -9,13 +9,13 @@ from typing import Annotated
 import ptq
 from ptq._core.deferred import jax
 from ptq._core.text import printable
+from ptq.cli import cli
+from ptq.cli.config import Bounds, Count
+from ptq.cli.flags import asks_for_help, read_flags
+from ptq.cli.grid import read_study
+from ptq.cli.jobs import is_finished, run_jobs
 from ptq.recipes import report
 from ptq.recipes._names import recipe_names
-from ptq.run import cli
-from ptq.run.config import Bounds, Count
-from ptq.run.flags import asks_for_help, read_flags
-from ptq.run.grid import read_study
-from ptq.run.jobs import is_finished, run_jobs
 from ptq.store.folder import RunFolder
 
 __all__ = ["Config", "main"]

@@ -9,8 +9,8 @@ from pathlib import Path
 import equinox as eqx
 
 import ptq
+from ptq.cli.config import flag
 from ptq.recipes._names import recipe_names
-from ptq.run.config import flag
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "api"
 

@@ -12,11 +12,11 @@ from gymnax.environments import environment, spaces
 from gymnax.wrappers.purerl import GymnaxWrapper, LogWrapper, StickyActionWrapper
 
 import ptq
+from ptq.cli import cli
 from ptq.envs import Gymnax, OneHot
 from ptq.envs.spaces import Observations
 from ptq.envs.statistics import evaluating
 from ptq.recipes import gem_continuous, gem_discrete, gymnax_online
-from ptq.run import cli
 
 KEY = jax.random.key(0)
 

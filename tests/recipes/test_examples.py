@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 
 import ptq
+from ptq.cli.flags import read_flags
+from ptq.cli.grid import read_study
 from ptq.recipes import evaluate, report
 from ptq.recipes._names import recipe_names
-from ptq.run.flags import read_flags
-from ptq.run.grid import read_study
 from tests.toys import rows
 
 ROOT = Path(__file__).parents[2]

@@ -8,9 +8,10 @@ import pytest
 from PIL import Image
 
 import ptq
+from ptq.cli import cli, configured
 from ptq.envs.gymnasium import BODIES
 from ptq.recipes import evaluate, gem_continuous, gem_discrete, gem_tabular
-from ptq.run import cli, configured, loop
+from ptq.run import loop
 from tests.toys import refusal
 
 TINY = "--period 10 --minibatches 2 --batch-size 4 --replay-capacity 25 --learn-after 10 --width 8"

@@ -8,10 +8,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from ptq.cli.grid import Job, read_study
+from ptq.cli.jobs import run_jobs
 from ptq.recipes import study
 from ptq.recipes._names import recipe_names
-from ptq.run.grid import Job, read_study
-from ptq.run.jobs import run_jobs
 from ptq.system import machine
 from tests import toys
 from tests.toys import contents, refusal

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from ptq.cli import cli
 from ptq.recipes import craftax_online
-from ptq.run import cli
 from ptq.system.progress import Progress
 from tests import toys
 from tests.toys import refusal

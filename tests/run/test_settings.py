@@ -10,9 +10,9 @@ from typing import Any, Literal
 import pytest
 
 from ptq import ConfigError
+from ptq.cli import cli
+from ptq.cli.config import settings_of
 from ptq.recipes import RunConfig
-from ptq.run import cli
-from ptq.run.config import settings_of
 from ptq.store.format import read_config
 
 

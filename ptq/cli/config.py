@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from ptq._core.errors import ConfigError
 from ptq._core.text import read_text
-from ptq.run.values import Bounds, from_raw, is_supported, spelled, to_json
+from ptq.cli.values import Bounds, from_raw, is_supported, spelled, to_json
 from ptq.store.format import check_format, read_json
 
 MAX_TOML_BYTES = 1_000_000

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import tyro
 
 from ptq._core.errors import ConfigError
-from ptq.run.config import convert, field_types, flag, unknown
-from ptq.run.options import write_options
-from ptq.run.values import is_enum, is_table
+from ptq.cli.config import convert, field_types, flag, unknown
+from ptq.cli.options import write_options
+from ptq.cli.values import is_enum, is_table
 
 
 def read_flags(

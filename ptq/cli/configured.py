@@ -15,13 +15,13 @@ from ptq._core.errors import ConfigError
 from ptq._core.fields import field_defaults
 from ptq._core.kernel import outside_traces
 from ptq.agents.base import AbstractAgent
-from ptq.envs.base import AbstractEnvironment
-from ptq.run import declared
-from ptq.run.config import (
+from ptq.cli import declared
+from ptq.cli.config import (
     RunConfig,
     flag,
     settings_of,
 )
+from ptq.envs.base import AbstractEnvironment
 from ptq.run.ledger import Summarize
 from ptq.run.loggers import TensorBoardLogger, WandbLogger
 from ptq.run.program import Start

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ptq._core.fields import field_defaults
-from ptq.run.config import LAUNCH, RecipeConfig
-from ptq.run.values import to_json
+from ptq.cli.config import LAUNCH, RecipeConfig
+from ptq.cli.values import to_json
 
 
 def flag_defaults(cls: type) -> dict[str, Any]:

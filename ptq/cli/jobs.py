@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ptq._core.errors import ConfigError
-from ptq.run.grid import Job
+from ptq.cli.grid import Job
 from ptq.store import files
 from ptq.store.format import read_config
 from ptq.system import machine

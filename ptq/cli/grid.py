@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ptq._core.errors import ConfigError
-from ptq.run.config import (
+from ptq.cli.config import (
     LAUNCH,
     Real,
     RecipeConfig,
@@ -27,9 +27,9 @@ from ptq.run.config import (
     settings_of,
     unknown,
 )
-from ptq.run.declared import flag_defaults
-from ptq.run.options import write_options
-from ptq.run.values import spelled
+from ptq.cli.declared import flag_defaults
+from ptq.cli.options import write_options
+from ptq.cli.values import spelled
 
 MAX_RUNS = 100_000
 

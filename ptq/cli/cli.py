@@ -11,7 +11,7 @@ from ptq._core.deferred import jax
 from ptq._core.errors import ArgumentError, ConfigError, RunError
 from ptq._core.fields import field_defaults
 from ptq._core.text import printable
-from ptq.run.config import (
+from ptq.cli.config import (
     LAUNCH,
     RecipeConfig,
     RunConfig,
@@ -20,7 +20,7 @@ from ptq.run.config import (
     read_file,
     settings_of,
 )
-from ptq.run.flags import read_flags
+from ptq.cli.flags import read_flags
 from ptq.store import files
 from ptq.store.folder import RunFolder, refuse_changes
 from ptq.store.format import read_json

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from ptq._core.errors import ConfigError
-from ptq.run.options import read_options
+from ptq.cli.options import read_options
 
 
 @dataclass(frozen=True)
