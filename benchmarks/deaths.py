@@ -15,8 +15,8 @@ import numpy as np
 
 import ptq
 from ptq._core.trees import scan
-from ptq._evaluate import evaluation_key
 from ptq.agents.frozen import for_evaluation
+from ptq.run.evaluate import evaluation_key
 from ptq.system import caches, machine
 
 STEPS, LAVA = 25_000, 14

@@ -3,7 +3,6 @@
 from . import analysis as analysis, data as data, envs as envs, recipes as recipes, theory as theory
 from ._core.errors import ConfigError as ConfigError, RunError as RunError
 from ._core.trees import NonTrainable as NonTrainable
-from ._evaluate import Evaluation as Evaluation, evaluate as evaluate
 from ._load import load as load
 from .agents.base import AbstractAgent as AbstractAgent
 from .agents.continuous import TD3 as TD3, ContinuousGEM as ContinuousGEM
@@ -85,6 +84,7 @@ from .rules.rehearsal import Rehearsal as Rehearsal
 from .rules.replay import Replay as Replay
 from .rules.returns import ReturnConsolidation as ReturnConsolidation
 from .rules.targets import q_lambda_returns as q_lambda_returns
+from .run.evaluate import Evaluation as Evaluation, evaluate as evaluate
 from .run.loggers import (
     AbstractLogger as AbstractLogger,
     TensorBoardLogger as TensorBoardLogger,
