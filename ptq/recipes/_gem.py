@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import ptq
+from ptq.catalog.agents import transformation
+from ptq.catalog.settings import LearnerConfig
 from ptq.cli.config import Bounds, Count, Fraction, Rate
-from ptq.recipes._agents import transformation
-from ptq.recipes._settings import LearnerConfig
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import ptq
 from ptq._core.deferred import jax
+from ptq.catalog.agents import build_agent
+from ptq.catalog.settings import Depth, SwitchingConfig
 from ptq.cli.config import Count, Fraction, Rate, Steps
-from ptq.recipes._agents import build_agent
 from ptq.recipes._launch import launch
-from ptq.recipes._settings import Depth, SwitchingConfig
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

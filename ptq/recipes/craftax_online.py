@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import ptq
+from ptq.catalog.agents import Task, build_agent, build_learner
+from ptq.catalog.settings import AgentConfig
 from ptq.cli.config import Count, Rate, Steps
-from ptq.recipes._agents import Task, build_agent, build_learner
 from ptq.recipes._craftax_presets import AGENT_DEFAULTS, PRESETS
 from ptq.recipes._launch import launch
-from ptq.recipes._settings import AgentConfig
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import ptq
 from ptq._core.deferred import jax
+from ptq.catalog.agents import transformation
+from ptq.catalog.settings import Depth
 from ptq.cli.config import Count, Rate, Steps
-from ptq.recipes._agents import transformation
 from ptq.recipes._envs import check_options
 from ptq.recipes._gem import ReplayConfig
 from ptq.recipes._launch import launch
-from ptq.recipes._settings import Depth
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

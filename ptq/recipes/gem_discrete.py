@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import ptq
 from ptq._core.deferred import jax
+from ptq.catalog.agents import fits_bytes, schedule
+from ptq.catalog.settings import Depth
 from ptq.cli.config import Bounds, Count, Fraction, Steps
-from ptq.recipes._agents import fits_bytes, schedule
 from ptq.recipes._envs import check_env, sticky_env
 from ptq.recipes._gem import ReplayConfig
 from ptq.recipes._launch import launch
-from ptq.recipes._settings import Depth
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

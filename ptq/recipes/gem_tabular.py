@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 import numpy as np
 
 import ptq
+from ptq.catalog.agents import schedule
 from ptq.cli.config import Bounds, Count, Fraction, Steps
-from ptq.recipes._agents import schedule
 from ptq.recipes._gem import PlanningConfig
 from ptq.recipes._launch import launch
 

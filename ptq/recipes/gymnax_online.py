@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import ptq
+from ptq.catalog.agents import build_agent
+from ptq.catalog.settings import AgentConfig, Depth
 from ptq.cli.config import Bounds, Count, Fraction, Rate, Steps
-from ptq.recipes._agents import build_agent
 from ptq.recipes._envs import check_env, sticky_env
 from ptq.recipes._launch import launch
-from ptq.recipes._settings import AgentConfig, Depth
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

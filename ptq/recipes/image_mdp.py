@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import ptq
+from ptq.catalog.agents import build_agent
+from ptq.catalog.settings import Depth, SwitchingConfig
 from ptq.cli.config import Bounds, Count, Fraction, Rate, Steps
-from ptq.recipes._agents import build_agent
 from ptq.recipes._image_tokens import Encoder, images, make_tokenizer, report_tokens
 from ptq.recipes._launch import launch
-from ptq.recipes._settings import Depth, SwitchingConfig
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import ptq
+from ptq.catalog.settings import Agent
 from ptq.cli import cli, configured
 from ptq.recipes import _image_tokens, continual_minatar, evaluate, gymnax_online, image_mdp
-from ptq.recipes._settings import Agent
 from ptq.run import loop
 from tests.toys import refusal, rows
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import ptq
+from ptq.catalog.settings import Agent
 from ptq.cli import cli
 from ptq.recipes import craftax_benchmark, craftax_online
-from ptq.recipes._settings import Agent
 from ptq.store.stored import with_weights
 
 KEY, OBS = jax.random.key(0), np.zeros(1345, np.float32)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ptq
 from ptq._core.deferred import jax, optax
-from ptq.recipes._settings import AgentConfig
+from ptq.catalog.settings import AgentConfig
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

@@ -1,0 +1,1 @@
+"""The table of agents, and the flags that choose and size them."""
