@@ -16,7 +16,8 @@ import numpy as np
 import tyro
 from numpy_loop import NumpyLearner, play
 
-from ptq.recipes import _linear, linear_control, linear_prediction
+from ptq.recipes import linear_control, linear_prediction
+from ptq.recipes._shared import linear as _linear
 from ptq.system import machine
 
 TARGET = 50

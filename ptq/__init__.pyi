@@ -3,7 +3,6 @@
 from . import analysis as analysis, data as data, envs as envs, recipes as recipes, theory as theory
 from ._core.errors import ConfigError as ConfigError, RunError as RunError
 from ._core.trees import NonTrainable as NonTrainable
-from ._load import load as load
 from .agents.base import AbstractAgent as AbstractAgent
 from .agents.continuous import TD3 as TD3, ContinuousGEM as ContinuousGEM
 from .agents.discrete_gem import DiscreteGEM as DiscreteGEM
@@ -60,6 +59,7 @@ from .permanent.norm import (
     RunningNorm as RunningNorm,
 )
 from .permanent.zero import ZeroPermanent as ZeroPermanent
+from .recipes._shared.load import load as load
 from .rules.actor_critic import ActorCritic as ActorCritic
 from .rules.boundary import BoundaryConsolidation as BoundaryConsolidation
 from .rules.consolidation import (

@@ -2,7 +2,7 @@
 
 import importlib
 
-from ptq.recipes._names import recipe_names
+from ptq.recipes._shared.names import recipe_names
 
 if __name__ == "__main__":
     print("Recipes (each takes --help):")

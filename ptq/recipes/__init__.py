@@ -3,6 +3,6 @@
 from ptq.catalog.agents import build_agent
 from ptq.catalog.settings import AgentConfig
 from ptq.cli.config import RunConfig
-from ptq.recipes._launch import launch
+from ptq.recipes._shared.launch import launch
 
 __all__ = ["AgentConfig", "RunConfig", "build_agent", "launch"]

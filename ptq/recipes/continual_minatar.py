@@ -11,7 +11,7 @@ from ptq._core.deferred import jax
 from ptq.catalog.agents import build_agent
 from ptq.catalog.settings import Depth, SwitchingConfig
 from ptq.cli.config import Count, Fraction, Rate, Steps
-from ptq.recipes._launch import launch
+from ptq.recipes._shared.launch import launch
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from ptq.cli.config import Count, Steps
 from ptq.recipes import craftax_online
-from ptq.recipes._craftax_presets import AGENT_DEFAULTS, PRESETS
-from ptq.recipes._launch import launch
+from ptq.recipes._shared.craftax_presets import AGENT_DEFAULTS, PRESETS
+from ptq.recipes._shared.launch import launch
 from ptq.recipes.craftax_online import build
 
 __all__ = ["Config", "build", "main"]

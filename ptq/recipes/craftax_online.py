@@ -10,8 +10,8 @@ import ptq
 from ptq.catalog.agents import Task, build_agent, build_learner
 from ptq.catalog.settings import AgentConfig
 from ptq.cli.config import Count, Rate, Steps
-from ptq.recipes._craftax_presets import AGENT_DEFAULTS, PRESETS
-from ptq.recipes._launch import launch
+from ptq.recipes._shared.craftax_presets import AGENT_DEFAULTS, PRESETS
+from ptq.recipes._shared.launch import launch
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

@@ -46,7 +46,7 @@ def main(args: Sequence[str] | None = None) -> None:
         flags, runs = read_flags(Config, "evaluate RUN", args, operands=True)
         if len(runs) != 1:
             raise ptq.ConfigError(f"evaluate takes one run folder, and got {len(runs)}")
-        from ptq.recipes._evaluation import evaluate  # Slow to import.
+        from ptq.recipes._shared.evaluation import evaluate  # Slow to import.
 
         evaluate(Config(**flags), runs[0])
 

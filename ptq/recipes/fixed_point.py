@@ -14,7 +14,7 @@ from ptq._core.deferred import optax
 from ptq.analysis.convergence import write_convergence
 from ptq.cli import cli
 from ptq.cli.config import Bounds, Count, Fraction, Rate, RecipeConfig
-from ptq.recipes import _linear
+from ptq.recipes._shared import linear as _linear
 
 __all__ = ["Config", "main"]
 

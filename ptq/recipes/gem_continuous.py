@@ -11,9 +11,9 @@ from ptq._core.deferred import jax
 from ptq.catalog.agents import transformation
 from ptq.catalog.settings import Depth
 from ptq.cli.config import Count, Rate, Steps
-from ptq.recipes._envs import check_options
-from ptq.recipes._gem import ReplayConfig
-from ptq.recipes._launch import launch
+from ptq.recipes._shared.envs import check_options
+from ptq.recipes._shared.gem import ReplayConfig
+from ptq.recipes._shared.launch import launch
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

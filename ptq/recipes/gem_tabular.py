@@ -11,8 +11,8 @@ import numpy as np
 import ptq
 from ptq.catalog.agents import schedule
 from ptq.cli.config import Bounds, Count, Fraction, Steps
-from ptq.recipes._gem import PlanningConfig
-from ptq.recipes._launch import launch
+from ptq.recipes._shared.gem import PlanningConfig
+from ptq.recipes._shared.launch import launch
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

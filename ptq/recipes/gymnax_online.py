@@ -10,8 +10,8 @@ import ptq
 from ptq.catalog.agents import build_agent
 from ptq.catalog.settings import AgentConfig, Depth
 from ptq.cli.config import Bounds, Count, Fraction, Rate, Steps
-from ptq.recipes._envs import check_env, sticky_env
-from ptq.recipes._launch import launch
+from ptq.recipes._shared.envs import check_env, sticky_env
+from ptq.recipes._shared.launch import launch
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

@@ -12,8 +12,8 @@ import ptq
 from ptq.catalog.agents import build_agent
 from ptq.catalog.settings import Depth, SwitchingConfig
 from ptq.cli.config import Bounds, Count, Fraction, Rate, Steps
-from ptq.recipes._image_tokens import Encoder, images, make_tokenizer, report_tokens
-from ptq.recipes._launch import launch
+from ptq.recipes._shared.image_tokens import Encoder, images, make_tokenizer, report_tokens
+from ptq.recipes._shared.launch import launch
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray

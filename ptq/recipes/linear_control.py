@@ -12,8 +12,8 @@ from ptq.analysis.comparison import after_switches
 from ptq.analysis.plots import plot_heatmaps
 from ptq.cli import cli
 from ptq.cli.config import Bounds, Count, Fraction
-from ptq.recipes import _linear
-from ptq.recipes._linear_report import last_visits, report
+from ptq.recipes._shared import linear as _linear
+from ptq.recipes._shared.linear_report import last_visits, report
 
 __all__ = ["Config", "main"]
 

@@ -15,7 +15,7 @@ from ptq.cli.flags import asks_for_help, read_flags
 from ptq.cli.grid import read_study
 from ptq.cli.jobs import is_finished, run_jobs
 from ptq.recipes import report
-from ptq.recipes._names import recipe_names
+from ptq.recipes._shared.names import recipe_names
 from ptq.store.folder import RunFolder
 
 __all__ = ["Config", "main"]

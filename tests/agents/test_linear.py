@@ -9,7 +9,8 @@ import pytest
 
 import ptq
 from benchmarks.numpy_loop import NumpyLearner
-from ptq.recipes import _linear, linear_control, linear_prediction
+from ptq.recipes import linear_control, linear_prediction
+from ptq.recipes._shared import linear as _linear
 from tests.toys import Walk, make_agent
 
 KEY = jax.random.key(0)

@@ -10,7 +10,7 @@ import equinox as eqx
 
 import ptq
 from ptq.cli.config import flag
-from ptq.recipes._names import recipe_names
+from ptq.recipes._shared.names import recipe_names
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "api"
 

@@ -12,7 +12,8 @@ import pytest
 import ptq
 from ptq.catalog.settings import Agent
 from ptq.cli import cli, configured
-from ptq.recipes import _image_tokens, continual_minatar, evaluate, gymnax_online, image_mdp
+from ptq.recipes import continual_minatar, evaluate, gymnax_online, image_mdp
+from ptq.recipes._shared import image_tokens as _image_tokens
 from ptq.run import loop
 from tests.toys import refusal, rows
 

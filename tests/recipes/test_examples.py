@@ -15,7 +15,7 @@ import ptq
 from ptq.cli.flags import read_flags
 from ptq.cli.grid import read_study
 from ptq.recipes import evaluate, report
-from ptq.recipes._names import recipe_names
+from ptq.recipes._shared.names import recipe_names
 from tests.toys import rows
 
 ROOT = Path(__file__).parents[2]

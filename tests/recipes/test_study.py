@@ -11,7 +11,7 @@ import pytest
 from ptq.cli.grid import Job, read_study
 from ptq.cli.jobs import run_jobs
 from ptq.recipes import study
-from ptq.recipes._names import recipe_names
+from ptq.recipes._shared.names import recipe_names
 from ptq.system import machine
 from tests import toys
 from tests.toys import contents, refusal

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import ptq
-from ptq._load import load_agent, load_env
 from ptq.agents.frozen import for_evaluation, value_parts
 from ptq.analysis.animation import write_gif
 from ptq.analysis.statistics import mean_interval
 from ptq.analysis.summary import format_scores
+from ptq.recipes._shared.load import load_agent, load_env
 from ptq.run.evaluate import evaluation_key
 from ptq.run.play import watch
 from ptq.run.program import Start

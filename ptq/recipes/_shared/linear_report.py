@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ptq.analysis import comparison
-from ptq.recipes._linear import LinearConfig
+from ptq.recipes._shared.linear import LinearConfig
 
 
 def report(

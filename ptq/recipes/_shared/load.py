@@ -11,7 +11,7 @@ from ptq._core.errors import ConfigError
 from ptq.agents.base import AbstractAgent
 from ptq.cli import config, configured
 from ptq.envs.base import AbstractEnvironment
-from ptq.recipes._names import recipe_names
+from ptq.recipes._shared.names import recipe_names
 from ptq.store import blueprint
 from ptq.store.description import describe
 from ptq.store.stored import StoredRun
