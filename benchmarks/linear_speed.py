@@ -17,7 +17,7 @@ import tyro
 from numpy_loop import NumpyLearner, play
 
 from ptq.recipes import linear_control, linear_prediction
-from ptq.recipes._shared import linear as _linear
+from ptq.recipes._shared import linear
 from ptq.system import machine
 
 TARGET = 50
@@ -26,7 +26,7 @@ TARGET = 50
 def seconds(recipe: Any, method: str) -> tuple[float, float]:
     """How long a method's whole sweep takes when compiled, and in NumPy."""
     config = recipe.Config()
-    problem: _linear.Problem = recipe.problem(config)
+    problem: linear.Problem = recipe.problem(config)
     result = problem.sweep(method, config)
     tables = tuple(table.astype(float) for table in problem.tables(method))
     shape = problem.env.num_actions, tables[0].shape[2], tables[1].shape[2]
@@ -48,8 +48,8 @@ def main(json: Path | None = None) -> None:
     machine.tune_xla()
     results = {}
     for name, recipe in (("prediction", linear_prediction), ("control", linear_control)):
-        times = np.array([seconds(recipe, method) for method in _linear.METHODS])
-        for method, (ours, theirs) in zip(_linear.METHODS, times, strict=True):
+        times = np.array([seconds(recipe, method) for method in linear.METHODS])
+        for method, (ours, theirs) in zip(linear.METHODS, times, strict=True):
             print(f"  {method:<12}{ours:6.2f} s against {theirs:6.1f} s: {theirs / ours:.0f}x")
         ours, theirs = times.sum(axis=0)
         verdict = "met" if theirs / ours >= TARGET else "MISSED"

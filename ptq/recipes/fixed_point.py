@@ -14,7 +14,7 @@ from ptq._core.deferred import optax
 from ptq.analysis.convergence import write_convergence
 from ptq.cli import cli
 from ptq.cli.config import Bounds, Count, Fraction, Rate, RecipeConfig
-from ptq.recipes._shared import linear as _linear
+from ptq.recipes._shared import linear
 
 __all__ = ["Config", "main"]
 
@@ -28,7 +28,7 @@ class Config(RecipeConfig):
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "quick": {"draws": 500}}
 
-    num_seeds: _linear.Seeds = 30
+    num_seeds: linear.Seeds = 30
     """Runs on the one problem that --seed makes."""
     draws: Count = 3000
     """How many times a task is drawn."""
@@ -101,7 +101,7 @@ def experiment(c: Config, out: Path) -> dict[str, Any]:
         {},
         seeds=range(c.seed, c.seed + c.num_seeds),
         episodes=c.draws,
-        measure=_linear.weights,
+        measure=linear.weights,
         max_steps=c.draws * c.steps_per_draw,
     ).episodes
     learned = {name: runs[name][0, :, :, 0] for name in target._fields}

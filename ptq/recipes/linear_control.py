@@ -12,7 +12,7 @@ from ptq.analysis.comparison import after_switches
 from ptq.analysis.plots import plot_heatmaps
 from ptq.cli import cli
 from ptq.cli.config import Bounds, Count, Fraction
-from ptq.recipes._shared import linear as _linear
+from ptq.recipes._shared import linear
 from ptq.recipes._shared.linear_report import last_visits, report
 
 __all__ = ["Config", "main"]
@@ -21,7 +21,7 @@ _ADAPTED = 0.9  # The return that counts as re-adapted. The ends pay 1 and 0.1.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(_linear.LinearConfig):
+class Config(linear.LinearConfig):
     """The paper's control experiment: Q-learning (td), the same with reset, and PTQ with shared and
     with separate features, each tuned on some seeds and reported on others."""
 
@@ -31,11 +31,11 @@ class Config(_linear.LinearConfig):
     """Episodes between task switches."""
     gamma: Annotated[float, Bounds(0, 0.99999)] = 0.99
     """The discount."""
-    td_lrs: _linear.Rates = (0.5, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
+    td_lrs: linear.Rates = (0.5, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
     """Rates to try for td and td-reset."""
-    transient_lrs: _linear.Rates = (0.5, 0.3, 0.1, 0.03, 0.01)
+    transient_lrs: linear.Rates = (0.5, 0.3, 0.1, 0.03, 0.01)
     """Transient rates to try for pt-shared and pt-separate."""
-    permanent_lrs: _linear.Rates = (0.03, 0.01, 0.003, 0.001, 0.0003)
+    permanent_lrs: linear.Rates = (0.03, 0.01, 0.003, 0.001, 0.0003)
     """Permanent rates to try with each transient rate."""
     epsilon: Fraction = 0.1
     """The chance of a random action."""
@@ -43,15 +43,15 @@ class Config(_linear.LinearConfig):
     """The states' colours and light, which the paper does not give."""
 
 
-def problem(c: Config) -> _linear.Problem:
+def problem(c: Config) -> linear.Problem:
     env = ptq.envs.chain(c.episodes_per_task, c.look)
     colour, light = ptq.ColumnFeatures(range(3)), ptq.ColumnFeatures([3])
-    return _linear.Problem(env, ptq.ColumnFeatures(range(4)), colour, light, c.gamma, c.epsilon)
+    return linear.Problem(env, ptq.ColumnFeatures(range(4)), colour, light, c.gamma, c.epsilon)
 
 
 def experiment(c: Config, out: Path) -> dict[str, Any]:
     chain = problem(c)
-    methods, values = _linear.run_methods(c, chain, lambda _, runs: runs["return"], minimise=False)
+    methods, values = linear.run_methods(c, chain, lambda _, runs: runs["return"], minimise=False)
     turn, since = np.divmod(np.arange(c.episodes), c.episodes_per_task)
     windows = {
         "first_task": turn == 0,

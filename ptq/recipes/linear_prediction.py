@@ -11,7 +11,7 @@ import ptq
 from ptq.analysis.plots import plot_heatmaps
 from ptq.cli import cli
 from ptq.cli.config import Bounds
-from ptq.recipes._shared import linear as _linear
+from ptq.recipes._shared import linear
 from ptq.recipes._shared.linear_report import last_visits, report
 
 __all__ = ["Config", "main"]
@@ -20,7 +20,7 @@ _Order = Annotated[int, Bounds(0, 4)]  # Five points a side tell no higher order
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(_linear.LinearConfig):
+class Config(linear.LinearConfig):
     """The paper's prediction experiment: TD, TD with reset, and PT-TD with shared and with separate
     features, each tuned on some seeds and reported on others."""
 
@@ -30,12 +30,12 @@ class Config(_linear.LinearConfig):
     """Order of the Fourier basis of pt-separate's permanent."""
 
 
-def problem(c: Config) -> _linear.Problem:
+def problem(c: Config) -> linear.Problem:
     coarse, fine = ptq.FourierFeatures(2, c.permanent_order), ptq.FourierFeatures(2, c.order)
     env = ptq.envs.gridworld(c.episodes_per_task).under().seen_through(coarse, fine)
     phi = ptq.ColumnFeatures(range(coarse.size))
     z = ptq.ColumnFeatures(range(coarse.size, env.obs_size))
-    return _linear.Problem(env, z, phi, z, c.gamma)
+    return linear.Problem(env, z, phi, z, c.gamma)
 
 
 def experiment(c: Config, out: Path) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def experiment(c: Config, out: Path) -> dict[str, Any]:
                 ]
             )
 
-    methods, values = _linear.run_methods(c, grid, score, minimise=True)
+    methods, values = linear.run_methods(c, grid, score, minimise=True)
     turn, since = np.divmod(np.arange(c.episodes), c.episodes_per_task)
     windows = {
         "first_five_episodes_of_a_new_task": (since < 5) & (turn > 0) & (turn < len(rewards)),

@@ -10,7 +10,7 @@ import pytest
 import ptq
 from benchmarks.numpy_loop import NumpyLearner
 from ptq.recipes import linear_control, linear_prediction
-from ptq.recipes._shared import linear as _linear
+from ptq.recipes._shared import linear
 from tests.toys import Walk, make_agent
 
 KEY = jax.random.key(0)
@@ -31,7 +31,7 @@ def follow_numpy(task, method, steps):
         agent, ahead, _ = agent.end_rollout(ahead, jax.tree.map(lambda x: x[None], record), KEY)
         t = jax.tree.map(lambda x: x[0], transition)
         features = [tuple(f(x) for f in task.split(method)) for x in (view.obs[0], t.reached_obs)]
-        return (agent, ahead, states), (*features, t, _linear.weights(agent))
+        return (agent, ahead, states), (*features, t, linear.weights(agent))
 
     states, obs = env.reset_batch(1, KEY)
     history = jax.lax.scan(step, (*agent.start(obs), states), jax.random.split(KEY, (steps, 2)))[1]
@@ -50,7 +50,7 @@ def follow_numpy(task, method, steps):
     return t.task_ended.sum()
 
 
-@pytest.mark.parametrize("method", _linear.METHODS)
+@pytest.mark.parametrize("method", linear.METHODS)
 @pytest.mark.parametrize("recipe", [linear_prediction, linear_control])
 def test_agents_match_the_numpy_loop_step_for_step(recipe, method):
     assert follow_numpy(problem(recipe, 8), method, 2000) >= 5
@@ -75,7 +75,7 @@ def test_periodic_consolidation_of_linear_parts_nears_exact_values_as_the_decay_
         )
 
     decays = {"decay": [0.9, 0.99]}
-    runs = ptq.sweep(make, env, decays, seeds=range(8), episodes=15_000, measure=_linear.weights)
+    runs = ptq.sweep(make, env, decays, seeds=range(8), episodes=15_000, measure=linear.weights)
     theta = runs.episodes["theta"][:, :, 12_000:, 0].mean(axis=(1, 2))
     fast, slow = abs(theta - ptq.theory.exact_values(*env.matrices(), 0.9)).max(axis=1)
     assert slow < 0.01 < fast < 0.05

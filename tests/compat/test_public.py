@@ -1,11 +1,13 @@
 """The names, signatures and flags that programs rely on."""
 
 import inspect
+import re
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
+import ptq
 from ptq._core.extras import EXTRAS
 from tests.compat import listing
 
@@ -72,3 +74,18 @@ def test_help_needs_no_jax_and_importing_changes_nothing():
     result = subprocess.run([sys.executable, "-c", IMPORT], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "--num-seeds" in result.stdout
+
+
+def test_the_loop_knows_agents_and_environments_only_by_their_abstract_classes():
+    imported = set()
+    for path in Path(ptq.__file__).with_name("run").glob("*.py"):
+        if path.stem != "evaluate":
+            imported |= set(re.findall(r"ptq\.(?:agents|envs)\b[\w.]*", path.read_text("utf-8")))
+    assert imported == {"ptq.agents.base", "ptq.envs.base"}
+
+
+def test_the_modules_that_users_had_to_import_are_still_there():
+    from ptq._trees import replace
+    from ptq.run.config import Count, RunConfig
+
+    assert (replace, Count, RunConfig) == (ptq.replace, ptq.recipes.Count, ptq.recipes.RunConfig)

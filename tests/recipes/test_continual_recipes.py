@@ -13,7 +13,7 @@ import ptq
 from ptq.catalog.settings import Agent
 from ptq.cli import cli, configured
 from ptq.recipes import continual_minatar, evaluate, gymnax_online, image_mdp
-from ptq.recipes._shared import image_tokens as _image_tokens
+from ptq.recipes._shared import image_tokens
 from ptq.run import loop
 from tests.toys import refusal, rows
 
@@ -52,7 +52,7 @@ def test_the_image_mdp_learns_resumes_and_keeps_its_classifier(tmp_path, capsys,
 
     # With neither the data nor the cache, the run still holds the classifier.
     data.unlink()
-    _image_tokens.images.cache_clear()
+    image_tokens.images.cache_clear()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
     network = ptq.load(tmp_path / "long").transient.tokenizer.encoder.network
     assert network.values(np.repeat(np.eye(8)[3] * 0.75 + 0.25, 8)).argmax() == 3
