@@ -1,8 +1,9 @@
 # The public names. `__init__.py` reads this file, and imports each name when it is first used.
 
 from . import analysis as analysis, data as data, envs as envs, recipes as recipes, theory as theory
+from ._core.counter import Counter as Counter
 from ._core.errors import ConfigError as ConfigError, RunError as RunError
-from ._core.trees import NonTrainable as NonTrainable
+from ._core.trees import NonTrainable as NonTrainable, replace as replace
 from .agents.base import AbstractAgent as AbstractAgent
 from .agents.continuous import TD3 as TD3, ContinuousGEM as ContinuousGEM
 from .agents.discrete_gem import DiscreteGEM as DiscreteGEM
@@ -40,6 +41,7 @@ from .optim.regularizers import (
     EWC as EWC,
     AbstractRegularizer as AbstractRegularizer,
     ContinualBackprop as ContinualBackprop,
+    GradientPass as GradientPass,
     Reset as Reset,
 )
 from .optim.schedule import (
@@ -52,7 +54,11 @@ from .permanent.conv import PermanentConv as PermanentConv
 from .permanent.duelling import Duelling as Duelling
 from .permanent.linear import LinearPermanent as LinearPermanent
 from .permanent.mlp import PermanentMLP as PermanentMLP
-from .permanent.network import HiddenFeatures as HiddenFeatures
+from .permanent.network import (
+    AbstractNetwork as AbstractNetwork,
+    Dense as Dense,
+    HiddenFeatures as HiddenFeatures,
+)
 from .permanent.norm import (
     AbstractNorm as AbstractNorm,
     BatchRenorm as BatchRenorm,
@@ -66,6 +72,7 @@ from .rules.consolidation import (
     AbstractConsolidation as AbstractConsolidation,
     Consolidation as Consolidation,
     DecayOnly as DecayOnly,
+    RolloutOutcome as RolloutOutcome,
     Visits as Visits,
 )
 from .rules.exploration import (
@@ -81,9 +88,9 @@ from .rules.planning import (
     twin_planned_returns as twin_planned_returns,
 )
 from .rules.rehearsal import Rehearsal as Rehearsal
-from .rules.replay import Replay as Replay
+from .rules.replay import Replay as Replay, ReplayBatch as ReplayBatch
 from .rules.returns import ReturnConsolidation as ReturnConsolidation
-from .rules.targets import q_lambda_returns as q_lambda_returns
+from .rules.targets import Backup as Backup, q_lambda_returns as q_lambda_returns
 from .run.evaluate import Evaluation as Evaluation, evaluate as evaluate
 from .run.loggers import (
     AbstractLogger as AbstractLogger,
@@ -99,4 +106,4 @@ from .transient.memory import HashedMemory as HashedMemory
 from .transient.neighbours import NeighbourTable as NeighbourTable
 from .transient.network import NetworkTransient as NetworkTransient
 from .transient.slots import SlotTables as SlotTables
-from .transient.table import Address as Address
+from .transient.table import AbstractTable as AbstractTable, Address as Address

@@ -12,7 +12,7 @@ from ptq._core.counter import Counter
 from ptq._core.trees import replace
 from ptq.envs import Transition
 from ptq.permanent.network import Dense
-from ptq.rules.replay import Steps
+from ptq.rules.replay import ReplayBatch
 from ptq.rules.targets import Backup, squared_error, taken
 
 _STATE, _LENGTH, _STRETCHES, _MINIBATCHES = 64, 16, 8, 8
@@ -87,7 +87,9 @@ class Recurrent(ptq.AbstractAgent):
         (row, _, h), t = view, transition
         last = jax.nn.one_hot(t.action, self.num_actions), t.reward[:, None] > 0.5
         reached = jnp.concatenate([(h + 1) / 2, t.reached_obs, *last], axis=1)
-        replay = self.replay.add(Steps(row, t.action, t.reward, t.terminated, reached), t.truncated)
+        replay = self.replay.add(
+            ReplayBatch(row, t.action, t.reward, t.terminated, reached), t.truncated
+        )
         ahead = self._view(jnp.where(t.done[:, None], self._blank(t.next_obs), reached))
         return replace(self, replay=replay, steps=self.steps.add(len(row))), ahead, None
 

@@ -16,7 +16,7 @@ from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.optim.schedule import AbstractSchedule
 from ptq.permanent.base import AbstractPermanent
-from ptq.rules.consolidation import AbstractConsolidation, Aftermath, Visits
+from ptq.rules.consolidation import AbstractConsolidation, RolloutOutcome, Visits
 from ptq.rules.exploration import AbstractExploration, paper_exploration
 from ptq.rules.targets import Backup, q_learning_targets, taken
 from ptq.transient.base import AbstractTransient
@@ -133,7 +133,7 @@ class PTQ(AbstractAgent):
 
         stored = taken(view.permanent_values, action)
         best = next_values.max(axis=-1)
-        aftermath = Aftermath(
+        aftermath = RolloutOutcome(
             reward=transition.reward,
             terminated=transition.terminated,
             truncated=transition.truncated,

@@ -12,7 +12,7 @@ from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.rules.exploration import AbstractExploration
-from ptq.rules.replay import Replay, Steps
+from ptq.rules.replay import Replay, ReplayBatch
 
 A = TypeVar("A", bound="AbstractReplayAgent")
 
@@ -34,6 +34,6 @@ class AbstractReplayAgent(AbstractAgent):
         self: A, view: Shaped[Array, "envs obs"], transition: Transition
     ) -> tuple[A, Array, Bool[Array, " envs"]]:
         t = transition
-        steps = Steps(view, t.action, t.reward, t.terminated, t.reached_obs)
+        steps = ReplayBatch(view, t.action, t.reward, t.terminated, t.reached_obs)
         replay = self.replay.add(steps, t.truncated)
         return replace(self, replay=replay, steps=self.steps.add(len(view))), t.next_obs, t.boundary

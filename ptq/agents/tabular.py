@@ -18,7 +18,7 @@ from ptq.optim.schedule import AbstractSchedule, as_schedule
 from ptq.rules.counting import increment
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
 from ptq.rules.planning import Planner
-from ptq.rules.replay import Replay, Steps
+from ptq.rules.replay import Replay, ReplayBatch
 from ptq.rules.targets import crossed_values
 
 
@@ -203,7 +203,7 @@ class TabularGEM(_AbstractTabular):
     ) -> tuple["TabularGEM", Array, Float[Array, ""]]:
         t, length = transition, self.replay.rows - 2
         reached = self.tables.state(t.reached_obs)
-        steps = Steps(view[:, None], t.action, t.reward, t.terminated, reached[:, None])
+        steps = ReplayBatch(view[:, None], t.action, t.reward, t.terminated, reached[:, None])
         replay, pending = self.replay.add(steps, t.truncated), self.pending + 1
         due = jnp.where(t.done | (pending == length), pending, 0)
         # Counted back from the cursor, which a truncation moves one row further.

@@ -14,7 +14,7 @@ from ptq._core.checks import as_rate
 from ptq._core.errors import ConfigError
 from ptq._core.mesh import spread
 from ptq._core.trees import join_trainable, replace, scan, split_trainable
-from ptq.optim.regularizers import AbstractRegularizer, Fit
+from ptq.optim.regularizers import AbstractRegularizer, GradientPass
 from ptq.optim.schedule import AbstractSchedule, as_schedule
 
 M = TypeVar("M")
@@ -140,7 +140,7 @@ class Optimizer(eqx.Module):
         numbers = jnp.arange(len(jax.tree.leaves(minibatches)[0]), dtype=jnp.int32)
         (model, state), metrics = scan(descend, (model, self.state), (numbers, minibatches))
         if (regularizer := self.regularizer) is not None:
-            fit = Fit(loss, minibatches, jnp.asarray(task_ended), self._fresh_state)
+            fit = GradientPass(loss, minibatches, jnp.asarray(task_ended), self._fresh_state)
             regularizer, model, state = regularizer(model, state, fit)
         optimizer = replace(self, state=state, regularizer=regularizer)
         return optimizer, model, jax.tree.map(lambda x: x.mean(axis=0), metrics)

@@ -21,7 +21,7 @@ from ptq.permanent.network import ACTIVITY_MOMENTUM, AbstractNetwork, Activity
 R = TypeVar("R", bound="AbstractRegularizer")
 
 
-class Fit(NamedTuple):
+class GradientPass(NamedTuple):
     """A pass of gradient steps that has just been taken.
 
     Attributes:
@@ -59,7 +59,7 @@ class AbstractRegularizer(eqx.Module):
         return updates
 
     @abc.abstractmethod
-    def __call__(self: R, model: Any, state: Any, fit: Fit) -> tuple[R, Any, Any]:
+    def __call__(self: R, model: Any, state: Any, fit: GradientPass) -> tuple[R, Any, Any]:
         """The new regulariser, model and optimiser state."""
 
 
@@ -90,7 +90,7 @@ class EWC(AbstractRegularizer):
         terms = zip(self.importance, _parameters(model), self.anchor, strict=True)
         return self.strength / 2 * sum((f * jnp.square(x - x0)).sum() for f, x, x0 in terms)
 
-    def __call__(self, model: Any, state: Any, fit: Fit) -> tuple["EWC", Any, Any]:
+    def __call__(self, model: Any, state: Any, fit: GradientPass) -> tuple["EWC", Any, Any]:
         parameters, rest = split_trainable(model)
 
         @jax.grad
@@ -163,7 +163,7 @@ class ContinualBackprop(AbstractRegularizer):
         return as_if_counted_by_unit(updates, counts, transformation, state)
 
     def __call__(
-        self, model: AbstractNetwork, state: Any, fit: Fit
+        self, model: AbstractNetwork, state: Any, fit: GradientPass
     ) -> tuple["ContinualBackprop", AbstractNetwork, Any]:
         steps = len(jax.tree.leaves(fit.minibatches)[0])
         ages = [jnp.minimum(age, 2**30) + steps for age in self.ages]
@@ -227,7 +227,7 @@ class Reset(AbstractRegularizer):
         return self
 
     def __call__(
-        self, model: AbstractNetwork, state: Any, fit: Fit
+        self, model: AbstractNetwork, state: Any, fit: GradientPass
     ) -> tuple["Reset", AbstractNetwork, Any]:
         def reset(parts: tuple[Reset, AbstractNetwork, Any]) -> tuple[Reset, AbstractNetwork, Any]:
             rule, model, _ = parts

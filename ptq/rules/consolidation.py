@@ -19,7 +19,7 @@ from ptq.transient.base import AbstractTransient
 C = TypeVar("C", bound="AbstractConsolidation")
 
 
-class Aftermath(NamedTuple):
+class RolloutOutcome(NamedTuple):
     """What followed the actions of a rollout, and how the agent valued it at the time."""
 
     reward: Float[Array, "*batch"]
@@ -42,7 +42,7 @@ class Visits(eqx.Module):
     action: Int[Array, "*batch"]
     permanent_value: Float[Array, "*batch"]  # Q_P(s, a) when the action was chosen.
     task_ended: Bool[Array, "*batch"]
-    aftermath: Aftermath | None = None
+    aftermath: RolloutOutcome | None = None
 
     def transient_values(self, transient: AbstractTransient) -> Float[Array, "period envs"]:
         """Q_T(s, a) as it is now, for a rollout."""

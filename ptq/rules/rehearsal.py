@@ -13,7 +13,7 @@ from ptq._core.errors import ConfigError
 from ptq._core.trees import replace, scan
 from ptq.features.perception import Symmetry
 from ptq.permanent.base import AbstractPermanent
-from ptq.rules.replay import Replay, Steps
+from ptq.rules.replay import Replay, ReplayBatch
 from ptq.rules.targets import Backup, taken
 
 _FLOOR = 0.1
@@ -63,10 +63,10 @@ class Rehearsal(eqx.Module):
         self.selectivity = as_rate("selectivity", selectivity, high=8)
         self.priorities = jnp.zeros(-(-len(replay.filled) // self.stretch_length), jnp.float32)
 
-    def store(self, steps: Steps, truncated: Bool[Array, "period envs"]) -> "Rehearsal":
+    def store(self, steps: ReplayBatch, truncated: Bool[Array, "period envs"]) -> "Rehearsal":
         """The rehearsal with a rollout's steps added."""
 
-        def add(replay: Replay, step: tuple[Steps, Array]) -> tuple[Replay, Array]:
+        def add(replay: Replay, step: tuple[ReplayBatch, Array]) -> tuple[Replay, Array]:
             return replay.add(*step), replay.next_places
 
         replay, places = scan(add, self.replay, (steps, truncated))

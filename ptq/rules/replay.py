@@ -15,7 +15,7 @@ from ptq._core.trees import NonTrainable, replace
 _CHUNK = 256
 
 
-class Steps(eqx.Module):
+class ReplayBatch(eqx.Module):
     """Transitions. `reached_obs` means nothing where the episode terminated."""
 
     obs: Shaped[Array, "*batch obs"]
@@ -33,7 +33,7 @@ class Replay(NonTrainable):
 
     Args:
         obs_size: Length of an observation.
-        capacity: Steps, summed over environments.
+        capacity: ReplayBatch, summed over environments.
         num_envs: Parallel environments. Each has an equal share.
         action_size: Length of an action, if actions are continuous.
         as_bytes: Store observations, which must lie in [0, 1], to the nearest 1/255.
@@ -92,7 +92,7 @@ class Replay(NonTrainable):
         """Where each environment's next step will go."""
         return jnp.arange(len(self.cursors)) * self.rows + self.cursors
 
-    def add(self, steps: Steps, truncated: Bool[Array, " envs"]) -> "Replay":
+    def add(self, steps: ReplayBatch, truncated: Bool[Array, " envs"]) -> "Replay":
         """Store one step of each environment."""
         if (envs := len(self.cursors)) != len(truncated):
             raise ConfigError(f"the Replay was built for num_envs={envs}, not {len(truncated)}")
@@ -127,9 +127,9 @@ class Replay(NonTrainable):
         cursors, history = (self.cursors + running) % self.rows, jnp.zeros_like(self.next_history)
         return replace(self, cursors=cursors, next_history=history)
 
-    def get(self, places: Int[Array, "*batch"]) -> Steps:
+    def get(self, places: Int[Array, "*batch"]) -> ReplayBatch:
         stored = self.actions[places], self.rewards[places], self.terminated[places]
-        return Steps(self._observe(places), *stored, self._observe(self._shift(places, 1)))
+        return ReplayBatch(self._observe(places), *stored, self._observe(self._shift(places, 1)))
 
     def look_ahead(
         self, places: Int[Array, " batch"], horizon: int, gamma: Real[ArrayLike, ""]

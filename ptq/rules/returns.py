@@ -22,7 +22,7 @@ from ptq.rules.consolidation import (
 )
 from ptq.rules.novelty import Novelty
 from ptq.rules.rehearsal import Rehearsal
-from ptq.rules.replay import Steps
+from ptq.rules.replay import ReplayBatch
 from ptq.rules.targets import regression_loss
 from ptq.transient.base import AbstractTransient
 
@@ -128,7 +128,7 @@ class ReturnConsolidation(AbstractConsolidation):
         obs, actions = rollout.obs.astype(jnp.float32), rollout.action
         groups = [(obs, actions, targets, jnp.ones(actions.shape, bool))]
         if (rehearsal := self.rehearsal) is not None:
-            newest = Steps(obs, actions, t.reward, t.terminated, t.reached_obs)
+            newest = ReplayBatch(obs, actions, t.reward, t.terminated, t.reached_obs)
             rehearsal = rehearsal.store(newest, t.truncated)
             rehearsal, earlier = rehearsal.draw(permanent, backup, self.lambda_, draw_key, bonus)
             groups.append(earlier)

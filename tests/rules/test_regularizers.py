@@ -7,7 +7,7 @@ import pytest
 
 import ptq
 from ptq._core.trees import replace
-from ptq.optim.regularizers import Fit
+from ptq.optim.regularizers import GradientPass
 from ptq.permanent.network import Activity
 from ptq.rules.targets import regression_loss
 from ptq.run import loop
@@ -105,7 +105,7 @@ def test_a_replaced_units_mean_output_moves_into_the_next_bias(convolutional):
     model = replace(model, activity=Activity((jnp.array([0.01, 1.0]), jnp.ones(3))))
     rule = ptq.ContinualBackprop(0.0, 10, key=KEY).init(model)
     rule = replace(rule, ages=[age + 10_000 for age in rule.ages], due=jnp.array([1.0, 0.0]))
-    done = Fit(None, jnp.zeros((1, 1)), jnp.array(False), None)
+    done = GradientPass(None, jnp.zeros((1, 1)), jnp.array(False), None)
     rule, after, _ = eqx.filter_jit(rule)(model, (), done)
     assert rule.ages[0].tolist() == [0, 10_001]
     assert (after.layers[1].bias != 5).all()

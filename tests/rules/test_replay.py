@@ -8,7 +8,7 @@ import pytest
 
 import ptq
 from benchmarks.planning_table import table_returns
-from ptq.rules.replay import Steps
+from ptq.rules.replay import ReplayBatch
 
 add = eqx.filter_jit(ptq.Replay.add)
 KEY = jax.random.key(0)
@@ -38,7 +38,7 @@ def test_it_holds_plans_and_samples_the_newest_true_steps(frames):
         reached, fresh = following(obs), following(0 * obs)
         terminated, truncated = np.eye(10, dtype=bool)[:2, random.integers(10, size=2)]
         rewards, names = random.integers(-4, 4, 2).astype(np.float32), 2 * step + np.arange(2)
-        steps = Steps(*map(jnp.asarray, (obs, names, rewards, terminated, reached)))
+        steps = ReplayBatch(*map(jnp.asarray, (obs, names, rewards, terminated, reached)))
         replay = add(replay, steps, jnp.asarray(truncated))
         if interrupted := step % 17 == 16:
             replay = replay.interrupt().interrupt()
@@ -68,7 +68,7 @@ def test_it_holds_plans_and_samples_the_newest_true_steps(frames):
 def test_networks_run_only_on_the_chunks_in_use():
     replay, obs = ptq.Replay(1, 3000, 300), jnp.arange(1.0, 301)[:, None]
     no = jnp.zeros(300, bool)
-    replay = add(replay, Steps(0 * obs, jnp.zeros(300, int), jnp.zeros(300), no, obs), no)
+    replay = add(replay, ReplayBatch(0 * obs, jnp.zeros(300, int), jnp.zeros(300), no, obs), no)
     values = replay.map_reached(lambda obs, key: 1 + obs.T, KEY)[0]
     np.testing.assert_array_equal(values[replay.filled], 1 + obs[:, 0])
     assert (values != 0).sum() == 512
@@ -76,7 +76,7 @@ def test_networks_run_only_on_the_chunks_in_use():
 
 def test_bytes_give_pixels_back_and_another_number_of_environments_is_refused():
     pixels, no = jnp.arange(256.0)[None] / 255, jnp.zeros(1, bool)
-    steps = Steps(pixels, jnp.zeros(1, int), jnp.full(1, 7.0), no, pixels)
+    steps = ReplayBatch(pixels, jnp.zeros(1, int), jnp.full(1, 7.0), no, pixels)
     replay = ptq.Replay(256, 4, as_bytes=True, clip_rewards=True).add(steps, no)
     held = replay.get(jnp.zeros(1, int))
     assert replay.obs.dtype == jnp.uint8 and held.reward == 1

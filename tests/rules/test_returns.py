@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ptq
-from ptq.rules.replay import Steps
+from ptq.rules.replay import ReplayBatch
 from ptq.rules.targets import Backup
 from tests.toys import SGD, play
 
@@ -24,7 +24,7 @@ class Table(ptq.AbstractPermanent):
 def rehearse(rehearsal, rewards, gap=None, draws=1):
     """0 → 1 → 2, truncated; 3 → 4 → terminal; 5 → 6, the newest. Only 3 takes action 1."""
     left, reached = np.array([0, 1, 3, 4, 5]), np.array([1, 2, 4, 7, 6])
-    steps = Steps(
+    steps = ReplayBatch(
         *map(jnp.asarray, (STATES[left], 1 * (left == 3), rewards, left == 4, STATES[reached]))
     )
     rehearsal = rehearsal.store(*jax.tree.map(lambda x: x[:, None], (steps, jnp.array(left == 1))))
