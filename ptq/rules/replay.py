@@ -33,7 +33,7 @@ class Replay(NonTrainable):
 
     Args:
         obs_size: Length of an observation.
-        capacity: ReplayBatch, summed over environments.
+        capacity: Steps, summed over environments.
         num_envs: Parallel environments. Each has an equal share.
         action_size: Length of an action, if actions are continuous.
         as_bytes: Store observations, which must lie in [0, 1], to the nearest 1/255.
