@@ -49,7 +49,7 @@ def test_a_transient_of_ones_own(script):
 
 def test_an_environment_and_tokenizer_of_ones_own_learn_and_are_compared(script, capsys):
     ptq.envs.check(importlib.import_module("custom_environment").Room((0, 0)))
-    jobs = read_study(ROOT / "recipes/custom_environment.toml", [])[0]
+    jobs = read_study(ROOT / "recipes/examples/custom_environment.toml", [])[0]
     labels = [f"PTQ-Memory, rho={rho}" for rho in (0.5, 0.85, 1.0)]
     assert [job.settings["label"] for job in jobs] == [*labels, "PQN"]
 

@@ -1,6 +1,6 @@
 """Plug a transient learner of your own into PTQ.
 
-    python recipes/custom_transient.py --steps 20000 --out runs/custom
+    python recipes/examples/custom_transient.py --steps 20000 --out runs/custom
 
 `ptq.train` gives it logs, checkpoints and exact resume, with no change to the library.
 """

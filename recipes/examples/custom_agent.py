@@ -1,7 +1,7 @@
 """A recipe of your own, with all of `craftax_online`'s flags, that a study can run.
 
-    python recipes/custom_agent.py --preset small --features 512
-    python -m ptq.recipes.study recipes/custom_agent.toml
+    python recipes/examples/custom_agent.py --preset small --features 512
+    python -m ptq.recipes.study recipes/examples/custom_agent.toml
 
 It puts the transient of `custom_transient.py` in place of PTQ-Memory's.
 """

@@ -1,6 +1,6 @@
 """The image MDP with an encoder of your own, and all of `image_mdp`'s flags.
 
-    python recipes/custom_encoder.py --preset quick --data FOLDER
+    python recipes/examples/custom_encoder.py --preset quick --data FOLDER
 
 The encoder may use any library, since it is called once on the pools and never while training.
 """

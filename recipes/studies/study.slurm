@@ -1,6 +1,6 @@
 #!/bin/bash
 # A study as a job array, from the checkout:
-#   sbatch --array=0-59 recipes/study.slurm recipes/benchmark.toml runs/benchmark
+#   sbatch --array=0-59 recipes/studies/study.slurm recipes/studies/craftax/benchmark.toml runs/benchmark
 # Number the tasks from 0, with no gaps. A requeued task, or the same command again, resumes.
 #SBATCH --gpus=1
 #SBATCH --cpus-per-task=4

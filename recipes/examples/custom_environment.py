@@ -1,7 +1,7 @@
 """An environment of your own, as a recipe with every agent's flags.
 
-    python recipes/custom_environment.py --agent pqn
-    python -m ptq.recipes.study recipes/custom_environment.toml --out runs/room
+    python recipes/examples/custom_environment.py --agent pqn
+    python -m ptq.recipes.study recipes/examples/custom_environment.toml --out runs/room
 
 The memory is addressed through the tokenizer in `custom_tokenizer.py`.
 """
