@@ -45,12 +45,7 @@ def exit_on_error() -> Iterator[None]:
 def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
     """The settings: flags over the `--config` file, over a resumed run's own, over the preset."""
     machine.tune_xla()  # Here, because checking the settings may start a device.
-    chosen, _ = read_flags(cls, recipe, args)
-    if path := chosen.get("config"):
-        chosen = from_file(cls, recipe, read_file(path), path) | chosen
-        if path.suffix.lower() == ".json" and "format_version" in read_json(path):
-            # A run's own file, in which a missing flag had its default and not a later preset's.
-            chosen = _stored_only(field_defaults(cls)) | chosen
+    chosen = _chosen(cls, recipe, args)
     config = cls(**cls.defaults(chosen) | chosen)
     _join(chosen)
     folder = RunFolder(config.out)
@@ -65,6 +60,24 @@ def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
         machine.add_cpu_devices(config.num_seeds, config.num_devices)
     config.check()
     return config
+
+
+def parse_alone(cls: type[C], args: Sequence[str]) -> C:
+    """As `parse`, with no look at a run folder and no change to the process."""
+    chosen = _chosen(cls, None, args)
+    config = cls(**cls.defaults(chosen) | chosen)
+    config.check()
+    return config
+
+
+def _chosen(cls: type, recipe: str | None, args: Sequence[str] | None) -> dict[str, Any]:
+    chosen, _ = read_flags(cls, recipe or "", args)
+    if path := chosen.get("config"):
+        chosen = from_file(cls, recipe, read_file(path), path) | chosen
+        if path.suffix.lower() == ".json" and "format_version" in read_json(path):
+            # A run's own file, in which a missing flag had its default and not a later preset's.
+            chosen = _stored_only(field_defaults(cls)) | chosen
+    return chosen
 
 
 def experiment(config: C, recipe: str, work: Callable[[C, Path], dict[str, Any]]) -> Path:

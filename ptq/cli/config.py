@@ -19,7 +19,8 @@ from ptq.store.format import check_format, read_json
 MAX_TOML_BYTES = 1_000_000
 
 Count = Annotated[int, Bounds(1, 2**31 - 1)]
-Steps = Annotated[int, Bounds(1, 2**62)]
+StepCount = Annotated[int, Bounds(1, 2**62)]
+Steps = StepCount
 Rate = Annotated[float, Bounds(0, 3e38)]
 Fraction = Annotated[float, Bounds(0, 1)]
 
@@ -118,13 +119,13 @@ def settings_of(config: RecipeConfig, recipe: str) -> dict[str, Any]:
     return to_json({"recipe": recipe} | kept)
 
 
-def from_file(cls: type, recipe: str, raw: dict[str, Any], path: Path) -> dict[str, Any]:
+def from_file(cls: type, recipe: str | None, raw: dict[str, Any], path: Path) -> dict[str, Any]:
     """`convert` for a file, which may say which recipe it is for."""
     settings = {}
     for key, value in raw.items():
         if spelled(key, ["recipe"]) != "recipe":
             settings[key] = value
-        elif value != recipe:
+        elif recipe is not None and value != recipe:
             raise ConfigError(f"{path} is for the recipe {value}, not {recipe}")
     return convert(cls, settings, path)
 
