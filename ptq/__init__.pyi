@@ -49,7 +49,10 @@ from .optim.schedule import (
     LinearSchedule as LinearSchedule,
     PowerSchedule as PowerSchedule,
 )
-from .permanent.base import AbstractPermanent as AbstractPermanent
+from .permanent.base import (
+    AbstractPermanent as AbstractPermanent,
+    AbstractRecurrentPermanent as AbstractRecurrentPermanent,
+)
 from .permanent.conv import PermanentConv as PermanentConv
 from .permanent.duelling import Duelling as Duelling
 from .permanent.linear import LinearPermanent as LinearPermanent
@@ -64,6 +67,7 @@ from .permanent.norm import (
     BatchRenorm as BatchRenorm,
     RunningNorm as RunningNorm,
 )
+from .permanent.recurrent import PermanentGRU as PermanentGRU, PermanentRTU as PermanentRTU
 from .permanent.zero import ZeroPermanent as ZeroPermanent
 from .recipes._shared.load import load as load
 from .rules.actor_critic import ActorCritic as ActorCritic
@@ -88,7 +92,7 @@ from .rules.planning import (
     twin_planned_returns as twin_planned_returns,
 )
 from .rules.rehearsal import Rehearsal as Rehearsal
-from .rules.replay import Replay as Replay, ReplayBatch as ReplayBatch
+from .rules.replay import Replay as Replay, ReplayBatch as ReplayBatch, Sequences as Sequences
 from .rules.returns import ReturnConsolidation as ReturnConsolidation
 from .rules.targets import Backup as Backup, q_lambda_returns as q_lambda_returns
 from .run.evaluate import Evaluation as Evaluation, evaluate as evaluate
@@ -105,5 +109,7 @@ from .transient.linear import LinearTransient as LinearTransient
 from .transient.memory import HashedMemory as HashedMemory
 from .transient.neighbours import NeighbourTable as NeighbourTable
 from .transient.network import NetworkTransient as NetworkTransient
+from .transient.online import AbstractOnlineTransient as AbstractOnlineTransient, TDStep as TDStep
 from .transient.slots import SlotTables as SlotTables
 from .transient.table import AbstractTable as AbstractTable, Address as Address
+from .transient.traces import EligibilityTraces as EligibilityTraces

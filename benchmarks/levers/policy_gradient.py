@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
 import ptq
-from ptq._core.trees import replace
+from ptq import replace
 from ptq.envs import Transition
 
-_MINIBATCHES, _BATCH = 4, 128
+_MINIBATCHES = 4
+_BATCH = 128
 
 
 class PolicyGradient(ptq.AbstractAgent):
@@ -25,7 +26,8 @@ class PolicyGradient(ptq.AbstractAgent):
     optimizer: ptq.Optimizer
 
     def __init__(self, critic: Any, actor: ptq.PermanentMLP) -> None:
-        self.critic, self.actor = critic, actor
+        self.critic = critic
+        self.actor = actor
         self.optimizer = critic.consolidation.optimizer.init(actor)
 
     @property
@@ -40,7 +42,8 @@ class PolicyGradient(ptq.AbstractAgent):
         return replace(self, critic=critic), view
 
     def act(self, view: Any, key: PRNGKeyArray) -> Int[Array, " envs"]:
-        softmax, steps = self.critic.exploration, self.critic.steps.to_float()
+        softmax = self.critic.exploration
+        steps = self.critic.steps.to_float()
         logits = jax.vmap(self.actor.values)(view.obs)
         return softmax.each(softmax.temperature(steps) * logits, steps, key)
 
@@ -53,12 +56,14 @@ class PolicyGradient(ptq.AbstractAgent):
     ) -> tuple["PolicyGradient", Any, dict[str, Float[Array, ""]]]:
         critic_key, draw_key = jax.random.split(key)
         critic, view, metrics = self.critic.end_rollout(view, records, critic_key)
-        replay, steps = critic.consolidation.rehearsal.replay, critic.steps.to_float()
+        replay = critic.consolidation.rehearsal.replay
+        steps = critic.steps.to_float()
         obs = replay.get(replay.sample((_MINIBATCHES, _BATCH), draw_key)).obs
 
         def loss(actor: ptq.PermanentMLP, obs: Array) -> tuple[Array, Any]:
             actor, logits = actor.training_values(obs)
-            log_policy, values = jax.nn.log_softmax(logits), jax.vmap(critic.values)(obs)
+            log_policy = jax.nn.log_softmax(logits)
+            values = jax.vmap(critic.values)(obs)
             worth = values - critic.exploration.temperature(steps) * log_policy
             return -(jnp.exp(log_policy) * worth).sum(axis=1).mean(), (actor, {})
 

@@ -6,16 +6,14 @@ python -m ptq.recipes.study benchmarks/levers/study.toml --jobs 2
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import equinox as eqx
 import jax
 from jaxtyping import PRNGKeyArray
 from policy_gradient import PolicyGradient
-from recurrent import Recurrent
+from recurrent import MinimalGRU
 from self_tuned import SelfTuned
 
 import ptq
-from ptq.cli.config import Rate
-from ptq.recipes import craftax_online, launch
+from ptq.recipes import Rate, craftax_online, launch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,20 +28,25 @@ class Config(craftax_online.Config):
 
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
     built: tuple[Any, Any] = craftax_online.build(c, key)
-    (agent, env), key = built, jax.random.fold_in(key, 1)
-    best, size = agent.agent, agent.perception.layout.size
+    agent, env = built
+    key = jax.random.fold_in(key, 1)
+    best = agent.agent
+    size = agent.perception.layout.size
     if c.lever == "self-tuned":
         memory = SelfTuned(best.transient, c.transient_lr, c.meta_lr)
-        learner = eqx.tree_at(
-            lambda a: (a.transient, a.transient_lr), best, (memory, jax.numpy.float32(1))
-        )
+        learner = ptq.replace(best, transient=memory, transient_lr=jax.numpy.float32(1))
     elif c.lever == "policy-gradient":
         actor = ptq.PermanentMLP(
             size, env.num_actions, c.width, c.depth, input_norm="none", key=key
         )
         learner = PolicyGradient(best, actor)
     else:
-        learner = Recurrent(best, size, env.num_actions, c.width, key)
+        network = MinimalGRU(size, env.num_actions, c.width, c.duelling or 1.0, key)
+        carries = {"carry": network.initial_carry()}
+        replay = ptq.Replay(size, c.replay_capacity, c.num_envs, as_bytes=True, extras=carries)
+        rehearsal = ptq.Rehearsal(replay, c.stretches, c.stretch_length, selectivity=c.selectivity)
+        rule = ptq.replace(best.consolidation, rehearsal=rehearsal)
+        learner = ptq.replace(best, consolidation=rule).with_permanent(network)
     return ptq.Perceiving(agent.perception, learner), env
 
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
 import ptq
-from ptq._core.trees import replace
+from ptq import replace
 
 
 class SelfTuned(ptq.AbstractTransient):
@@ -22,8 +22,10 @@ class SelfTuned(ptq.AbstractTransient):
     meta_lr: Float[Array, ""]
 
     def __init__(self, memory: ptq.AbstractTransient, alpha: float, meta_lr: float) -> None:
-        self.memory, self.log_alpha = memory, jnp.log(jnp.float32(alpha))
-        self.mean_square, self.meta_lr = jnp.float32(1e-4), jnp.float32(meta_lr)
+        self.memory = memory
+        self.log_alpha = jnp.log(jnp.float32(alpha))
+        self.mean_square = jnp.float32(1e-4)
+        self.meta_lr = jnp.float32(meta_lr)
 
     def address(self, obs: Shaped[ArrayLike, "..."]) -> Any:
         return self.memory.address(obs)

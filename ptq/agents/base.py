@@ -1,15 +1,18 @@
 """What every agent offers."""
 
 import abc
+import dataclasses
 from typing import Any, TypeVar
 
 import equinox as eqx
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
+from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
 from ptq.envs.base import Transition
 from ptq.optim.optimizer import Optimizer
 from ptq.permanent.base import AbstractPermanent
+from ptq.rules.exploration import AbstractExploration
 
 A = TypeVar("A", bound="AbstractAgent")
 
@@ -17,8 +20,9 @@ A = TypeVar("A", bound="AbstractAgent")
 class AbstractAgent(eqx.Module):
     """A learner for one or more parallel environments.
 
-    A *view* is what the agent has worked out about the current observations. The loop carries it
-    from call to call, so that nothing is computed twice:
+    A *view* is the actor's state: what the agent has worked out about the current observations, and
+    what it remembers of the episodes. The loop carries it from call to call, so that nothing is
+    computed twice:
 
         agent, view = agent.start(obs)
         for each rollout:
@@ -26,6 +30,8 @@ class AbstractAgent(eqx.Module):
                 states, transition, _ = env.step_batch(states, agent.act(view, key), key)
                 agent, view, record = agent.learn(view, transition)
             agent, view, metrics = agent.end_rollout(view, stacked_records, key)
+
+    Evaluation runs this loop with `observe_first` and `observe` in place of `start` and `learn`.
     """
 
     period: eqx.AbstractVar[int]
@@ -42,18 +48,6 @@ class AbstractAgent(eqx.Module):
     def preferences(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
         """What exploration makes an action from: the values, or if continuous, the best action."""
         return self.values(obs)
-
-    def with_permanent(self: A, permanent: AbstractPermanent) -> A:
-        """The agent as if it had been built with this permanent. `init_from` calls it.
-
-        By default it replaces the field `permanent`, and starts the field `optimizer` afresh, since
-        a regulariser's state may hold the old weights.
-        """
-        agent = replace(self, permanent=permanent)
-        optimizer = getattr(self, "optimizer", None)
-        if isinstance(optimizer, Optimizer):
-            return replace(agent, optimizer=optimizer.init(permanent))
-        return agent
 
     @abc.abstractmethod
     def start(self: A, obs: Shaped[ArrayLike, "envs ..."]) -> tuple[A, Any]:
@@ -72,3 +66,38 @@ class AbstractAgent(eqx.Module):
         self: A, view: Any, records: Any, key: PRNGKeyArray
     ) -> tuple[A, Any, dict[str, Float[Array, ""]]]:
         """Learn from `period` stacked records. Returns the agent, its view and named metrics."""
+
+    def observe_first(self, obs: Shaped[ArrayLike, "envs ..."]) -> Any:
+        """The view of the first observations, with nothing learned.
+
+        By default it is that of `start`. Override this and `observe` if `start` or `learn` takes
+        only the number of environments that the agent was built for.
+        """
+        _, view = self.start(obs)
+        return view
+
+    def observe(self, view: Any, transition: Transition) -> Any:
+        """The next view, with nothing learned. By default it is that of `learn`."""
+        _, view, _ = self.learn(view, transition)
+        return view
+
+    def with_exploration(self: A, rule: AbstractExploration) -> A:
+        """The agent, acting by another rule. By default it replaces the field `exploration`."""
+        if not any(field.name == "exploration" for field in dataclasses.fields(self)):
+            raise ConfigError(
+                f"{type(self).__name__} has no field `exploration`, and no `with_exploration` of "
+                "its own"
+            )
+        return replace(self, exploration=rule)
+
+    def with_permanent(self: A, permanent: AbstractPermanent) -> A:
+        """The agent as if it had been built with this permanent. `init_from` calls it.
+
+        By default it replaces the field `permanent`, and starts the field `optimizer` afresh, since
+        a regulariser's state may hold the old weights.
+        """
+        agent = replace(self, permanent=permanent)
+        optimizer = getattr(self, "optimizer", None)
+        if isinstance(optimizer, Optimizer):
+            return replace(agent, optimizer=optimizer.init(permanent))
+        return agent

@@ -1,8 +1,7 @@
 """Trained agents with some or all of their learning switched off."""
 
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
@@ -19,65 +18,86 @@ from ptq.envs.base import Transition
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy, GaussianNoise
 
 Mode = Literal["frozen", "cleared", "transient"]
+Act = Literal["own", "preferences"]
 
 
 class Frozen(AbstractAgent):
-    """Acts on another agent's values and changes nothing, not even what a memory holds."""
+    """Plays another agent and changes nothing, not even what a memory holds.
 
+    With an `exploration`, it draws each action from the agent's `preferences` for the current
+    observation. Without one, the agent acts for itself.
+    """
+
+    # Nothing happens at the end of a rollout, but its length decides the keys of the steps.
+    period: ClassVar[int] = 32
     agent: AbstractAgent
-    exploration: AbstractExploration
-    steps: Counter
-    period: int = eqx.field(static=True)
+    exploration: AbstractExploration | None
 
-    def __init__(self, agent: AbstractAgent, exploration: AbstractExploration) -> None:
-        self.agent, self.exploration = agent, exploration
-        steps = getattr(agent, "steps", None)
-        self.steps = steps if isinstance(steps, Counter) else Counter()
-        self.period = 32
-
-    def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
-        return self.agent.values(obs)
+    def __init__(self, agent: AbstractAgent, exploration: AbstractExploration | None) -> None:
+        self.agent = agent
+        self.exploration = exploration
 
     @property
     def continuous(self) -> bool:
         return self.agent.continuous
 
-    def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["Frozen", Array]:
+    def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
+        return self.agent.values(obs)
+
+    def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["Frozen", Any]:
+        if self.exploration is None:
+            return self, self.agent.observe_first(obs)
         return self, jnp.asarray(obs)
 
-    def act(self, view: Shaped[Array, "envs ..."], key: PRNGKeyArray) -> Shaped[Array, "envs ..."]:
+    def act(self, view: Any, key: PRNGKeyArray) -> Shaped[Array, "envs ..."]:
+        if self.exploration is None:
+            return self.agent.act(view, key)
+        steps = getattr(self.agent, "steps", None)
+        if not isinstance(steps, Counter):
+            steps = Counter()
         preferences = jax.vmap(self.agent.preferences)(view)
-        return self.exploration.each(preferences, self.steps.to_float(), key)
+        return self.exploration.each(preferences, steps.to_float(), key)
 
-    def learn(self, view: Array, transition: Transition) -> tuple["Frozen", Array, None]:
+    def learn(self, view: Any, transition: Transition) -> tuple["Frozen", Any, None]:
+        if self.exploration is None:
+            return self, self.agent.observe(view, transition), None
         return self, transition.next_obs, None
 
     def end_rollout(
-        self, view: Array, records: None, key: PRNGKeyArray
-    ) -> tuple["Frozen", Array, dict[str, Any]]:
+        self, view: Any, records: None, key: PRNGKeyArray
+    ) -> tuple["Frozen", Any, dict[str, Any]]:
         return self, view, {}
 
 
-def for_evaluation(agent: AbstractAgent, mode: str, epsilon: ArrayLike | None) -> AbstractAgent:
+def for_evaluation(
+    agent: AbstractAgent, mode: str, epsilon: ArrayLike | None, act: str = "own"
+) -> AbstractAgent:
     """The agent as `ptq.evaluate` plays it."""
-    if mode not in get_args(Mode):
-        raise ConfigError(f"mode must be one of {', '.join(get_args(Mode))}, got {mode!r}")
-    if isinstance(agent, Perceiving):
-        return replace(agent, agent=for_evaluation(agent.agent, mode, epsilon))
-    exploration = getattr(agent, "exploration", None) if epsilon is None else None
-    if agent.continuous and exploration is None:
-        if epsilon:
-            raise ConfigError("with continuous actions, epsilon can only be 0, for no noise")
-        exploration = GaussianNoise(0.0)
-    exploration = exploration or EpsilonGreedy(0.0 if epsilon is None else epsilon)
-    if mode == "frozen":
+    _check_choice("mode", mode, get_args(Mode))
+    _check_choice("act", act, get_args(Act))
+    if isinstance(agent, Perceiving):  # Its memory of the episode goes on working in every mode.
+        return replace(agent, agent=for_evaluation(agent.agent, mode, epsilon, act))
+
+    if mode != "frozen":
+        if not isinstance(agent, PTQ):
+            raise ConfigError(
+                f"mode {mode} is for PTQ agents, and this is a {type(agent).__name__}"
+            )
+        if mode == "cleared":
+            agent = replace(agent, transient=agent.transient.decay(0.0))
+        elif act == "preferences":
+            raise ConfigError("in mode transient the agent learns as it acts, so act must be own")
+        else:
+            agent = replace(agent, consolidation=agent.consolidation.without_teaching())
+
+    if act == "preferences":
+        exploration = getattr(agent, "exploration", None)
+        if epsilon is not None or exploration is None:
+            exploration = _random_share(agent, 0.0 if epsilon is None else epsilon)
         return Frozen(agent, exploration)
-    if not isinstance(agent, PTQ):
-        raise ConfigError(f"mode {mode} is for PTQ agents, and this is a {type(agent).__name__}")
-    if mode == "cleared":
-        return Frozen(replace(agent, transient=agent.transient.decay(0.0)), exploration)
-    rule = agent.consolidation.without_teaching()
-    return replace(agent, consolidation=rule, exploration=exploration)
+    if epsilon is not None:
+        agent = agent.with_exploration(_random_share(agent, epsilon))
+    return agent if mode == "transient" else Frozen(agent, exploration=None)
 
 
 def value_parts(
@@ -86,19 +106,35 @@ def value_parts(
     """`permanent` and `transient` action values, or for an agent of one part, `total`.
 
     An agent with continuous actions gives its best `action`, and PPO its `policy`. One that
-    perceives needs its `view`, whose first environment `obs` is from.
+    perceives or remembers needs its `view`, whose first environment `obs` is from.
     """
     if isinstance(agent, Perceiving):
-        parts, order = value_parts(agent.agent, view.features[0]), jnp.argsort(view.actions[0])
+        parts = value_parts(agent.agent, view.features[0], view.view)
+        order = jnp.argsort(view.actions[0])
         return {name: values[order] for name, values in parts.items()}
-    agent = agent.agent if isinstance(agent, Frozen) else agent
+    if isinstance(agent, Frozen):
+        return value_parts(agent.agent, obs, view if agent.exploration is None else None)
     if agent.continuous:
         return {"action": agent.preferences(obs)}
     if isinstance(agent, PPO):
         return {"policy": jax.nn.softmax(agent.preferences(obs))}
     if isinstance(agent, PTDQN):
         return {"permanent": agent.permanent.values(obs), "transient": agent.transient.values(obs)}
-    if not isinstance(agent, PTQ):
-        return {"total": agent.values(obs)}
-    transient = agent.transient.get(agent.transient.address(obs))
-    return {"permanent": agent.permanent.values(obs), "transient": transient}
+    if isinstance(agent, PTQ):
+        permanent = agent.permanent.values(obs) if view is None else view.permanent_values[0]
+        transient = agent.transient.get(agent.transient.address(obs))
+        return {"permanent": permanent, "transient": transient}
+    return {"total": agent.values(obs)}
+
+
+def _random_share(agent: AbstractAgent, epsilon: ArrayLike) -> AbstractExploration:
+    if not agent.continuous:
+        return EpsilonGreedy(epsilon)
+    if epsilon:
+        raise ConfigError("with continuous actions, epsilon can only be 0, for no noise")
+    return GaussianNoise(0.0)
+
+
+def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ConfigError(f"{name} must be one of {', '.join(choices)}, got {value!r}")

@@ -1,7 +1,7 @@
 """Permanent-transient Q-learning: Algorithm 6 of the paper."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -15,19 +15,34 @@ from ptq._core.trees import redo_rows, replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.optim.schedule import AbstractSchedule
-from ptq.permanent.base import AbstractPermanent
+from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent, repeated, restarted
 from ptq.rules.consolidation import AbstractConsolidation, RolloutOutcome, Visits
 from ptq.rules.exploration import AbstractExploration, paper_exploration
 from ptq.rules.targets import Backup, q_learning_targets, taken
 from ptq.transient.base import AbstractTransient
+from ptq.transient.online import AbstractOnlineTransient, TDStep
 
 _FEW = 16  # Up to this many environments, it is cheapest to redo them all.
 
 
 class _View(eqx.Module):
+    """The current observations, and what both parts make of them.
+
+    The carries are `None` for parts without state. The permanent's is kept from before the
+    observation as well as after it, because a consolidation has the observation valued again.
+    """
+
     obs: Shaped[Array, "envs ..."]
     address: Any
     permanent_values: Float[Array, "envs actions"]
+    carry: Any
+    next_carry: Any
+    transient_carry: Any
+
+
+class _Record(NamedTuple):
+    visits: Visits
+    errors: Float[Array, "*batch"]
 
 
 class PTQ(AbstractAgent):
@@ -41,7 +56,7 @@ class PTQ(AbstractAgent):
     With one action, Q is a state value and this is PT-TD prediction.
 
     Args:
-        permanent: The slow learner.
+        permanent: The slow learner. It may be recurrent.
         transient: The fast learner.
         consolidation: The rule that joins them. Its period is the length of a rollout.
         transient_lr: α, a number or a schedule. The transient moves by α·δ.
@@ -49,6 +64,17 @@ class PTQ(AbstractAgent):
         exploration: By default the paper's: ε from 0.1 to 0.005 over 100M steps.
         gap: For advantage learning, from 0 to below 1. Every target is lowered by
             gap · (max Q(s, ·) − Q(s, a)), which widens the lead of the best action.
+
+    Example:
+        ```python
+        features = ptq.ColumnFeatures(range(4))
+        agent = ptq.PTQ(
+            permanent=ptq.LinearPermanent(features, num_actions=2),
+            transient=ptq.LinearTransient(features, num_actions=2),
+            consolidation=ptq.Consolidation(optax.sgd(0.01)),
+            transient_lr=0.1,
+        )
+        ```
     """
 
     permanent: AbstractPermanent
@@ -94,78 +120,165 @@ class PTQ(AbstractAgent):
         return replace(self, permanent=permanent, consolidation=consolidation)
 
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["PTQ", _View]:
-        view = self._view(jnp.asarray(obs))
+        view = self.observe_first(obs)
         transient = self.transient.put_batch(view.address, jnp.ones(len(view.obs), bool))
         rule = self.consolidation.interrupt()
         return replace(self, transient=transient, consolidation=rule), view
+
+    def observe_first(self, obs: Shaped[ArrayLike, "envs ..."]) -> _View:
+        obs = jnp.asarray(obs)
+        view = self._view(obs, repeated(self._initial_carry(), len(obs)), transient_carry=None)
+        transient_carry = repeated(self._initial_transient_carry(view), len(obs))
+        return replace(view, transient_carry=transient_carry)
+
+    def observe(self, view: _View, transition: Transition) -> _View:
+        carry = restarted(view.next_carry, transition.done, self._initial_carry())
+        return self._view(transition.next_obs, carry, view.transient_carry)
 
     def act(self, view: _View, key: PRNGKeyArray) -> Int[Array, " envs"]:
         values = jax.vmap(self._add_transient)(view.permanent_values, view.address)
         return self.exploration.each(values, self.steps.to_float(), key)
 
-    def learn(
-        self, view: _View, transition: Transition
-    ) -> tuple["PTQ", _View, tuple[Visits, Float[Array, " envs"]]]:
+    def learn(self, view: _View, transition: Transition) -> tuple["PTQ", _View, _Record]:
         check_shape("transition.next_obs", transition.next_obs, view.obs.shape)
-        action, reached_obs, done = transition.action, transition.reached_obs, transition.done
-        ahead = self._view(transition.next_obs)
-        # s′ is the next observation unless an episode ended, and has no value if it terminated.
-        address = _redo(done, self.transient.address, reached_obs, ahead.address)
-        reached = _redo(
-            transition.truncated, self.permanent.values, reached_obs, ahead.permanent_values
-        )
+        action = transition.action
+        next_view = self.observe(view, transition)
+        reached_address, reached_permanent_values = self._reached(view, transition, next_view)
 
-        transient = self.transient.put_batch(address, jnp.ones_like(done))
+        transient = self.transient.put_batch(reached_address, jnp.ones_like(transition.done))
         read = jax.vmap(transient.get)
-        values, next_values = view.permanent_values + read(view.address), reached + read(address)
+        values = view.permanent_values + read(view.address)
+        reached_values = reached_permanent_values + read(reached_address)
+
         steps = self.steps.to_float()
         rewards = self.consolidation.taught_rewards(
-            view.obs, reached_obs, transition.reward, transition.terminated, steps
+            view.obs, transition.reached_obs, transition.reward, transition.terminated, steps
         )
-        shortfalls = Backup(self.gamma, self.gap).shortfalls(values, action)
-        targets = q_learning_targets(rewards, transition.terminated, next_values, self.gamma)
-        targets -= shortfalls
-        errors = targets - taken(values, action)
-        rate = self.transient_lr
-        rate = rate(steps) if isinstance(rate, AbstractSchedule) else rate
-        transient = transient.update_batch(view.address, action, rate * errors)
-        transient = transient.put_batch(ahead.address, done)
+        gap_penalties = Backup(self.gamma, self.gap).gap_penalties(values, action)
+        targets = q_learning_targets(rewards, transition.terminated, reached_values, self.gamma)
+        errors = targets - gap_penalties - taken(values, action)
+        lr = self.transient_lr
+        if isinstance(lr, AbstractSchedule):
+            lr = lr(steps)
 
-        stored = taken(view.permanent_values, action)
-        best = next_values.max(axis=-1)
-        aftermath = RolloutOutcome(
+        if isinstance(transient, AbstractOnlineTransient):
+            step = TDStep(
+                transition=transition,
+                obs=view.obs,
+                address=view.address,
+                reached_address=reached_address,
+                values=values,
+                reached_values=reached_values,
+                error=errors,
+                lr=lr,
+                gamma=self.gamma,
+            )
+            transient, carry = transient.learn(view.transient_carry, step)
+            carry = restarted(carry, transition.done, self._initial_transient_carry(view))
+            next_view = replace(next_view, transient_carry=carry)
+        else:
+            transient = transient.update_batch(view.address, action, lr * errors)
+
+        if _learns_addresses(transient):
+            transient, next_view = _addressed_again(transient, next_view)
+        else:  # Where the episode goes on, its next observation was put above, as s′.
+            transient = transient.put_batch(next_view.address, transition.done)
+
+        outcome = RolloutOutcome(
             reward=transition.reward,
             terminated=transition.terminated,
             truncated=transition.truncated,
-            reached_obs=reached_obs,
-            next_value=best,
-            shortfall=shortfalls,
+            reached_obs=transition.reached_obs,
+            next_value=reached_values.max(axis=-1),
+            gap_penalty=gap_penalties,
         )
-        visits = Visits(view.obs, view.address, action, stored, transition.boundary, aftermath)
+        visits = Visits(
+            obs=view.obs,
+            address=view.address,
+            action=action,
+            permanent_value=taken(view.permanent_values, action),
+            task_ended=transition.boundary,
+            aftermath=outcome,
+            carry=view.carry,
+        )
         agent = replace(self, transient=transient, steps=self.steps.add(len(action)))
-        return agent, ahead, (visits, errors)
+        return agent, next_view, _Record(visits, errors)
 
     def end_rollout(
         self, view: _View, records: tuple[Visits, Float[Array, "period envs"]], key: PRNGKeyArray
     ) -> tuple["PTQ", _View, dict[str, Float[Array, ""]]]:
         visits, errors = records
         if visits.aftermath is not None:
+            # Repeated for each step, so that a rule can shuffle or slice every array alike.
             backup = Backup(self.gamma, self.gap)
-            backup = jax.tree.map(lambda x: jnp.broadcast_to(x, errors.shape), backup)
+            backup = jax.tree.map(lambda rate: jnp.broadcast_to(rate, errors.shape), backup)
             visits = replace(visits, aftermath=visits.aftermath._replace(backup=backup))
+        if _learns_addresses(self.transient):
+            addresses = jax.vmap(jax.vmap(self.transient.address))(visits.obs)
+            visits = replace(visits, address=addresses)
+
         consolidation, permanent, transient, metrics = self.consolidation(
             self.permanent, self.transient, visits, self.steps.to_float(), key
         )
-        transient, memory_metrics = transient.report()
+        transient, transient_metrics = transient.report()
+        if _learns_addresses(transient):
+            transient, view = _addressed_again(transient, view)
         agent = replace(self, permanent=permanent, transient=transient, consolidation=consolidation)
-        view = replace(view, permanent_values=jax.vmap(permanent.values)(view.obs))
-        metrics |= memory_metrics | permanent.report()
-        return agent, view, {"td_error": jnp.abs(errors).mean(), **metrics}
 
-    def _view(self, obs: Shaped[Array, "envs ..."]) -> _View:
+        next_carry, permanent_values = jax.vmap(agent._advance)(view.carry, view.obs)
+        view = replace(view, permanent_values=permanent_values, next_carry=next_carry)
+        metrics = metrics | transient_metrics | permanent.report()
+        return agent, view, {"td_error": jnp.abs(errors).mean()} | metrics
+
+    def _view(self, obs: Shaped[Array, "envs ..."], carry: Any, transient_carry: Any) -> _View:
+        address = jax.vmap(self.transient.address)(obs)
+        next_carry, permanent_values = jax.vmap(self._advance)(carry, obs)
         return _View(
-            obs, jax.vmap(self.transient.address)(obs), jax.vmap(self.permanent.values)(obs)
+            obs=obs,
+            address=address,
+            permanent_values=permanent_values,
+            carry=carry,
+            next_carry=next_carry,
+            transient_carry=transient_carry,
         )
+
+    def _reached(
+        self, view: _View, transition: Transition, next_view: _View
+    ) -> tuple[Any, Float[Array, "envs actions"]]:
+        """The address of s′, and Q_P(s′, ·).
+
+        s′ is the next observation, whose work is done, unless an episode ended. If it terminated,
+        s′ needs no value. If it was cut short, s′ is valued with the old episode's carry.
+        """
+
+        def value(inputs: tuple[Any, Array]) -> Array:
+            carry, obs = inputs
+            _, values = self._advance(carry, obs)
+            return values
+
+        obs = transition.reached_obs
+        address = _redo(transition.done, self.transient.address, obs, known=next_view.address)
+        values = _redo(
+            transition.truncated, value, (view.next_carry, obs), known=next_view.permanent_values
+        )
+        return address, values
+
+    def _advance(
+        self, carry: Any, obs: Shaped[Array, "..."]
+    ) -> tuple[Any, Float[Array, " actions"]]:
+        if isinstance(self.permanent, AbstractRecurrentPermanent):
+            return self.permanent.advance(carry, obs)
+        return None, self.permanent.values(obs)
+
+    def _initial_carry(self) -> Any:
+        if isinstance(self.permanent, AbstractRecurrentPermanent):
+            return self.permanent.initial_carry()
+        return None
+
+    def _initial_transient_carry(self, view: _View) -> Any:
+        if not isinstance(self.transient, AbstractOnlineTransient):
+            return None
+        return self.transient.initial_carry_like(jax.tree.map(lambda rows: rows[0], view.address))
 
     def _add_transient(
         self, permanent_values: Float[Array, " actions"], address: Any
@@ -175,18 +288,30 @@ class PTQ(AbstractAgent):
         return permanent_values + transient_values
 
 
+def _learns_addresses(transient: AbstractTransient) -> bool:
+    return isinstance(transient, AbstractOnlineTransient) and transient.learned_addresses
+
+
+def _addressed_again(transient: AbstractTransient, view: _View) -> tuple[AbstractTransient, _View]:
+    """The transient with the view's addresses put, as they are now, and the view with them."""
+    address = jax.vmap(transient.address)(view.obs)
+    transient = transient.put_batch(address, jnp.ones(len(view.obs), bool))
+    return transient, replace(view, address=address)
+
+
 def _redo(
-    needed: Bool[Array, " envs"],
-    function: Callable[[Array], Any],
-    obs: Shaped[Array, "envs ..."],
-    known: Any,
+    needed: Bool[Array, " envs"], function: Callable[[Any], Any], inputs: Any, known: Any
 ) -> Any:
-    """`known`, with `function` of the observation in at least the rows that need it."""
+    """`known`, with `function` of the inputs in at least the rows that need it."""
     if len(needed) <= _FEW:
-        return jax.lax.cond(needed.any(), lambda: jax.vmap(function)(obs), lambda: known)
+        return jax.lax.cond(needed.any(), lambda: jax.vmap(function)(inputs), lambda: known)
 
-    def redo(needed: Array, obs: Array, known: Any) -> Any:
+    def redo(needed: Array, inputs: Any, known: Any) -> Any:
+        def make(row: Array, _: Any) -> Any:
+            return function(jax.tree.map(lambda rows: rows[row], inputs))
+
+        # Among many environments, some end at almost every step, but seldom one in 32.
         pool = max(_FEW, len(needed) // 32)
-        return redo_rows(needed, lambda row, _: function(obs[row]), known, pool)
+        return redo_rows(needed, make, known, pool)
 
-    return per_device(redo)(needed, obs, known)
+    return per_device(redo)(needed, inputs, known)

@@ -75,21 +75,21 @@ class BoundaryConsolidation(AbstractConsolidation):
             raise ConfigError(
                 "BoundaryConsolidation follows one stream of tasks: set num_envs to 1"
             )
-        visit = jax.tree.map(lambda x: x[0, 0], rollout)
+        visit = jax.tree.map(lambda array: array[0, 0], rollout)
         phi = permanent.features(visit.obs)[:, None]
+        # Only the action taken has its M changed. A linear transient's address is its z.
         rates = self.lr * jax.nn.one_hot(visit.action, len(self.transfer))
+        # Sums of products, since for sizes this small they beat XLA's matrix products.
         missing = visit.address - (self.transfer * phi).sum(axis=1)
         transfer = self.transfer + (rates[:, None, None] * phi) * missing[:, None, :]
         metrics = rollout.sizes(taken(transient.get(visit.address), visit.action))
 
         ended = visit.task_ended
-        change = jnp.where(ended, (transfer * transient.weights[:, None, :]).sum(axis=2), 0.0)
-        return (
-            replace(self, transfer=jnp.where(ended, 0.0, transfer)),
-            replace(permanent, weights=permanent.weights + change),
-            transient.decay(jnp.where(ended, self.decay, 1.0)),
-            metrics,
-        )
+        change = (transfer * transient.weights[:, None, :]).sum(axis=2)
+        rule = replace(self, transfer=jnp.where(ended, 0.0, transfer))
+        permanent = replace(permanent, weights=permanent.weights + jnp.where(ended, change, 0.0))
+        transient = transient.decay(jnp.where(ended, self.decay, 1.0))
+        return rule, permanent, transient, metrics
 
 
 class _DecayAtBoundaries(AbstractConsolidation):

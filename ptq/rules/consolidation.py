@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real, Sh
 from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.trees import replace
 from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
-from ptq.permanent.base import AbstractPermanent
+from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.rules.targets import Backup, regression_loss, taken
 from ptq.transient.base import AbstractTransient
 
@@ -20,29 +20,60 @@ C = TypeVar("C", bound="AbstractConsolidation")
 
 
 class RolloutOutcome(NamedTuple):
-    """What followed the actions of a rollout, and how the agent valued it at the time."""
+    """What followed the actions of a rollout, and how the agent valued it at the time.
+
+    Attributes:
+        reward: The task's own.
+        terminated: The step ended its episode by the task's rules.
+        truncated: The episode was cut short there.
+        reached_obs: s′, before any reset.
+        next_value: max (Q_P + Q_T)(s′, ·).
+        gap_penalty: What advantage learning takes from the step's target, or 0.
+        backup: The agent's discount and gap, repeated for each step.
+    """
 
     reward: Float[Array, "*batch"]
     terminated: Bool[Array, "*batch"]
     truncated: Bool[Array, "*batch"]
     reached_obs: Shaped[Array, "..."]
-    next_value: Float[Array, "*batch"]  # max (Q_P + Q_T)(s′, ·).
-    shortfall: Float[Array, "*batch"]
-    backup: Backup | None = None  # The agent's, repeated for each step of a rollout.
+    next_value: Float[Array, "*batch"]
+    gap_penalty: Float[Array, "*batch"]
+    backup: Backup | None = None
+
+    @property
+    def shortfall(self) -> Float[Array, "*batch"]:
+        """Another name for `gap_penalty`."""
+        return self.gap_penalty
 
 
 class Visits(eqx.Module):
-    """State-action pairs as they were met. In a rollout, every array begins `period envs`.
+    """A rollout: state-action pairs as they were met. Every array begins `period envs`.
 
-    `PTQ` also records the `aftermath`, which costs nothing unless the rule reads it.
+    Attributes:
+        obs: s.
+        address: The transient's, of s.
+        action: a.
+        permanent_value: Q_P(s, a) when the action was chosen.
+        task_ended: The step was the last of a task that announces its end.
+        aftermath: What followed. `PTQ` records it, which costs nothing unless the rule reads it.
+        carry: A recurrent permanent's, from before s.
     """
 
     obs: Shaped[Array, "..."]
     address: Any
     action: Int[Array, "*batch"]
-    permanent_value: Float[Array, "*batch"]  # Q_P(s, a) when the action was chosen.
+    permanent_value: Float[Array, "*batch"]
     task_ended: Bool[Array, "*batch"]
     aftermath: RolloutOutcome | None = None
+    carry: Any = None
+
+    @property
+    def first(self) -> Bool[Array, "period envs"]:
+        """An episode ended on the step before. In the first row, `carry` has allowed for that."""
+        if self.aftermath is None:
+            raise ValueError("the rollout has no `aftermath`, which PTQ records")
+        done = self.aftermath.terminated | self.aftermath.truncated
+        return jnp.pad(done[:-1], ((1, 0), (0, 0)))
 
     def transient_values(self, transient: AbstractTransient) -> Float[Array, "period envs"]:
         """Q_T(s, a) as it is now, for a rollout."""
@@ -135,6 +166,7 @@ class Consolidation(AbstractConsolidation):
         self.decay = as_rate("decay", decay, high=1)
 
     def init(self, permanent: AbstractPermanent, transient: AbstractTransient) -> "Consolidation":
+        refuse_recurrent(permanent, "Consolidation")
         return replace(self, optimizer=self.optimizer.init(permanent))
 
     def without_teaching(self) -> AbstractConsolidation:
@@ -149,12 +181,13 @@ class Consolidation(AbstractConsolidation):
         key: PRNGKeyArray,
     ) -> tuple["Consolidation", AbstractPermanent, AbstractTransient, dict[str, Float[Array, ""]]]:
         residuals = rollout.transient_values(transient)
-        examples = rollout.obs, rollout.action, rollout.permanent_value + residuals
+        targets = rollout.permanent_value + residuals
+        examples = rollout.obs, rollout.action, targets
         minibatches = shuffled_minibatches(examples, self.minibatches, key)
         optimizer, permanent, fit = self.optimizer.fit(
             permanent, regression_loss, minibatches, steps, rollout.task_ended.any()
         )
-        metrics = {"loss": fit["loss"], **rollout.sizes(residuals)}
+        metrics = {"loss": fit["loss"]} | rollout.sizes(residuals)
         transient = decay_after(metrics["q_transient"], transient, self.decay)
         return replace(self, optimizer=optimizer), permanent, transient, metrics
 
@@ -186,7 +219,8 @@ class DecayOnly(AbstractConsolidation):
         key: PRNGKeyArray,
     ) -> tuple["DecayOnly", AbstractPermanent, AbstractTransient, dict[str, Float[Array, ""]]]:
         metrics = rollout.sizes(rollout.transient_values(transient))
-        return self, permanent, decay_after(metrics["q_transient"], transient, self.decay), metrics
+        transient = decay_after(metrics["q_transient"], transient, self.decay)
+        return self, permanent, transient, metrics
 
 
 class NotTeaching(AbstractConsolidation):
@@ -238,5 +272,6 @@ class NotTeaching(AbstractConsolidation):
 def decay_after(
     read: Float[Array, ""], transient: AbstractTransient, decay: Float[Array, ""]
 ) -> AbstractTransient:
-    """A decay must wait for the last read, or XLA copies the tables to keep them readable."""
+    """The transient decayed, once `read`, which comes from its values, has been computed."""
+    # Adding 0 · read makes the decay wait. Otherwise XLA copies the tables to keep them readable.
     return transient.decay(decay + 0 * read)

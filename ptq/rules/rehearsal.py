@@ -1,4 +1,4 @@
-"""Earlier steps, for a consolidation to learn again."""
+"""Prioritised sequence replay: earlier steps, for a consolidation to learn again."""
 
 from collections.abc import Callable
 
@@ -12,30 +12,34 @@ from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace, scan
 from ptq.features.perception import Symmetry
-from ptq.permanent.base import AbstractPermanent
-from ptq.rules.replay import Replay, ReplayBatch
+from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent, repeated
+from ptq.rules.examples import Examples
+from ptq.rules.replay import Replay, ReplayBatch, Sequences
 from ptq.rules.targets import Backup, taken
 
-_FLOOR = 0.1
+_FLOOR = 0.1  # So that a sequence with no surprise is still drawn now and then.
 
 
 class Rehearsal(eqx.Module):
-    """Stretches of stored steps, with λ-returns from the permanent as it is now.
+    """Sequences of stored steps, with λ-returns from the permanent as it is now.
 
     The replay is cut into blocks of `stretch_length` rows. A block is drawn in proportion to its
-    priority, and a stretch is centred on one of its rows. The priority is 1 at first, and then
+    priority, and a sequence is centred on one of its rows. The priority is 1 at first, and then
 
-        (0.1 + the most by which a return in the stretch exceeded its value)^selectivity
+        (0.1 + the most by which a return in the sequence exceeded its value)^selectivity
 
     so a reward that the permanent does not yet expect is rehearsed until it does. No importance
     weights undo this, and where outcomes are random it makes the values optimistic.
 
+    A recurrent permanent starts each sequence from the carry that it had while acting, if the
+    replay has `extras={"carry": permanent.initial_carry()}`, and otherwise from its initial carry.
+
     Args:
         replay: Where the steps are kept.
-        stretches: How many to draw for each consolidation.
-        stretch_length: Steps in each. A return looks no further than its stretch's end.
-        selectivity: At 0 all stored steps are drawn alike.
-        symmetry: If given, it is applied to a random half of the stretches.
+        stretches: How many sequences to draw for each consolidation.
+        stretch_length: Steps in each. A return looks no further than its sequence's end.
+        selectivity: The priority exponent. At 0 all stored steps are drawn alike.
+        symmetry: If given, it is applied to a random half of the sequences.
     """
 
     replay: Replay
@@ -54,20 +58,27 @@ class Rehearsal(eqx.Module):
         selectivity: ArrayLike = 0.0,
         symmetry: Symmetry | None = None,
     ) -> None:
-        size = replay.obs.shape[1] * replay.frames
-        if symmetry is not None and sorted(symmetry.features) != [*range(size)]:
-            raise ConfigError(f"the symmetry must reorder the replay's {size} features")
-        self.replay, self.symmetry = replay, symmetry
+        obs_size = replay.obs.shape[1] * replay.frames
+        if symmetry is not None and sorted(symmetry.features) != list(range(obs_size)):
+            raise ConfigError(f"the symmetry must reorder the replay's {obs_size} features")
+        self.replay = replay
+        self.symmetry = symmetry
         self.stretches = as_size("stretches", stretches)
         self.stretch_length = as_size("stretch_length", stretch_length, high=replay.rows)
         self.selectivity = as_rate("selectivity", selectivity, high=8)
-        self.priorities = jnp.zeros(-(-len(replay.filled) // self.stretch_length), jnp.float32)
+        blocks = (len(replay.filled) + self.stretch_length - 1) // self.stretch_length
+        self.priorities = jnp.zeros(blocks, jnp.float32)
+
+    @property
+    def stores_carries(self) -> bool:
+        return "carry" in (self.replay.extras or {})
 
     def store(self, steps: ReplayBatch, truncated: Bool[Array, "period envs"]) -> "Rehearsal":
         """The rehearsal with a rollout's steps added."""
 
-        def add(replay: Replay, step: tuple[ReplayBatch, Array]) -> tuple[Replay, Array]:
-            return replay.add(*step), replay.next_places
+        def add(replay: Replay, row: tuple[ReplayBatch, Array]) -> tuple[Replay, Array]:
+            step, truncated = row
+            return replay.add(step, truncated), replay.next_places
 
         replay, places = scan(add, self.replay, (steps, truncated))
         priorities = self.priorities.at[places // self.stretch_length].set(1.0)
@@ -80,32 +91,65 @@ class Rehearsal(eqx.Module):
         lambda_: Float[Array, ""],
         key: PRNGKeyArray,
         bonus: Callable[[Array], Array] | None = None,
-    ) -> tuple["Rehearsal", tuple[Array, Array, Array, Array]]:
-        """The rehearsal with new priorities, and examples of shape `[steps, stretches, ...]`.
+    ) -> tuple["Rehearsal", Examples]:
+        """The rehearsal with new priorities, and the sequences with their targets.
 
-        These are observations, actions, targets, and whether each row holds a step. `bonus` maps
-        the stretches' `stretch_length + 1` observations to what is added to their rewards.
+        `bonus` maps the sequences' `stretch_length + 1` observations to what is added to their
+        rewards.
         """
-        draws = jax.random.uniform(key, (3, self.stretches), jnp.float32)
-        totals = jnp.cumsum(self.priorities)
-        blocks = jnp.searchsorted(totals, (1 - draws[0]) * totals[-1])
-        offsets = (draws[1] * self.stretch_length).astype(jnp.int32) - self.stretch_length // 2
-        obs, actions, rewards, terminated, last, filled = self.replay.stretch(
-            blocks * self.stretch_length, offsets, self.stretch_length
+        block_draws, offset_draws, mirror_draws = jax.random.uniform(
+            key, (3, self.stretches), jnp.float32
         )
+        totals = jnp.cumsum(self.priorities)
+        # 1 − draw is above 0, so a block that has never been written is never chosen.
+        blocks = jnp.searchsorted(totals, (1 - block_draws) * totals[-1])
+        length = self.stretch_length
+        offsets = (offset_draws * length).astype(jnp.int32) - length // 2
+        drawn = self.replay.sequences(blocks * length, length, offsets)
         if bonus is not None:
-            rewards += jnp.where(terminated, 0.0, bonus(obs))
+            bonuses = jnp.where(drawn.terminated, 0.0, bonus(drawn.obs))
+            drawn = drawn._replace(rewards=drawn.rewards + bonuses)
         if self.symmetry is not None:
-            changed = draws[2] < 0.5
-            obs = jnp.where(changed[:, None], obs[..., np.array(self.symmetry.features)], obs)
-            actions = jnp.where(changed, jnp.array(self.symmetry.actions)[actions], actions)
+            drawn = _mirrored(drawn, self.symmetry, chosen=mirror_draws < 0.5)
 
-        values = jax.vmap(permanent.values)(obs.reshape(-1, obs.shape[-1]))
-        values = values.reshape(*obs.shape[:2], -1)
-        shortfalls, next_values = backup.shortfalls(values[:-1], actions), values[1:].max(axis=-1)
-        targets = backup.returns(rewards, terminated, last, next_values, shortfalls, lambda_)
-        surprise = (targets - taken(values[:-1], actions)).max(axis=0, where=filled, initial=0)
+        if isinstance(permanent, AbstractRecurrentPermanent):
+            first = drawn.first[:-1]
+            if drawn.extras is not None and self.stores_carries:
+                carry = jax.tree.map(lambda column: column[0], drawn.extras["carry"])
+            else:
+                carry = repeated(permanent.initial_carry(), self.stretches)
+            _, values = permanent.unroll(carry, drawn.obs, drawn.first)
+        else:
+            first = None
+            carry = None
+            values = jax.vmap(permanent.values)(jax.lax.collapse(drawn.obs, 0, 2))
+            values = values.reshape(length + 1, self.stretches, -1)
+
+        gap_penalties = backup.gap_penalties(values[:-1], drawn.actions)
+        next_values = values[1:].max(axis=-1)
+        targets = backup.returns(
+            drawn.rewards, drawn.terminated, drawn.last, next_values, gap_penalties, lambda_
+        )
+        errors = targets - taken(values[:-1], drawn.actions)
+        surprises = errors.max(axis=0, where=drawn.filled, initial=0)
         # `max`, since the order in which a block drawn twice is written is not fixed on a GPU.
         priorities = self.priorities.at[blocks].set(0.0)
-        priorities = priorities.at[blocks].max((_FLOOR + surprise) ** self.selectivity)
-        return replace(self, priorities=priorities), (obs[:-1], actions, targets, filled)
+        priorities = priorities.at[blocks].max((_FLOOR + surprises) ** self.selectivity)
+        examples = Examples(
+            obs=drawn.obs[:-1],
+            actions=drawn.actions,
+            targets=targets,
+            counted=drawn.filled,
+            first=first,
+            carry=carry,
+        )
+        return replace(self, priorities=priorities), examples
+
+
+def _mirrored(sequences: Sequences, symmetry: Symmetry, chosen: Bool[Array, " batch"]) -> Sequences:
+    obs = sequences.obs[..., np.array(symmetry.features)]
+    actions = jnp.array(symmetry.actions)[sequences.actions]
+    return sequences._replace(
+        obs=jnp.where(chosen[:, None], obs, sequences.obs),
+        actions=jnp.where(chosen, actions, sequences.actions),
+    )

@@ -1,10 +1,12 @@
 """A ring buffer of transitions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real, Shaped
 
 from ptq._core.checks import Size, as_size, check_shape
@@ -12,24 +14,62 @@ from ptq._core.errors import ConfigError
 from ptq._core.mesh import replicated, spread
 from ptq._core.trees import NonTrainable, replace
 
-_CHUNK = 256
+_CHUNK = 256  # Observations that `map_reached` gives its function at a time.
 
 
 class ReplayBatch(eqx.Module):
-    """Transitions. `reached_obs` means nothing where the episode terminated."""
+    """Transitions, as a `Replay` takes and gives them.
+
+    Attributes:
+        obs: s.
+        action: a.
+        reward: r.
+        terminated: The step ended its episode by the task's rules.
+        reached_obs: s′. It means nothing where the episode terminated.
+        extras: The replay's own columns by name, if it has any.
+    """
 
     obs: Shaped[Array, "*batch obs"]
     action: Int[Array, "*batch"] | Float[Array, "*batch axes"]
     reward: Float[Array, "*batch"]
     terminated: Bool[Array, "*batch"]
     reached_obs: Shaped[Array, "*batch obs"]
+    extras: dict[str, Any] | None = None
+
+
+class Sequences(NamedTuple):
+    """Consecutive rows of a `Replay`. Every array begins with the axes `time` and `batch`.
+
+    Attributes:
+        obs: One row more than the rest, so that each step's s′ follows it.
+        actions: Of each step.
+        rewards: Of each step.
+        terminated: The step ended its episode by the task's rules.
+        last: No stored step continues this one.
+        filled: The row holds a step. Learn nothing from the others.
+        extras: The replay's own columns by name, if it has any.
+    """
+
+    obs: Float[Array, "time+1 batch obs"]
+    actions: Shaped[Array, "time batch ..."]
+    rewards: Float[Array, "time batch"]
+    terminated: Bool[Array, "time batch"]
+    last: Bool[Array, "time batch"]
+    filled: Bool[Array, "time batch"]
+    extras: dict[str, Any] | None
+
+    @property
+    def first(self) -> Bool[Array, "rows batch"]:
+        """For each row of `obs`: it does not follow on from the row before it in the sequence."""
+        # A truncated episode's final observation does follow on. It has a row that is not filled.
+        return jnp.pad(self.terminated | ~self.filled, ((1, 0), (0, 0)))
 
 
 class Replay(NonTrainable):
     """The newest steps of each environment, with every observation stored once.
 
     A step's s′ is the observation in the next row. The final observation of a truncated episode
-    takes a row of its own, which is not `filled`. A *place* is `env * rows + row`.
+    takes a row of its own, which is not `filled`. A *place* is an index, `env * rows + row`.
 
     Args:
         obs_size: Length of an observation.
@@ -39,6 +79,13 @@ class Replay(NonTrainable):
         as_bytes: Store observations, which must lie in [0, 1], to the nearest 1/255.
         frames: Observations come from a `FrameStack` of so many. Only the newest frame is stored.
         clip_rewards: Store rewards clipped to [−1, 1].
+        extras: Columns of your own. Each name has one step's value as an example, for its shape and
+            type: an array, a `jax.ShapeDtypeStruct`, or a pytree of those.
+
+    Example:
+        ```python
+        replay = ptq.Replay(obs_size=4, capacity=1000, extras={"regime": jnp.int32(0)})
+        ```
     """
 
     obs: Shaped[Array, "places frame"]
@@ -53,6 +100,7 @@ class Replay(NonTrainable):
     rows: int = eqx.field(static=True)
     frames: int = eqx.field(static=True)
     clip_rewards: bool = eqx.field(static=True)
+    extras: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -64,23 +112,38 @@ class Replay(NonTrainable):
         as_bytes: bool = False,
         frames: Size = 1,
         clip_rewards: bool = False,
+        extras: Mapping[str, Any] | None = None,
     ) -> None:
-        num_envs, self.frames = as_size("num_envs", num_envs), as_size("frames", frames)
+        num_envs = as_size("num_envs", num_envs)
+        obs_size = as_size("obs_size", obs_size)
+        self.frames = as_size("frames", frames)
+        # The spare rows hold the newest s′, and the frames before the oldest step.
         self.rows = as_size("capacity", capacity, low=2 * num_envs) // num_envs + self.frames
-        if (places := self.rows * num_envs) >= 2**31 - _CHUNK:
+        places = self.rows * num_envs
+        if places >= 2**31 - _CHUNK:
             raise ConfigError(f"capacity must be below 2**31, got {capacity}")
-        if as_size("obs_size", obs_size) % self.frames:
+        if obs_size % self.frames:
             raise ConfigError(f"frames ({frames}) must divide obs_size ({obs_size})")
-        shape = places, int(obs_size) // self.frames
-        self.obs = jnp.zeros(shape, jnp.uint8 if as_bytes else jnp.float32)
+
+        obs_type = jnp.uint8 if as_bytes else jnp.float32
+        self.obs = jnp.zeros((places, obs_size // self.frames), obs_type)
         if action_size is None:
             self.actions = jnp.zeros(places, jnp.int32)
         else:
             self.actions = jnp.zeros((places, as_size("action_size", action_size)), jnp.float32)
-        self.rewards, self.history = jnp.zeros(places, jnp.float32), jnp.zeros(places, jnp.int32)
-        self.terminated, self.filled = jnp.zeros(places, bool), jnp.zeros(places, bool)
-        self.cursors, self.next_history = (jnp.zeros(num_envs, jnp.int32) for _ in range(2))
-        self.used, self.clip_rewards = jnp.zeros((), jnp.int32), clip_rewards
+        self.rewards = jnp.zeros(places, jnp.float32)
+        self.terminated = jnp.zeros(places, bool)
+        self.filled = jnp.zeros(places, bool)
+        self.history = jnp.zeros(places, jnp.int32)
+        self.cursors = jnp.zeros(num_envs, jnp.int32)
+        self.next_history = jnp.zeros(num_envs, jnp.int32)
+        self.used = jnp.zeros((), jnp.int32)
+        self.clip_rewards = clip_rewards
+
+        def column(example: Any) -> Array:
+            return jnp.zeros((places, *np.shape(example)), jnp.result_type(example))
+
+        self.extras = jax.tree.map(column, dict(extras)) if extras else None
 
     @property
     def last(self) -> Bool[Array, " places"]:
@@ -94,42 +157,77 @@ class Replay(NonTrainable):
 
     def add(self, steps: ReplayBatch, truncated: Bool[Array, " envs"]) -> "Replay":
         """Store one step of each environment."""
-        if (envs := len(self.cursors)) != len(truncated):
-            raise ConfigError(f"the Replay was built for num_envs={envs}, not {len(truncated)}")
-        check_shape("obs", steps.obs, (envs, self.obs.shape[1] * self.frames))
-        check_shape("action", steps.action, (envs, *self.actions.shape[1:]))
+        num_envs = len(self.cursors)
+        if num_envs != len(truncated):
+            raise ConfigError(f"the Replay was built for num_envs={num_envs}, not {len(truncated)}")
+        check_shape("obs", steps.obs, (num_envs, self.obs.shape[1] * self.frames))
+        check_shape("action", steps.action, (num_envs, *self.actions.shape[1:]))
+        self._check_extras(steps.extras)
         steps, truncated = replicated((steps, truncated))
+
         here = self.next_places
         # The steps after the overwritten row lose their earlier frames, and go with it.
         touched = self._shift(here, jnp.arange(self.frames + 1)[:, None]).ravel()
-        both = touched[: 2 * envs]
+        # s and s′ go in one write. With two, XLA would copy the whole buffer between them.
+        here_and_next = touched[: 2 * num_envs]
         obs = jnp.concatenate([steps.obs, steps.reached_obs]).astype(jnp.float32)
-        obs = obs[:, self.frames - 1 :: self.frames]
-        obs = jnp.round(obs * 255) if self.obs.dtype == jnp.uint8 else obs
+        newest_frames = obs[:, self.frames - 1 :: self.frames]
+        if self.obs.dtype == jnp.uint8:
+            newest_frames = jnp.round(newest_frames * 255)
         reached_history = jnp.minimum(self.next_history + 1, self.frames - 1)
+        histories = jnp.append(self.next_history, reached_history)
         rewards = jnp.clip(steps.reward, -1, 1) if self.clip_rewards else steps.reward
+        rows_taken = jnp.where(truncated, 2, 1)
+
+        def write(column: Array, values: Array) -> Array:
+            return column.at[here].set(values.astype(column.dtype))
+
         return replace(
             self,
-            obs=self.obs.at[both].set(obs.astype(self.obs.dtype)),
+            obs=self.obs.at[here_and_next].set(newest_frames.astype(self.obs.dtype)),
             actions=self.actions.at[here].set(steps.action),
             rewards=self.rewards.at[here].set(rewards),
             terminated=self.terminated.at[here].set(steps.terminated),
-            filled=self.filled.at[touched].set(jnp.arange(len(touched)) < envs),
-            history=self.history.at[both].set(jnp.append(self.next_history, reached_history)),
-            cursors=(self.cursors + 1 + truncated.astype(jnp.int32)) % self.rows,
+            filled=self.filled.at[touched].set(jnp.arange(len(touched)) < num_envs),
+            history=self.history.at[here_and_next].set(histories),
+            cursors=(self.cursors + rows_taken) % self.rows,
             next_history=jnp.where(steps.terminated | truncated, 0, reached_history),
             used=jnp.maximum(self.used, self.cursors.max() + 1),
+            extras=jax.tree.map(write, self.extras, steps.extras or None),
         )
 
     def interrupt(self) -> "Replay":
         """End the running episodes, as if truncated, since the next step will not follow on."""
-        running = self.filled[self.newest(1)].astype(jnp.int32)
-        cursors, history = (self.cursors + running) % self.rows, jnp.zeros_like(self.next_history)
-        return replace(self, cursors=cursors, next_history=history)
+        running = self.filled[self.newest(1)]
+        cursors = (self.cursors + jnp.where(running, 1, 0)) % self.rows
+        return replace(self, cursors=cursors, next_history=jnp.zeros_like(self.next_history))
 
     def get(self, places: Int[Array, "*batch"]) -> ReplayBatch:
-        stored = self.actions[places], self.rewards[places], self.terminated[places]
-        return ReplayBatch(self._observe(places), *stored, self._observe(self._shift(places, 1)))
+        """The steps at these places."""
+        return ReplayBatch(
+            obs=self._observe(places),
+            action=self.actions[places],
+            reward=self.rewards[places],
+            terminated=self.terminated[places],
+            reached_obs=self._observe(self._shift(places, 1)),
+            extras=self._extras_at(places),
+        )
+
+    def sequences(
+        self, places: Int[Array, " batch"], length: int, offsets: Int[ArrayLike, "..."] = 0
+    ) -> Sequences:
+        """The `length` rows that begin `offsets` rows after each place, round its ring."""
+        obs_places = self._shift(places, offsets + jnp.arange(length + 1)[:, None])
+        step_places = obs_places[:-1]
+        return Sequences(
+            obs=self._observe(obs_places),
+            actions=self.actions[step_places],
+            rewards=self.rewards[step_places],
+            terminated=self.terminated[step_places],
+            last=self._is_last(step_places),
+            filled=self.filled[step_places],
+            extras=self._extras_at(step_places),
+        )
 
     def look_ahead(
         self, places: Int[Array, " batch"], horizon: int, gamma: Real[ArrayLike, ""]
@@ -137,46 +235,44 @@ class Replay(NonTrainable):
         """R, D and s such that R + D · V(s) is the n-step return. It is cut short where `last`."""
         offsets = jnp.arange(min(horizon, self.rows))
         ahead = self._shift(places[:, None], offsets)
-        taken = jnp.argmax(self._is_last(ahead).at[:, -1].set(True), axis=1)
+        stops = self._is_last(ahead).at[:, -1].set(True)
+        final_offset = jnp.argmax(stops, axis=1)
+        final = self._shift(places, final_offset)
+
         gamma = jnp.asarray(gamma, jnp.float32)
-        weights = jnp.where(offsets <= taken[:, None], gamma ** offsets.astype(jnp.float32), 0.0)
-        final = self._shift(places, taken)
-        discounts = jnp.where(self.terminated[final], 0.0, gamma ** (taken + 1).astype(jnp.float32))
+        counted = offsets <= final_offset[:, None]
+        weights = jnp.where(counted, gamma ** offsets.astype(jnp.float32), 0.0)
         rewards = (weights * self.rewards[ahead]).sum(axis=1)
+        discounts = gamma ** (final_offset + 1).astype(jnp.float32)
+        discounts = jnp.where(self.terminated[final], 0.0, discounts)
         return rewards, discounts, self._observe(self._shift(final, 1))
-
-    def stretch(
-        self, places: Int[Array, " batch"], offsets: Int[Array, " batch"], length: int
-    ) -> tuple[Array, Array, Array, Array, Array, Array]:
-        """The `length` rows that begin `offsets` rows after the places, as `[length, batch]`.
-
-        Returns:
-            Observations, with a row more so that each step's s′ follows it; actions; rewards;
-            and whether each row `terminated`, is `last` and is `filled`.
-        """
-        rows = self._shift(places, offsets + jnp.arange(length + 1)[:, None])
-        own = rows[:-1]
-        stored = self.actions[own], self.rewards[own], self.terminated[own]
-        return self._observe(rows), *stored, self._is_last(own), self.filled[own]
 
     def map_reached(
         self, function: Callable[[Array, PRNGKeyArray], Array], key: PRNGKeyArray
     ) -> Float[Array, "outputs places"]:
-        """`function(obs, key)`, from `[batch, obs]` to `[outputs, batch]`, of every stored s′."""
-        size = min(_CHUNK, total := len(self.filled))
+        """`function(obs, key)`, from `[batch, obs]` to `[outputs, batch]`, of every stored s′.
+
+        It works in chunks, to bound the memory, and skips the rows that have never been used.
+        """
+        total = len(self.filled)
+        size = min(_CHUNK, total)
 
         def chunk(number: Array) -> Array:
-            places = self._place(jnp.minimum(number * size + jnp.arange(size), total - 1))
-            obs = spread(self._observe(self._shift(places, 1)), axis=0)
-            return function(obs, jax.random.fold_in(key, number))
+            indices = jnp.minimum(number * size + jnp.arange(size), total - 1)
+            obs = self._observe(self._shift(self._place(indices), 1))
+            return function(spread(obs, axis=0), jax.random.fold_in(key, number))
 
         def fill(number: Array, results: Array) -> Array:
             return jax.lax.dynamic_update_slice_in_dim(results, chunk(number), number * size, 1)
 
         outputs = len(jax.eval_shape(chunk, jnp.int32(0)))
-        blank = jnp.zeros((outputs, -(-total // size) * size), jnp.float32)
-        results = jax.lax.fori_loop(0, -(-self.used * len(self.cursors) // size), fill, blank)
-        return results[:, :total].reshape(outputs, self.rows, -1).mT.reshape(outputs, total)
+        all_chunks = (total + size - 1) // size
+        used_chunks = (self.used * len(self.cursors) + size - 1) // size
+        blank = jnp.zeros((outputs, all_chunks * size), jnp.float32)
+        results = jax.lax.fori_loop(0, used_chunks, fill, blank)
+        # From the order of `_place`, row by row, to that of places, environment by environment.
+        by_row = results[:, :total].reshape(outputs, self.rows, -1)
+        return by_row.mT.reshape(outputs, total)
 
     def sample(self, shape: tuple[int, ...], key: PRNGKeyArray) -> Int[Array, "..."]:
         """Places of steps, drawn uniformly with replacement. At least one must be stored."""
@@ -184,45 +280,72 @@ class Replay(NonTrainable):
         def draw(key: PRNGKeyArray) -> Array:
             return self._place(jax.random.randint(key, shape, 0, self.used * len(self.cursors)))
 
-        def redraw(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            key, draw_key = jax.random.split(carry[1])
-            return jnp.where(self.filled[carry[0]], carry[0], draw(draw_key)), key
+        def some_are_empty(carry: tuple[Array, Array]) -> Array:
+            places, _ = carry
+            return ~self.filled[places].all() & (self.used > 0)
 
+        def redraw_the_empty(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            places, key = carry
+            key, draw_key = jax.random.split(key)
+            return jnp.where(self.filled[places], places, draw(draw_key)), key
+
+        # Few rows are empty, so this costs less than listing the filled ones.
         key, draw_key = jax.random.split(key)
-        return jax.lax.while_loop(
-            lambda carry: ~self.filled[carry[0]].all() & (self.used > 0),
-            redraw,
-            (draw(draw_key), key),
-        )[0]
+        places, _ = jax.lax.while_loop(some_are_empty, redraw_the_empty, (draw(draw_key), key))
+        return places
 
     def newest(self, rows: int) -> Int[Array, " places"]:
         """The places of each environment's newest rows, newest first. Not all need be `filled`."""
-        back = (self.cursors[:, None] - 1 - jnp.arange(rows)) % self.rows
-        return (jnp.arange(len(self.cursors))[:, None] * self.rows + back).ravel()
+        own_rows = (self.cursors[:, None] - 1 - jnp.arange(rows)) % self.rows
+        starts = jnp.arange(len(self.cursors))[:, None] * self.rows
+        return (starts + own_rows).ravel()
 
     def oldest_first(self) -> Int[Array, " places"]:
         """Every place, with each environment's in the order of time."""
         return self.newest(self.rows)[::-1]
 
+    def _check_extras(self, extras: dict[str, Any] | None) -> None:
+        own = self.extras or {}
+        given = extras or {}
+        if jax.tree.structure(own) != jax.tree.structure(given):
+            raise ConfigError(
+                f"the Replay has the extra columns {sorted(own)}, but was given {sorted(given)}, "
+                "or the same with another structure"
+            )
+        for name in own:
+            pairs = zip(jax.tree.leaves(own[name]), jax.tree.leaves(given[name]), strict=True)
+            for column, values in pairs:
+                check_shape(f"extras[{name!r}]", values, (len(self.cursors), *column.shape[1:]))
+                is_fraction = jnp.issubdtype(values.dtype, jnp.floating)
+                if is_fraction and not jnp.issubdtype(column.dtype, jnp.floating):
+                    raise ConfigError(
+                        f"the column {name!r} holds {column.dtype}, and was given {values.dtype}"
+                    )
+
+    def _extras_at(self, places: Int[Array, "..."]) -> dict[str, Any] | None:
+        return jax.tree.map(lambda column: column[places], self.extras)
+
     def _place(self, index: Int[Array, "*batch"]) -> Int[Array, "*batch"]:
         """Counts row by row across environments, so that the places in use come first."""
-        return index % len(self.cursors) * self.rows + index // len(self.cursors)
+        num_envs = len(self.cursors)
+        return index % num_envs * self.rows + index // num_envs
 
     def _shift(self, places: Int[Array, "..."], by: Int[ArrayLike, "..."]) -> Int[Array, "..."]:
+        """The places so many rows later, round the ring of the same environment."""
         row = places % self.rows
         return places - row + (row + by) % self.rows
 
     def _is_last(self, places: Int[Array, "*batch"]) -> Bool[Array, "*batch"]:
-        return self.terminated[places] | ~(
-            self.filled[places] & self.filled[self._shift(places, 1)]
-        )
+        continued = self.filled[places] & self.filled[self._shift(places, 1)]
+        return self.terminated[places] | ~continued
 
     def _observe(self, places: Int[Array, "*batch"]) -> Float[Array, "*batch obs"]:
         if self.frames == 1:
             obs = self.obs[places]
         else:
-            back = jnp.arange(self.frames)[::-1]
-            stack = self.obs[self._shift(places[..., None], -back)]
-            stack = jnp.where((back <= self.history[places][..., None])[..., None], stack, 0)
+            ages = jnp.arange(self.frames)[::-1]
+            stack = self.obs[self._shift(places[..., None], -ages)]
+            in_episode = ages <= self.history[places][..., None]
+            stack = jnp.where(in_episode[..., None], stack, 0)
             obs = stack.mT.reshape(*places.shape, -1)
         return obs.astype(jnp.float32) / 255 if obs.dtype == jnp.uint8 else obs

@@ -1,6 +1,7 @@
 """Consolidation toward λ-returns, with or without replay."""
 
 import functools
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,7 +13,7 @@ from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
 from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
-from ptq.permanent.base import AbstractPermanent
+from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent
 from ptq.rules.consolidation import (
     AbstractConsolidation,
     DecayOnly,
@@ -20,6 +21,7 @@ from ptq.rules.consolidation import (
     Visits,
     decay_after,
 )
+from ptq.rules.examples import Examples, as_sequences, as_steps, sequence_loss
 from ptq.rules.novelty import Novelty
 from ptq.rules.rehearsal import Rehearsal
 from ptq.rules.replay import ReplayBatch
@@ -33,10 +35,13 @@ class ReturnConsolidation(AbstractConsolidation):
     The returns bootstrap from Q_P + Q_T as they were while acting, which is how the transient's
     knowledge reaches the permanent. They take γ and the gap from the agent, and are then frozen.
 
+    A recurrent permanent learns whole sequences, each from the carry that it had while acting.
+
     Args:
         optimizer: An optax optimiser or a `ptq.Optimizer`.
         period: Steps per environment between consolidations: the length of a rollout.
-        minibatches: Gradient steps per pass. Must divide the steps, with those rehearsed.
+        minibatches: Gradient steps per pass. Must divide the steps, with those rehearsed, or for a
+            recurrent permanent the sequences.
         decay: What the transient values are multiplied by afterwards.
         lambda_: λ of Peng's Q(λ).
         epochs: Passes over the steps.
@@ -44,6 +49,8 @@ class ReturnConsolidation(AbstractConsolidation):
             clips rewards, all rewards are clipped.
         novelty: If given, it counts the rollout's visits and adds its bonus to all rewards, the
             transient's too.
+        unroll_length: For a recurrent permanent: the steps in a sequence, and so how far back a
+            gradient goes. Must divide `period`. By default the rehearsal's length, or `period`.
     """
 
     optimizer: Optimizer
@@ -54,6 +61,7 @@ class ReturnConsolidation(AbstractConsolidation):
     period: int = eqx.field(static=True)
     minibatches: int = eqx.field(static=True)
     epochs: int = eqx.field(static=True)
+    unroll_length: int | None = eqx.field(static=True, default=None)
 
     def __init__(
         self,
@@ -66,17 +74,29 @@ class ReturnConsolidation(AbstractConsolidation):
         epochs: Size = 1,
         rehearsal: Rehearsal | None = None,
         novelty: Novelty | None = None,
+        unroll_length: Size | None = None,
     ) -> None:
-        self.optimizer, self.rehearsal, self.novelty = as_optimizer(optimizer), rehearsal, novelty
+        self.optimizer = as_optimizer(optimizer)
+        self.rehearsal = rehearsal
+        self.novelty = novelty
         self.period = as_size("period", period)
         self.minibatches = as_size("minibatches", minibatches)
         self.epochs = as_size("epochs", epochs)
         self.decay = as_rate("decay", decay, high=1)
         self.lambda_ = as_rate("lambda_", lambda_, high=1)
+        if unroll_length is not None:
+            unroll_length = as_size("unroll_length", unroll_length)
+        self.unroll_length = unroll_length
 
     def init(
         self, permanent: AbstractPermanent, transient: AbstractTransient
     ) -> "ReturnConsolidation":
+        if isinstance(permanent, AbstractRecurrentPermanent):
+            self._check_sequences()
+        elif self.unroll_length is not None:
+            raise ConfigError(
+                f"unroll_length is for a recurrent permanent, not a {type(permanent).__name__}"
+            )
         return replace(self, optimizer=self.optimizer.init(permanent))
 
     def interrupt(self) -> "ReturnConsolidation":
@@ -113,41 +133,104 @@ class ReturnConsolidation(AbstractConsolidation):
         "ReturnConsolidation", AbstractPermanent, AbstractTransient, dict[str, Float[Array, ""]]
     ]:
         draw_key, order_key = jax.random.split(key)
-        if (t := rollout.aftermath) is None or t.backup is None:
+        outcome = rollout.aftermath
+        if outcome is None or outcome.backup is None:
             raise ValueError("the rollout has no `aftermath`, which PTQ records")
-        backup = jax.tree.map(lambda x: x[0, 0], t.backup)
-        rewards = self._clipped(t.reward)
+        backup = jax.tree.map(lambda rates: rates[0, 0], outcome.backup)
+
+        rewards = self._clipped(outcome.reward)
+        novelty = self.novelty
         bonus = None
-        if (novelty := self.novelty) is not None:
-            left, entered = map(novelty.contexts, (rollout.obs, t.reached_obs))
+        if novelty is not None:
+            left = novelty.contexts(rollout.obs)
+            entered = novelty.contexts(outcome.reached_obs)
             novelty = novelty.visit(left)
-            rewards += jnp.where(t.terminated, 0.0, novelty.bonus(left, entered, steps))
+            rewards += jnp.where(outcome.terminated, 0.0, novelty.bonus(left, entered, steps))
             bonus = functools.partial(novelty.along, steps=steps)
-        ends = t.terminated, t.terminated | t.truncated
-        targets = backup.returns(rewards, *ends, t.next_value, t.shortfall, self.lambda_)
-        obs, actions = rollout.obs.astype(jnp.float32), rollout.action
-        groups = [(obs, actions, targets, jnp.ones(actions.shape, bool))]
-        if (rehearsal := self.rehearsal) is not None:
-            newest = ReplayBatch(obs, actions, t.reward, t.terminated, t.reached_obs)
-            rehearsal = rehearsal.store(newest, t.truncated)
+
+        done = outcome.terminated | outcome.truncated
+        targets = backup.returns(
+            rewards, outcome.terminated, done, outcome.next_value, outcome.gap_penalty, self.lambda_
+        )
+        fresh = Examples(
+            obs=rollout.obs.astype(jnp.float32),
+            actions=rollout.action,
+            targets=targets,
+            counted=jnp.ones(rollout.action.shape, bool),
+        )
+        recurrent = isinstance(permanent, AbstractRecurrentPermanent)
+        groups = [self._in_sequences(fresh, rollout) if recurrent else fresh]
+
+        rehearsal = self.rehearsal
+        if rehearsal is not None:
+            newest = ReplayBatch(
+                obs=fresh.obs,
+                action=fresh.actions,
+                reward=outcome.reward,
+                terminated=outcome.terminated,
+                reached_obs=outcome.reached_obs,
+                extras={"carry": rollout.carry} if rehearsal.stores_carries else None,
+            )
+            rehearsal = rehearsal.store(newest, outcome.truncated)
             rehearsal, earlier = rehearsal.draw(permanent, backup, self.lambda_, draw_key, bonus)
             groups.append(earlier)
-        if (count := sum(group[1].size for group in groups)) % self.minibatches:
-            raise ConfigError(
-                f"minibatches ({self.minibatches}) must divide the {count} steps of a "
-                "consolidation, which are period x num_envs and those rehearsed"
-            )
-        examples = jax.tree.map(
-            lambda *xs: jnp.concatenate([x.reshape(-1, 1, *x.shape[2:]) for x in xs]), *groups
-        )
-        minibatches = shuffled_minibatches(examples, self.minibatches, order_key, self.epochs)
+
         optimizer, permanent, fit = self.optimizer.fit(
-            permanent, regression_loss, minibatches, steps, rollout.task_ended.any()
+            permanent,
+            sequence_loss if recurrent else regression_loss,
+            self._minibatches(groups, recurrent, order_key),
+            steps,
+            rollout.task_ended.any(),
         )
-        metrics = {"loss": fit["loss"], **rollout.sizes(rollout.transient_values(transient))}
+        metrics = {"loss": fit["loss"]} | rollout.sizes(rollout.transient_values(transient))
         transient = decay_after(metrics["q_transient"], transient, self.decay)
         rule = replace(self, optimizer=optimizer, rehearsal=rehearsal, novelty=novelty)
         return rule, permanent, transient, metrics
+
+    @property
+    def _sequence_length(self) -> int:
+        if self.unroll_length is not None:
+            return self.unroll_length
+        return self.period if self.rehearsal is None else self.rehearsal.stretch_length
+
+    def _check_sequences(self) -> None:
+        length = self._sequence_length
+        if self.period % length:
+            raise ConfigError(f"sequences of {length} steps must divide period ({self.period})")
+        if self.rehearsal is None:
+            return
+        if self.rehearsal.stretch_length != length:
+            raise ConfigError(
+                f"unroll_length ({length}) must equal the rehearsal's stretch_length "
+                f"({self.rehearsal.stretch_length})"
+            )
+        if self.rehearsal.symmetry is not None:
+            raise ConfigError("a symmetry cannot be applied to a recurrent permanent's carry")
+
+    def _in_sequences(self, examples: Examples, rollout: Visits) -> Examples:
+        """Each environment's rollout, cut into sequences that stand side by side."""
+        length = self._sequence_length
+
+        def cut(array: Array) -> Array:
+            pieces = array.reshape(self.period // length, length, *array.shape[1:])
+            return jax.lax.collapse(pieces.swapaxes(0, 1), 1, 3)
+
+        sequences = jax.tree.map(cut, examples._replace(first=rollout.first))
+        carry = jax.tree.map(lambda carries: cut(carries)[0], rollout.carry)
+        return sequences._replace(carry=carry)
+
+    def _minibatches(self, groups: list[Examples], recurrent: bool, key: PRNGKeyArray) -> Any:
+        rows = [as_sequences(group) if recurrent else as_steps(group) for group in groups]
+        # `shuffled_minibatches` takes a rollout, so the rows stand as that of one environment.
+        joined = jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[:, None], *rows)
+        count = len(jax.tree.leaves(joined)[0])
+        if count % self.minibatches:
+            unit = "sequences" if recurrent else "steps"
+            raise ConfigError(
+                f"minibatches ({self.minibatches}) must divide the {count} {unit} of a "
+                "consolidation, which are those of period x num_envs and those rehearsed"
+            )
+        return shuffled_minibatches(joined, self.minibatches, key, self.epochs)
 
     def _clipped(self, rewards: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
         """A step must have one reward, whether it is fresh or rehearsed."""

@@ -3,19 +3,23 @@
 from dataclasses import dataclass
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
 from ptq._core.checks import as_size
 from ptq._core.errors import ConfigError
 from ptq.agents.base import AbstractAgent
-from ptq.agents.frozen import Mode, for_evaluation
+from ptq.agents.frozen import Act, Mode, for_evaluation
+from ptq.agents.perceiving import Perceiving
 from ptq.envs.base import AbstractEnvironment, host_errors
 from ptq.envs.statistics import evaluating
+from ptq.run import loop
 from ptq.run.play import play
 from ptq.run.program import Start
 from ptq.run.scores import score
 from ptq.system import caches
+from ptq.system.progress import notice
 
 _EVALUATION = 0x6576616C  # Folded into the seed, so that no world is one that training saw.
 
@@ -43,6 +47,7 @@ def evaluate(
     num_envs: int = 1,
     seed: int = 0,
     max_steps: int | float = 1e8,
+    act: Act = "own",
 ) -> Evaluation:
     """Score an agent on fresh episodes. The agent passed in stays as it is.
 
@@ -58,18 +63,61 @@ def evaluate(
         num_envs: Parallel environments. In `"transient"` mode they share the transient.
         seed: Decides the worlds and the random actions.
         max_steps: Give up, with a `RunError`, if the episodes need more steps than this.
+        act: `"own"` plays the agent through its own `act`, with whatever it remembers of the
+            episode. `"preferences"` draws each action from `preferences` of the observation alone.
     """
     episodes = as_size("episodes", episodes)
-    if not env.episodic:
-        raise ConfigError("this task never ends: give it episodes with ptq.envs.TimeLimit")
-    start = Start(for_evaluation(agent, mode, epsilon), env, evaluation_key(seed))
-    caches.use_compilation_cache()
     num_envs = min(as_size("num_envs", num_envs), episodes)
     max_steps = as_size("max_steps", max_steps)
+    if not env.episodic:
+        raise ConfigError("this task never ends: give it episodes with ptq.envs.TimeLimit")
+    played = as_played(agent, env, mode=mode, epsilon=epsilon, act=act, num_envs=num_envs)
+    start = Start(played, env, evaluation_key(seed))
+    caches.use_compilation_cache()
     with host_errors(), evaluating(env):
         columns = play(start, episodes, num_envs, max_steps)
     means = {name: float(np.mean(column, dtype=np.float64)) for name, column in columns.items()}
-    return Evaluation({"episodes": episodes, **score(env, means)}, columns)
+    return Evaluation(summary={"episodes": episodes} | score(env, means), episodes=columns)
+
+
+def as_played(
+    agent: AbstractAgent,
+    env: AbstractEnvironment,
+    *,
+    mode: Mode,
+    epsilon: float | None,
+    act: Act,
+    num_envs: int,
+) -> AbstractAgent:
+    """The agent as it is evaluated: through its own `act`, if that is wanted and can be done."""
+    learner = agent
+    while isinstance(learner, Perceiving):
+        learner = learner.agent
+    if act != "own" or type(learner).observe is not AbstractAgent.observe:
+        return for_evaluation(agent, mode, epsilon, act)
+
+    # The default `observe` borrows `learn`, which may suit only the training's environments.
+    by_preferences = for_evaluation(agent, mode, epsilon, act="preferences")
+    try:
+        played = for_evaluation(agent, mode, epsilon, act)
+        _trace_step(played, env, num_envs)
+    except (TypeError, ValueError, IndexError, AssertionError) as error:
+        cause = str(error).partition("\n")[0]
+        notice(
+            f"Note: {type(learner).__name__} is played from its `preferences`, and its `act` is "
+            f"unused ({cause}). Give it `observe_first`, `observe` and `with_exploration`"
+        )
+        return by_preferences
+    return played
+
+
+def _trace_step(agent: AbstractAgent, env: AbstractEnvironment, num_envs: int) -> None:
+    """Raise whatever playing would, but compute nothing."""
+
+    def one_rollout(key: jax.Array) -> Any:
+        return loop.rollout(loop.initial_state(agent, env, num_envs, key), env)
+
+    eqx.filter_eval_shape(one_rollout, jax.random.key(0))
 
 
 def evaluation_key(seed: int) -> jax.Array:

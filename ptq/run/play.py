@@ -1,7 +1,8 @@
 """Playing episodes outside a run folder."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,6 +14,17 @@ from ptq._core.errors import RunError
 from ptq._core.trees import scan
 from ptq.run.program import Program, Start
 
+_STEPS_PER_CALL = 1024  # Few, since the steps after the last episode's end are wasted.
+
+
+class _Scene(NamedTuple):
+    """All that goes from one watched step to the next."""
+
+    agent: Any
+    view: Any
+    states: Any
+    obs: Array
+
 
 def play(start: Start, episodes: int, num_envs: int, max_steps: int) -> dict[str, np.ndarray]:
     """`return`, `length` and the `info` of some episodes, in the order in which they ended.
@@ -20,9 +32,12 @@ def play(start: Start, episodes: int, num_envs: int, max_steps: int) -> dict[str
     Each environment has a fixed quota. Taking the first episodes to end would favour short ones.
     """
     program = Program([start], num_envs, num_devices=1)
-    quota = episodes // num_envs + (np.arange(num_envs) < episodes % num_envs)
-    state, batches, steps = program.start(), [], 0
-    rollouts = max(1, 1024 // program.rollout_steps)
+    quota = np.full(num_envs, episodes // num_envs)
+    quota[: episodes % num_envs] += 1
+    rollouts = max(1, _STEPS_PER_CALL // program.rollout_steps)
+    state = program.start()
+    batches = []
+    steps = 0
     while quota.any():
         if steps >= max_steps:
             raise RunError(f"{quota.sum()} of {episodes} episodes had not ended in {steps:,} steps")
@@ -31,8 +46,8 @@ def play(start: Start, episodes: int, num_envs: int, max_steps: int) -> dict[str
         done = np.reshape(trace["done"], (-1, num_envs))
         counted = done & (done.cumsum(axis=0) <= quota)
         quota = quota - counted.sum(axis=0)
-        columns = {"return": trace["returns"], "length": join_words(*trace["lengths"])}
-        columns |= trace["info"]
+        high, low = trace["lengths"]
+        columns = {"return": trace["returns"], "length": join_words(high, low)} | trace["info"]
         batches.append({name: np.reshape(x, done.shape)[counted] for name, x in columns.items()})
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
@@ -43,27 +58,38 @@ def watch(
     """Each step of one episode: its `obs`, `action`, `reward` and `values`, which is `measure`."""
 
     @eqx.filter_jit
-    def advance(carry: Any, env: Any, key: Array) -> tuple[Any, Any]:
-        def step(carry: Any, keys: Array) -> tuple[Any, Any]:
-            agent, view, states, obs = carry
-            states, t, _ = env.step_batch(states, agent.act(view, keys[0]), keys[1])
-            row = {"obs": obs[0], "action": t.action[0], "reward": t.reward[0], "done": t.done[0]}
-            row["values"] = measure(agent, obs[0], view)
-            agent, view, record = agent.learn(view, t)
-            return (agent, view, states, t.next_obs), (record, row)
+    def rollout(scene: _Scene, env: Any, key: Array) -> tuple[_Scene, Any]:
+        def step(scene: _Scene, keys: Array) -> tuple[_Scene, Any]:
+            act_key, step_key = keys
+            actions = scene.agent.act(scene.view, act_key)
+            states, transition, _ = env.step_batch(scene.states, actions, step_key)
+            row = {
+                "obs": scene.obs[0],
+                "action": transition.action[0],
+                "reward": transition.reward[0],
+                "done": transition.done[0],
+                "values": measure(scene.agent, scene.obs[0], scene.view),
+            }
+            agent, view, record = scene.agent.learn(scene.view, transition)
+            return _Scene(agent, view, states, transition.next_obs), (record, row)
 
-        keys = jax.random.split(key, (carry[0].period + 1, 2))
-        (agent, view, *world), (records, rows) = scan(step, carry, keys[1:])
-        return (*agent.end_rollout(view, records, keys[0, 0])[:2], *world), rows
+        keys = jax.random.split(key, (scene.agent.period + 1, 2))
+        scene, (records, rows) = scan(step, scene, keys[1:])
+        agent, view, _ = scene.agent.end_rollout(scene.view, records, keys[0, 0])
+        return scene._replace(agent=agent, view=view), rows
 
-    keys = jax.random.split(start.key, 1 + -(-max_steps // start.agent.period))
+    rollouts = math.ceil(max_steps / start.agent.period)
+    keys = jax.random.split(start.key, 1 + rollouts)
     states, obs = start.env.reset_batch(1, keys[0])
-    carry, blocks = (*start.agent.start(obs), states, obs), []
+    agent, view = start.agent.start(obs)
+    scene = _Scene(agent, view, states, obs)
+    blocks = []
     for key in keys[1:]:
-        carry, rows = advance(carry, start.env, key)
+        scene, rows = rollout(scene, start.env, key)
         blocks.append(jax.device_get(rows))
         if rows["done"].any():
             break
-    steps = jax.tree.map(lambda *xs: np.concatenate(xs), *blocks)
-    length = min(max_steps, 1 + np.flatnonzero(steps["done"]).min(initial=max_steps))
-    return jax.tree.map(lambda x: x[:length], steps)
+    steps = jax.tree.map(lambda *arrays: np.concatenate(arrays), *blocks)
+    ends = np.flatnonzero(steps["done"][:max_steps])
+    length = ends[0] + 1 if len(ends) else max_steps
+    return jax.tree.map(lambda array: array[:length], steps)

@@ -44,6 +44,7 @@ from ptq.permanent.linear import LinearPermanent
 from ptq.permanent.mlp import PermanentMLP
 from ptq.permanent.network import Activity, Dense, HiddenFeatures
 from ptq.permanent.norm import BatchRenorm, NoNorm, RunningNorm, _Moments as _NormMoments
+from ptq.permanent.recurrent import PermanentGRU, PermanentRTU
 from ptq.permanent.zero import ZeroPermanent
 from ptq.rules.actor_critic import ActorCritic
 from ptq.rules.boundary import BoundaryConsolidation
@@ -62,6 +63,7 @@ from ptq.transient.neighbours import NeighbourTable
 from ptq.transient.network import NetworkTransient
 from ptq.transient.slots import SlotTables
 from ptq.transient.table import Address
+from ptq.transient.traces import EligibilityTraces
 
 CLASSES: dict[str, type] = {
     "equinox.nn._normalisation:LayerNorm": eqx.nn.LayerNorm,
@@ -122,6 +124,8 @@ CLASSES: dict[str, type] = {
     "ptq.permanent.norm:NoNorm": NoNorm,
     "ptq.permanent.norm:RunningNorm": RunningNorm,
     "ptq.permanent.norm:_Moments": _NormMoments,
+    "ptq.permanent.recurrent:PermanentGRU": PermanentGRU,
+    "ptq.permanent.recurrent:PermanentRTU": PermanentRTU,
     "ptq.permanent.zero:ZeroPermanent": ZeroPermanent,
     "ptq.rules.actor_critic:ActorCritic": ActorCritic,
     "ptq.rules.boundary:BoundaryConsolidation": BoundaryConsolidation,
@@ -148,6 +152,7 @@ CLASSES: dict[str, type] = {
     "ptq.transient.neighbours:NeighbourTable": NeighbourTable,
     "ptq.transient.network:NetworkTransient": NetworkTransient,
     "ptq.transient.slots:SlotTables": SlotTables,
+    "ptq.transient.traces:EligibilityTraces": EligibilityTraces,
     "ptq.transient.table:Address": Address,
 }
 _IDS = {cls: class_id for class_id, cls in CLASSES.items()}

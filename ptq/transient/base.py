@@ -42,22 +42,31 @@ class AbstractStore(eqx.Module):
 
     def put_batch(self: S, addresses: Any, mask: Bool[ArrayLike, " envs"]) -> S:
         """`put` the addresses where `mask` is set, in order."""
-        if type(self).put is AbstractStore.put:
+        if type(self).put is AbstractStore.put:  # Spare the compiled step a loop that does nothing.
             return self
+        # A loop carries only arrays, and a user's store may hold other leaves too.
         arrays, static = eqx.partition(self, eqx.is_array)
-        order = jnp.flatnonzero(mask, size=jnp.size(mask))
+        rows = jnp.flatnonzero(mask, size=jnp.size(mask))
 
         def put(turn: Array, arrays: Any) -> Any:
-            address = jax.tree.map(lambda leaf: leaf[order[turn]], addresses)
-            return eqx.filter(eqx.combine(arrays, static).put(address), eqx.is_array)
+            address = jax.tree.map(lambda leaf: leaf[rows[turn]], addresses)
+            store = eqx.combine(arrays, static).put(address)
+            return eqx.filter(store, eqx.is_array)
 
-        return eqx.combine(jax.lax.fori_loop(0, jnp.sum(mask), put, arrays), static)
+        arrays = jax.lax.fori_loop(0, jnp.sum(mask), put, arrays)
+        return eqx.combine(arrays, static)
 
     def update_batch(
         self: S, addresses: Any, actions: Int[ArrayLike, " envs"], steps: Real[ArrayLike, " envs"]
     ) -> S:
         """`update` each address, in order."""
-        return scan(lambda store, x: (store.update(*x), None), self, (addresses, actions, steps))[0]
+
+        def update(store: S, row: tuple[Any, Array, Array]) -> tuple[S, None]:
+            address, action, step = row
+            return store.update(address, action, step), None
+
+        store, _ = scan(update, self, (addresses, actions, steps))
+        return store
 
 
 class AbstractTransient(AbstractStore):
@@ -68,5 +77,5 @@ class AbstractTransient(AbstractStore):
         """A pytree of arrays that stands for `obs` in the other methods.
 
         An agent computes it once per observation and keeps it for the rollout, so it must not
-        depend on anything that learning changes.
+        depend on anything that learning changes. `AbstractOnlineTransient` can lift that.
         """

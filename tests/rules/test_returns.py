@@ -40,7 +40,7 @@ def rehearse(rehearsal, rewards, gap=None, draws=1):
 def test_rehearsed_returns_stop_at_ends_and_skip_rows_without_a_step():
     rehearsal = ptq.Rehearsal(ptq.Replay(8, 11, as_bytes=True), 64, 4)
     _, *examples = rehearse(rehearsal, np.ones(5, np.float32), jnp.float32(0.25))
-    states, _, targets, filled = map(np.asarray, examples)
+    states, _, targets, filled = map(np.asarray, examples[:4])
     assert {*states[filled]} == {0, 1, 3, 4, 5}
     # G(0) = 1 + ½ (½ · 1 + ½ · G(1)). G(3) = 1 + ½ (½ · 4 + ½ · G(4)), less ¼ of its shortfall.
     inner = np.array([1.75, 2, 0, 2.25 - 0.25, 1, 4, 0, 0])
@@ -55,7 +55,7 @@ def test_selectivity_favours_good_surprises_and_a_symmetry_changes_half_the_stre
     rehearsal = ptq.Rehearsal(ptq.Replay(8, 11, as_bytes=True), 512, 1, **options)
     rewards = np.array([9, -9, -9, -9, -9], np.float32)
     _, *examples = rehearse(rehearsal, rewards, draws=2)
-    states, actions, _, _ = map(np.ravel, examples)
+    states, actions, _, _ = map(np.ravel, examples[:4])
     assert np.isin(states, [0, 7]).mean() > 0.98
     assert 0.4 < (states == 7).mean() < 0.6
     assert actions[states == 7].all() and not actions[states == 0].any()
