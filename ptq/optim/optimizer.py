@@ -33,6 +33,17 @@ class Optimizer(eqx.Module):
         regularizer: Such as `EWC`, `ContinualBackprop` or `Reset`.
         weight_decay: If given, each step also shrinks the weight matrices by this share of the
             learning rate, as in AdamW. That rate must then be given as `lr`.
+
+    Example:
+        ```python
+        optimizer = ptq.Optimizer(optax.sgd(1.0), lr=0.1, max_grad_norm=1.0).init(network)
+
+        def loss(network):
+            network, values = network.training_values(obs)
+            return jnp.square(values).mean(), (network, {})
+
+        optimizer, network, metrics = optimizer.step(network, loss, steps=0)
+        ```
     """
 
     transformation: optax.GradientTransformation = eqx.field(static=True)
@@ -52,18 +63,23 @@ class Optimizer(eqx.Module):
     ) -> None:
         self.transformation = transformation
         self.lr = as_schedule("lr", lr)
-        self.max_grad_norm = (
-            None if max_grad_norm is None else as_rate("max_grad_norm", max_grad_norm)
-        )
+        self.max_grad_norm = None
+        if max_grad_norm is not None:
+            self.max_grad_norm = as_rate("max_grad_norm", max_grad_norm)
         self.regularizer = regularizer
-        self.weight_decay = None if weight_decay is None else as_rate("weight_decay", weight_decay)
+        self.weight_decay = None
+        if weight_decay is not None:
+            self.weight_decay = as_rate("weight_decay", weight_decay)
         self.state = None
 
     def init(self, model: Any) -> "Optimizer":
         """The optimiser with a fresh state for `model`."""
-        if self.weight_decay is not None and not _is_zero(self.weight_decay):
-            _require_unit_rate(self.transformation, split_trainable(model)[0])
-        regularizer = None if self.regularizer is None else self.regularizer.init(model)
+        if self.weight_decay is not None and not _is_known_zero(self.weight_decay):
+            parameters, _ = split_trainable(model)
+            _require_unit_rate(self.transformation, parameters)
+        regularizer = self.regularizer
+        if regularizer is not None:
+            regularizer = regularizer.init(model)
         return replace(self, state=self._fresh_state(model), regularizer=regularizer)
 
     def step(
@@ -93,27 +109,29 @@ class Optimizer(eqx.Module):
             raise ValueError("the optimiser has no state yet: call `init(model)` first")
         parameters, rest = split_trainable(model)
 
-        def total(parameters: M) -> tuple[Array, tuple[M, Any]]:
-            value, results = loss(model := join_trainable(parameters, rest))
-            penalty = 0 if self.regularizer is None else self.regularizer.penalty(model)
-            return value + penalty, results
+        def penalised_loss(parameters: M) -> tuple[Array, tuple[M, Any]]:
+            model = join_trainable(parameters, rest)
+            value, results = loss(model)
+            if self.regularizer is not None:
+                value = value + self.regularizer.penalty(model)
+            return value, results
 
-        gradients, (model, metrics) = eqx.filter_grad(total, has_aux=True)(parameters)
+        gradients, (advanced, metrics) = eqx.filter_grad(penalised_loss, has_aux=True)(parameters)
         if self.max_grad_norm is not None:
             gradients = _clip(gradients, self.max_grad_norm)
+
         updates, state = self.transformation.update(gradients, self.state, parameters)  # pyright: ignore[reportArgumentType]
         if self.regularizer is not None:
             updates = self.regularizer.adjust_updates(updates, self.transformation, state, taken)
-        if (decay := self.weight_decay) is not None:
-            updates = jax.tree.map(
-                lambda update, old: update - decay * old if old.ndim > 1 else update,
-                updates,
-                parameters,
+        if self.weight_decay is not None:
+            updates = _with_weight_decay(
+                updates=updates, parameters=parameters, weight_decay=self.weight_decay
             )
+
         rate = self.lr(steps)
         parameters = jax.tree.map(lambda old, update: old + rate * update, parameters, updates)
-        model = join_trainable(parameters, split_trainable(model)[1])
-        return replace(self, state=state), model, metrics
+        _, statistics = split_trainable(advanced)
+        return replace(self, state=state), join_trainable(parameters, statistics), metrics
 
     def fit(
         self,
@@ -129,31 +147,44 @@ class Optimizer(eqx.Module):
         afterwards, and is told whether a task announced its end during the rollout.
         """
 
-        def descend(carry: tuple[M, Any], turn: tuple[Array, Any]) -> tuple[tuple[M, Any], Any]:
+        # The loop carries only what a step changes: the model and optax's state.
+        def descend(carry: tuple[M, Any], inputs: tuple[Array, Any]) -> tuple[tuple[M, Any], Any]:
             model, state = carry
-            taken, minibatch = turn
-            optimizer, model, metrics = replace(self, state=state)._step(
-                model, lambda model: loss(model, minibatch), steps, taken
+            taken, minibatch = inputs
+            optimizer = replace(self, state=state)
+            optimizer, model, metrics = optimizer._step(
+                model, lambda model: loss(model, minibatch), steps=steps, taken=taken
             )
             return (model, optimizer.state), metrics
 
-        numbers = jnp.arange(len(jax.tree.leaves(minibatches)[0]), dtype=jnp.int32)
+        num_minibatches = len(jax.tree.leaves(minibatches)[0])
+        numbers = jnp.arange(num_minibatches, dtype=jnp.int32)
         (model, state), metrics = scan(descend, (model, self.state), (numbers, minibatches))
-        if (regularizer := self.regularizer) is not None:
-            fit = GradientPass(loss, minibatches, jnp.asarray(task_ended), self._fresh_state)
-            regularizer, model, state = regularizer(model, state, fit)
+
+        regularizer = self.regularizer
+        if regularizer is not None:
+            gradient_pass = GradientPass(
+                loss=loss,
+                minibatches=minibatches,
+                task_ended=jnp.asarray(task_ended),
+                fresh_state=self._fresh_state,
+            )
+            regularizer, model, state = regularizer(model, state, gradient_pass)
+
         optimizer = replace(self, state=state, regularizer=regularizer)
-        return optimizer, model, jax.tree.map(lambda x: x.mean(axis=0), metrics)
+        mean_metrics = jax.tree.map(lambda metric: metric.mean(axis=0), metrics)
+        return optimizer, model, mean_metrics
 
     def _fresh_state(self, model: Any) -> Any:
-        return self.transformation.init(split_trainable(model)[0])
+        parameters, _ = split_trainable(model)
+        return self.transformation.init(parameters)
 
 
 def _is_traced(value: Array) -> bool:
     return isinstance(value, jax.core.Tracer)  # pyright: ignore[reportAttributeAccessIssue]
 
 
-def _is_zero(value: Array) -> bool:
+def _is_known_zero(value: Array) -> bool:
     return not _is_traced(value) and value.item() == 0
 
 
@@ -163,20 +194,22 @@ def _require_unit_rate(transformation: optax.GradientTransformation, parameters:
     The rate is hidden in a closure, so it is judged by a first step on parameters of one value
     each. With a rate of 1, that step is no smaller than a gradient of norm 1.
     """
-    count = len(jax.tree.leaves(parameters))
-    if not count:
+    num_arrays = len(jax.tree.leaves(parameters))
+    if num_arrays == 0:
         return
-    gradient = 1 / math.sqrt(count)
+    gradient = 1 / math.sqrt(num_arrays)
 
     @jax.jit
-    def first_step() -> Array:
-        tiny = jax.tree.map(lambda x: jnp.ones((1,) * x.ndim, x.dtype), parameters)
-        gradients = jax.tree.map(lambda x: gradient * x, tiny)
+    def first_step_size() -> Array:
+        tiny = jax.tree.map(lambda leaf: jnp.ones((1,) * leaf.ndim, leaf.dtype), parameters)
+        gradients = jax.tree.map(lambda leaf: gradient * leaf, tiny)
         updates, _ = transformation.update(gradients, transformation.init(tiny), tiny)
-        return jnp.stack([jnp.abs(x).max() for x in jax.tree.leaves(updates)]).max()
+        return jnp.stack([jnp.abs(update).max() for update in jax.tree.leaves(updates)]).max()
 
+    # The answer is needed now, even if the agent is being built under `jit` or `vmap`.
     with jax.ensure_compile_time_eval():
-        size = first_step()
+        size = first_step_size()
+    # If it is traced all the same, then the transformation holds a rate that is being swept.
     if _is_traced(size) or size.item() < 0.9 * gradient:
         raise ConfigError(
             "weight_decay is a share of lr, but this transformation has a rate of its own: write "
@@ -185,13 +218,29 @@ def _require_unit_rate(transformation: optax.GradientTransformation, parameters:
 
 
 def _clip(gradients: M, max_grad_norm: Float[Array, ""]) -> M:
+    """Scale the gradients down to at most this global norm."""
+    # On CPU, dot products are faster than the sums of squares that optax takes.
     norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))
     factor = jnp.where(norm > max_grad_norm, max_grad_norm / norm, 1.0)
     return jax.tree.map(lambda leaf: factor * leaf, gradients)
 
 
+def _with_weight_decay(updates: Any, parameters: Any, weight_decay: Float[Array, ""]) -> Any:
+    """The updates, with a pull toward zero on the weight matrices."""
+
+    def decayed(update: Array, parameter: Array) -> Array:
+        if parameter.ndim <= 1:  # A bias or a gain.
+            return update
+        return update - weight_decay * parameter
+
+    return jax.tree.map(decayed, updates, parameters)
+
+
 def as_optimizer(optimizer: Optimizer | optax.GradientTransformation) -> Optimizer:
-    return optimizer if isinstance(optimizer, Optimizer) else Optimizer(optimizer)
+    """An `Optimizer` as it is, or an optax optimiser inside one."""
+    if isinstance(optimizer, Optimizer):
+        return optimizer
+    return Optimizer(optimizer)
 
 
 def shuffled_minibatches(rollout: Any, count: int, key: PRNGKeyArray, epochs: int = 1) -> Any:
@@ -200,13 +249,19 @@ def shuffled_minibatches(rollout: Any, count: int, key: PRNGKeyArray, epochs: in
     Each epoch has a random order of its own.
     """
     period, num_envs = jax.tree.leaves(rollout)[0].shape[:2]
-    if period * num_envs % count:
+    num_steps = period * num_envs
+    if num_steps % count != 0:
         raise ConfigError(
             f"minibatches ({count}) must divide a rollout of period x num_envs = "
             f"{period} x {num_envs} steps"
         )
-    keys = key[None] if epochs == 1 else jax.random.split(key, epochs)
-    order = jax.vmap(lambda key: jax.random.permutation(key, period * num_envs))(keys)
-    order = order.reshape(epochs * count, -1)
-    dealt = jax.tree.map(lambda x: x.reshape(period * num_envs, *x.shape[2:])[order], rollout)
-    return spread(dealt, axis=1)
+    epoch_keys = key[None] if epochs == 1 else jax.random.split(key, epochs)
+    orders = jax.vmap(lambda key: jax.random.permutation(key, num_steps))(epoch_keys)
+    indices = orders.reshape(epochs * count, -1)
+
+    def deal(column: Any) -> Array:
+        steps = column.reshape((num_steps, *column.shape[2:]))
+        return steps[indices]
+
+    # With several devices, each works on its share of every minibatch.
+    return spread(jax.tree.map(deal, rollout), axis=1)

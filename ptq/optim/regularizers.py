@@ -1,7 +1,7 @@
 """Ways to keep a network stable or plastic. They attach to an `Optimizer`, and so to any agent."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -19,6 +19,8 @@ from ptq.permanent.base import AbstractPermanent
 from ptq.permanent.network import ACTIVITY_MOMENTUM, AbstractNetwork, Activity
 
 R = TypeVar("R", bound="AbstractRegularizer")
+
+_MAX_AGE = 2**30  # Ages stop near here, so that an int32 never wraps.
 
 
 class GradientPass(NamedTuple):
@@ -70,6 +72,15 @@ class EWC(AbstractRegularizer):
 
     After each rollout, F moves by `tau` toward the mean over its examples of the loss's squared
     gradient, and θ̄ toward θ.
+
+    Args:
+        strength: The weight of the penalty.
+        tau: How far F and θ̄ move after each rollout.
+
+    Example:
+        ```python
+        optimizer = ptq.Optimizer(optax.adam(1.0), lr=1e-4, regularizer=ptq.EWC(strength=10.0))
+        ```
     """
 
     strength: Float[Array, ""]
@@ -80,37 +91,73 @@ class EWC(AbstractRegularizer):
     def __init__(self, strength: ArrayLike = 1.0, tau: ArrayLike = 0.01) -> None:
         self.strength = as_rate("strength", strength)
         self.tau = as_rate("tau", tau, high=1)
-        self.importance = self.anchor = None
+        self.importance = None
+        self.anchor = None
 
     def init(self, model: Any) -> "EWC":
         anchor = _parameters(model)
-        return replace(self, anchor=anchor, importance=[jnp.zeros_like(x) for x in anchor])
+        importance = [jnp.zeros_like(parameter) for parameter in anchor]
+        return replace(self, anchor=anchor, importance=importance)
 
     def penalty(self, model: Any) -> Float[Array, ""]:
-        terms = zip(self.importance, _parameters(model), self.anchor, strict=True)
-        return self.strength / 2 * sum((f * jnp.square(x - x0)).sum() for f, x, x0 in terms)
+        total = 0
+        for importance, parameter, anchor in zip(
+            self.importance, _parameters(model), self.anchor, strict=True
+        ):
+            total = total + (importance * jnp.square(parameter - anchor)).sum()
+        return self.strength / 2 * jnp.asarray(total)
 
     def __call__(self, model: Any, state: Any, fit: GradientPass) -> tuple["EWC", Any, Any]:
-        parameters, rest = split_trainable(model)
+        def average(old: Array, new: Array) -> Array:
+            return old + self.tau * (new - old)
 
-        @jax.grad
-        def gradient(parameters: Any, example: Any) -> Array:
-            return fit.loss(_Acting(join_trainable(parameters, rest)), example)[0]
-
-        def add(totals: list[Array], example: Any) -> tuple[list[Array], None]:
-            leaves = jax.tree.leaves(gradient(parameters, example))
-            return [total + jnp.square(x) for total, x in zip(totals, leaves, strict=True)], None
-
-        # One at a time, since a gradient for each example of a large rollout would not fit.
-        examples = jax.tree.map(lambda x: x.reshape(-1, 1, *x.shape[2:]), fit.minibatches)
-        count = len(jax.tree.leaves(examples)[0])
-        totals = jax.lax.scan(add, [jnp.zeros_like(x) for x in self.anchor], examples)[0]
-        importance, anchor = jax.tree.map(
-            lambda old, new: old + self.tau * (new - old),
-            (self.importance, self.anchor),
-            ([total / count for total in totals], _parameters(model)),
-        )
+        importance = jax.tree.map(average, self.importance, _mean_squared_gradients(model, fit))
+        anchor = jax.tree.map(average, self.anchor, _parameters(model))
         return replace(self, importance=importance, anchor=anchor), model, state
+
+
+def _mean_squared_gradients(model: Any, fit: GradientPass) -> list[Array]:
+    """For each parameter, the mean over the pass's examples of the loss's squared gradient."""
+    parameters, rest = split_trainable(model)
+
+    def example_loss(parameters: Any, example: Any) -> Array:
+        acting = _Acting(join_trainable(parameters, rest))
+        loss, _ = fit.loss(acting, example)
+        return loss
+
+    def add_squares(totals: list[Array], example: Any) -> tuple[list[Array], None]:
+        gradients = jax.tree.leaves(jax.grad(example_loss)(parameters, example))
+        totals = jax.tree.map(lambda total, leaf: total + jnp.square(leaf), totals, gradients)
+        return totals, None
+
+    def as_batches_of_one(column: Any) -> Any:
+        return column.reshape((-1, 1, *column.shape[2:]))
+
+    # One at a time, since a gradient for each example of a large rollout would not fit.
+    examples = jax.tree.map(as_batches_of_one, fit.minibatches)
+    num_examples = len(jax.tree.leaves(examples)[0])
+    zeros = [jnp.zeros_like(parameter) for parameter in _parameters(model)]
+    totals, _ = jax.lax.scan(add_squares, zeros, examples)
+    return [total / num_examples for total in totals]
+
+
+class _Acting(AbstractPermanent):
+    """A model that trains as it acts, since a batch of one has no statistics."""
+
+    model: Any
+
+    def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
+        return self.model.values(obs)
+
+    def unroll(
+        self,
+        carry: Any,
+        obs: Shaped[ArrayLike, "time batch ..."],
+        first: Bool[ArrayLike, "time batch"],
+    ) -> tuple["_Acting", Float[Array, "time batch actions"]]:
+        """A recurrent model's values along sequences. Statistics that it gathers are dropped."""
+        _, values = self.model.unroll(carry, obs, first)
+        return self, values
 
 
 class ContinualBackprop(AbstractRegularizer):
@@ -131,8 +178,8 @@ class ContinualBackprop(AbstractRegularizer):
     """
 
     replacement_rate: Float[Array, ""]
-    ages: list[Int[Array, " _"]]
-    due: Float[Array, " layers"]
+    ages: list[Int[Array, " _"]]  # Gradient steps since each unit's birth, by layer.
+    due: Float[Array, " layers"]  # Replacements that are owed, with their fractions.
     key: KeyWords = eqx.field(metadata=HOLDS_KEY)
     maturity: int = eqx.field(static=True)
 
@@ -146,7 +193,7 @@ class ContinualBackprop(AbstractRegularizer):
         self.key = to_words(key)
 
     def init(self, model: Any) -> "ContinualBackprop":
-        layers = _network(model, "ContinualBackprop").layers
+        layers = _require_network(model, "ContinualBackprop").layers
         if not layers:
             raise ConfigError("ContinualBackprop needs a network with a hidden layer")
         ages = [jnp.zeros(len(layer.bias), jnp.int32) for layer in layers]
@@ -159,50 +206,61 @@ class ContinualBackprop(AbstractRegularizer):
         state: Any,
         taken: Int[ArrayLike, ""],
     ) -> AbstractNetwork:
+        # The ages date from the start of the pass, and Adam counts the present step too.
         counts = [age + taken + 1 for age in self.ages]
         return as_if_counted_by_unit(updates, counts, transformation, state)
 
     def __call__(
         self, model: AbstractNetwork, state: Any, fit: GradientPass
     ) -> tuple["ContinualBackprop", AbstractNetwork, Any]:
-        steps = len(jax.tree.leaves(fit.minibatches)[0])
-        ages = [jnp.minimum(age, 2**30) + steps for age in self.ages]
-        mature = jnp.stack([(age > self.maturity).sum(dtype=jnp.float32) for age in ages])
-        self = replace(self, ages=ages, due=self.due + self.replacement_rate * steps * mature)
-        return cond((self.due >= 1).any(), _replace_units, (self, model, state))
+        gradient_steps = len(jax.tree.leaves(fit.minibatches)[0])
+        ages = [jnp.minimum(age, _MAX_AGE) + gradient_steps for age in self.ages]
+        num_mature = jnp.stack([(age > self.maturity).sum(dtype=jnp.float32) for age in ages])
+        due = self.due + self.replacement_rate * gradient_steps * num_mature
+        rule = replace(self, ages=ages, due=due)
+        # A branch, since most rollouts replace nothing, and drawing a whole network is slow.
+        return cond((due >= 1).any(), _replace_units, (rule, model, state))
 
 
 def _replace_units(
     parts: tuple[ContinualBackprop, AbstractNetwork, Any],
 ) -> tuple[ContinualBackprop, AbstractNetwork, Any]:
+    """Replace the units that are due, in the network and in the optimiser's state."""
     rule, model, state = parts
-    counts = jnp.floor(rule.due)
+    num_replaced = jnp.floor(rule.due)
+
     chosen = []
     lost_outputs = []
-    layers = zip(rule.ages, model.activity.means, model.outgoing_sizes(), counts, strict=True)
-    for age, activity, outgoing, count in layers:
+    for age, activity, outgoing, count in zip(
+        rule.ages, model.activity.means, model.outgoing_sizes(), num_replaced, strict=True
+    ):
         # An average that starts at zero is too low while it is young.
         mean_output = activity / (1 - ACTIVITY_MOMENTUM ** age.astype(jnp.float32))
-        utility = outgoing * mean_output
-        rank = jnp.argsort(jnp.argsort(jnp.where(age > rule.maturity, utility, jnp.inf)))
-        chosen.append((age > rule.maturity) & (rank.astype(jnp.float32) < count))
-        lost_outputs.append(jnp.where(chosen[-1], mean_output, 0.0))
+        mature = age > rule.maturity
+        utility = jnp.where(mature, outgoing * mean_output, jnp.inf)
+        # Ranks, since `top_k` would need a count that is known while tracing.
+        rank = jnp.argsort(jnp.argsort(utility))
+        replaced = mature & (rank.astype(jnp.float32) < count)
+        chosen.append(replaced)
+        lost_outputs.append(jnp.where(replaced, mean_output, 0.0))
 
-    def forget(node: Any) -> Any:
-        moments = isinstance(node, AbstractNetwork)
-        return node.with_units_of(jax.tree.map(jnp.zeros_like, node), chosen) if moments else node
+    def cleared(by_layer: Sequence[Array]) -> list[Array]:
+        return [jnp.where(mask, 0, values) for mask, values in zip(chosen, by_layer, strict=True)]
 
-    def cleared(rows: Any) -> list[Array]:
-        return [jnp.where(mask, 0, row) for mask, row in zip(chosen, rows, strict=True)]
+    def clear_moments(node: Any) -> Any:
+        if not _is_network(node):
+            return node
+        zeros = jax.tree.map(jnp.zeros_like, node)
+        return node.with_units_of(zeros, chosen)
 
     key, draw_key = jax.random.split(to_key(rule.key))
     model = model.with_outputs_in_biases(lost_outputs)
     model = model.with_units_of(model.redrawn(draw_key), chosen)
-    return (
-        replace(rule, ages=cleared(rule.ages), due=rule.due - counts, key=to_words(key)),
-        replace(model, activity=Activity(tuple(cleared(model.activity.means)))),
-        jax.tree.map(forget, state, is_leaf=lambda node: isinstance(node, AbstractNetwork)),
-    )
+    model = replace(model, activity=Activity(tuple(cleared(model.activity.means))))
+    rule = replace(rule, ages=cleared(rule.ages), due=rule.due - num_replaced, key=to_words(key))
+    # optax keeps each moment as a tree of the network's own class.
+    state = jax.tree.map(clear_moments, state, is_leaf=_is_network)
+    return rule, model, state
 
 
 class Reset(AbstractRegularizer):
@@ -223,7 +281,7 @@ class Reset(AbstractRegularizer):
         self.key = to_words(key)
 
     def init(self, model: Any) -> "Reset":
-        _network(model, "Reset")
+        _require_network(model, "Reset")
         return self
 
     def __call__(
@@ -234,27 +292,24 @@ class Reset(AbstractRegularizer):
             key, draw_key = jax.random.split(to_key(rule.key))
             fresh = model.redrawn(draw_key)
             model = fresh if rule.layers == "all" else replace(model, head=fresh.head)
-            return replace(rule, key=to_words(key)), model, fit.fresh_state(model)
+            rule = replace(rule, key=to_words(key))
+            return rule, model, fit.fresh_state(model)
 
         return cond(fit.task_ended, reset, (self, model, state))
 
 
-class _Acting(AbstractPermanent):
-    """A model that trains as it acts, since a batch of one has no statistics."""
-
-    model: Any
-
-    def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
-        return self.model.values(obs)
-
-
 def _parameters(model: Any) -> list[Array]:
-    return jax.tree.leaves(split_trainable(model)[0])
+    parameters, _ = split_trainable(model)
+    return jax.tree.leaves(parameters)
 
 
-def _network(model: Any, user: str) -> AbstractNetwork:
+def _is_network(node: Any) -> bool:
+    return isinstance(node, AbstractNetwork)
+
+
+def _require_network(model: Any, regularizer: str) -> AbstractNetwork:
     if not isinstance(model, AbstractNetwork):
         raise ConfigError(
-            f"{user} needs a PermanentMLP or a PermanentConv, not a {type(model).__name__}"
+            f"{regularizer} needs a PermanentMLP or a PermanentConv, not a {type(model).__name__}"
         )
     return model

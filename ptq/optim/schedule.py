@@ -38,7 +38,8 @@ class LinearSchedule(AbstractSchedule):
 
     def __call__(self, steps: Real[ArrayLike, ""]) -> Float[Array, ""]:
         steps = jnp.asarray(steps, jnp.float32)
-        ramp = self.start + (self.end - self.start) * steps / jnp.maximum(self.horizon, 1)
+        horizon = jnp.maximum(self.horizon, 1)  # A constant schedule has a horizon of 0.
+        ramp = self.start + (self.end - self.start) * steps / horizon
         return jnp.where(steps < self.horizon, ramp, self.end)
 
 
@@ -67,6 +68,9 @@ def as_schedule(
     name: str, rate: ArrayLike | AbstractSchedule, high: float = math.inf
 ) -> AbstractSchedule:
     """A schedule as it is, or a number as a constant schedule, checked to lie in [0, high]."""
-    ends = (rate.start, rate.end) if isinstance(rate, AbstractSchedule) else (rate, rate)
-    start, end = (as_rate(name, value, high) for value in ends)
-    return rate if isinstance(rate, AbstractSchedule) else LinearSchedule(start, end, 0)
+    if isinstance(rate, AbstractSchedule):
+        as_rate(name, rate.start, high)
+        as_rate(name, rate.end, high)
+        return rate
+    constant = as_rate(name, rate, high)
+    return LinearSchedule(start=constant, end=constant, horizon=0)

@@ -34,35 +34,44 @@ def as_if_counted_by_unit(
     adams = [node for node in jax.tree.leaves(state, is_leaf=_is_adam) if _is_adam(node)]
     if len(adams) != 1:
         return updates
-    shared = adams[0].count
-    counts = [jnp.minimum(count, shared) for count in counts]
+    shared_count = adams[0].count
+    counts = [jnp.minimum(count, shared_count) for count in counts]
 
-    def factors(own: Int[Array, " _"]) -> Float[Array, " _"]:
-        probe = jax.vmap(lambda count: _step_size(count, updates, transformation, state))
-        sizes = probe(jnp.append(own, shared))
+    def step_size(count: Int[Array, ""]) -> Float[Array, ""]:
+        return _step_size(count, updates, transformation, state)
+
+    def factors(own_counts: Int[Array, " units"]) -> Float[Array, " units"]:
+        """Each unit's step with its own count, over its step with the shared one."""
+        sizes = jax.vmap(step_size)(jnp.append(own_counts, shared_count))
+        own_sizes = sizes[:-1]
+        shared_size = sizes[-1]
         # A schedule inside the transformation may be at 0.
-        return jnp.where((own < shared) & (sizes[-1] > 0), sizes[:-1] / sizes[-1], 1.0)
+        corrected = (own_counts < shared_count) & (shared_size > 0)
+        return jnp.where(corrected, own_sizes / shared_size, 1.0)
 
-    # The head's outputs and the first layer's inputs are as old as the optimiser.
-    outputs = jnp.full(len(updates.head.bias), shared)
-    inputs = jnp.full(len(updates.layers[0].weight), shared)
-    column_counts = [*counts, outputs]
-    row_counts = [inputs, *updates.by_reading_row(counts, shared)]
     unit_factors = [factors(count) for count in counts]
-    column_factors = [*unit_factors, jnp.ones(len(outputs))]
-    row_factors = [jnp.ones(len(inputs)), *updates.by_reading_row(unit_factors, 1.0)]
+
+    # A row of weights reads a unit, and a column feeds one. The first layer's inputs and the head's
+    # outputs are as old as the optimiser.
+    num_inputs = len(updates.layers[0].weight)
+    num_outputs = len(updates.head.bias)
+    row_counts = [jnp.full(num_inputs, shared_count), *updates.by_reading_row(counts, shared_count)]
+    row_factors = [jnp.ones(num_inputs), *updates.by_reading_row(unit_factors, 1.0)]
+    column_counts = [*counts, jnp.full(num_outputs, shared_count)]
+    column_factors = [*unit_factors, jnp.ones(num_outputs)]
 
     layers = []
     for index, layer in enumerate((*updates.layers, updates.head)):
         row_is_younger = row_counts[index][:, None] < column_counts[index]
         by_weight = jnp.where(row_is_younger, row_factors[index][:, None], column_factors[index])
         weight = by_weight * layer.weight
-        layers.append(replace(layer, weight=weight, bias=column_factors[index] * layer.bias))
-    norms = tuple(
-        jax.tree.map(factor.__mul__, norm)
-        for factor, norm in zip(unit_factors, updates.layer_norms, strict=True)
-    )
-    return replace(updates, layers=tuple(layers[:-1]), layer_norms=norms, head=layers[-1])
+        bias = column_factors[index] * layer.bias
+        layers.append(replace(layer, weight=weight, bias=bias))
+
+    norms = []
+    for norm, factor in zip(updates.layer_norms, unit_factors, strict=True):
+        norms.append(_scaled(norm, factor))
+    return replace(updates, layers=tuple(layers[:-1]), layer_norms=tuple(norms), head=layers[-1])
 
 
 def _step_size(
@@ -76,22 +85,33 @@ def _step_size(
     Adam's decay rates are hidden in a closure, so it is asked, on parameters of one value each.
     """
 
-    def probing(node: Any) -> Any:
-        if _is_adam(node):
-            first = _filled(node.mu, _FIRST_MOMENT)
-            second = _filled(node.nu, _SECOND_MOMENT)
-            return optax.ScaleByAdamState(count=count - 1, mu=first, nu=second)
-        return _filled(node, 0.0) if isinstance(node, AbstractNetwork) else node
-
-    def is_probed(node: Any) -> bool:
+    def is_per_parameter(node: Any) -> bool:
         return _is_adam(node) or isinstance(node, AbstractNetwork)
 
+    def shrunk(node: Any) -> Any:
+        if _is_adam(node):
+            return optax.ScaleByAdamState(
+                count=count - 1,  # The step itself adds one.
+                mu=_filled(node.mu, _FIRST_MOMENT),
+                nu=_filled(node.nu, _SECOND_MOMENT),
+            )
+        if isinstance(node, AbstractNetwork):
+            return _filled(node, 0.0)
+        return node
+
+    probe_state = jax.tree.map(shrunk, state, is_leaf=is_per_parameter)
     zeros = _filled(updates, 0.0)
-    steps, _ = transformation.update(zeros, jax.tree.map(probing, state, is_leaf=is_probed), zeros)
-    return jnp.max(jnp.stack([jnp.abs(step).sum() for step in jax.tree.leaves(steps)]))
+    steps, _ = transformation.update(zeros, probe_state, zeros)
+    sizes = [jnp.abs(step).sum() for step in jax.tree.leaves(steps)]
+    return jnp.max(jnp.stack(sizes))
+
+
+def _scaled(tree: Any, factor: Float[Array, " units"]) -> Any:
+    return jax.tree.map(lambda leaf: factor * leaf, tree)
 
 
 def _filled(tree: Any, value: float) -> Any:
+    """The tree with each array shrunk to this one value."""
     return jax.tree.map(lambda leaf: jnp.full((1,) * leaf.ndim, value, leaf.dtype), tree)
 
 

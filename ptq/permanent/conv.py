@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from ptq._core.checks import Size, as_size
 from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout
-from ptq.permanent.network import AbstractNetwork, Activity, Dense, unit_parts
+from ptq.permanent.network import AbstractNetwork, Activity, Dense
 from ptq.permanent.norm import AbstractNorm, as_norm
 
 
@@ -32,6 +32,12 @@ class PermanentConv(AbstractNetwork):
         input_norm: As in `PermanentMLP`.
         layer_norm: Whether the hidden layers have a LayerNorm.
         key: Draws the weights.
+
+    Example:
+        ```python
+        env = ptq.envs.minatar("breakout")
+        network = ptq.PermanentConv(env.layout, env.num_actions, key=jax.random.key(0))
+        ```
     """
 
     input_norm: AbstractNorm
@@ -57,68 +63,117 @@ class PermanentConv(AbstractNetwork):
         layer_norm: bool = True,
         key: PRNGKeyArray,
     ) -> None:
-        self.obs_size, self.grid_shape = layout.size, layout.grid_shape
-        count = as_size("the number of convolutions", len(filters))
-        kernels, strides = _each("kernel", kernel, count), _each("stride", stride, count)
+        self.obs_size = layout.size
+        self.grid_shape = layout.grid_shape
+        num_convolutions = as_size("the number of convolutions", len(filters))
+        kernels = _per_convolution("kernel", kernel, num_convolutions)
+        strides = _per_convolution("stride", stride, num_convolutions)
         self.windows = tuple(zip(kernels, strides, strict=True))
         self.input_norm = as_norm(input_norm, self.obs_size)
-        (*sides, channels), sizes = self.grid_shape, []
-        for count, (window, step) in zip(filters, self.windows, strict=True):
-            if min(sides) < window:
-                shown = ", ".join(f"{k}x{k} of stride {s}" for k, s in self.windows)
-                raise ConfigError(
-                    f"a {layout.rows}x{layout.columns} grid is too small for convolutions {shown}"
-                )
-            sizes.append((window**2 * channels, channels := as_size("filters", count)))
-            sides = [(side - window) // step + 1 for side in sides]
         width = as_size("width", width)
-        sizes.append((math.prod(sides) * channels + self._extras, width))
-        sizes += [(width, width)] * (as_size("depth", depth) - 1)
-        *keys, head_key = jax.random.split(key, len(sizes) + 1)
-        self.layers = tuple(Dense(*io, key=k) for io, k in zip(sizes, keys, strict=True))
-        self.layer_norms, self.activity = unit_parts(self.layers, layer_norm)
-        self.head = Dense(width, as_size("num_actions", num_actions), head_key)
+        depth = as_size("depth", depth)
+        num_actions = as_size("num_actions", num_actions)
+
+        shapes = self._weight_shapes(filters, width=width, depth=depth)
+        keys = list(jax.random.split(key, len(shapes) + 1))
+        layers = []
+        for (inputs, outputs), layer_key in zip(shapes, keys[:-1], strict=True):
+            layers.append(Dense(inputs=inputs, outputs=outputs, key=layer_key))
+        self.layers = tuple(layers)
+        self.layer_norms, self.activity = self.unit_parts(self.layers, layer_norm)
+        self.head = Dense(inputs=width, outputs=num_actions, key=keys[-1])
+
+    def hidden_outputs(self, x: Float[Array, " obs"]) -> list[Float[Array, "..."]]:
+        grid, extras = jnp.split(x, [math.prod(self.grid_shape)])
+        grid = grid.reshape(self.grid_shape)
+        outputs = []
+        for index, (kernel, stride) in enumerate(self.windows):
+            grid = self.apply_layer(index, _patches(grid, kernel=kernel, stride=stride))
+            outputs.append(grid)
+
+        x = jnp.concatenate([grid.ravel(), extras])
+        for index in range(len(self.windows), len(self.layers)):
+            x = self.apply_layer(index, x)
+            outputs.append(x)
+        return outputs
+
+    def _weight_shapes(
+        self, filters: Sequence[Size], width: int, depth: int
+    ) -> list[tuple[int, int]]:
+        """The inputs and outputs of each hidden layer. A convolution's inputs are one window."""
+        shapes = []
+        rows, columns, channels = self.grid_shape
+        for num_filters, (kernel, stride) in zip(filters, self.windows, strict=True):
+            if min(rows, columns) < kernel:
+                grid = f"{self.grid_shape[0]}x{self.grid_shape[1]}"
+                windows = ", ".join(f"{k}x{k} of stride {s}" for k, s in self.windows)
+                raise ConfigError(f"a {grid} grid is too small for convolutions {windows}")
+            inputs = kernel**2 * channels
+            channels = as_size("filters", num_filters)
+            shapes.append((inputs, channels))
+            rows = (rows - kernel) // stride + 1
+            columns = (columns - kernel) // stride + 1
+
+        shapes.append((rows * columns * channels + self._num_extras, width))
+        shapes += [(width, width)] * (depth - 1)
+        return shapes
 
     @property
-    def _extras(self) -> int:
+    def _num_extras(self) -> int:
+        """How many values of an observation come after the grid."""
         return self.obs_size - math.prod(self.grid_shape)
 
     @property
-    def _rows(self) -> list[int]:
-        rows = super()._rows
-        rows[len(self.windows) - 1] -= self._extras
+    def _unit_rows(self) -> list[int]:
+        rows = super()._unit_rows
+        last_convolution = len(self.windows) - 1
+        rows[last_convolution] -= self._num_extras  # The layer that reads it reads the extras too.
         return rows
 
-    def _outputs(self, x: Float[Array, " obs"]) -> list[Float[Array, "..."]]:
-        grid, extras = jnp.split(x, [math.prod(self.grid_shape)])
-        x, outputs = grid.reshape(self.grid_shape), []
-        for index in range(len(self.layers)):
-            if index < len(self.windows):
-                x = _patches(x, *self.windows[index])
-            elif index == len(self.windows):
-                x = jnp.concatenate([x.ravel(), extras])
-            outputs.append(x := self._layer(index, x))
-        return outputs
 
-
-def _each(name: str, sizes: Size | Sequence[Size], count: int) -> list[int]:
-    if isinstance(sizes, Sequence) and len(sizes) != count:
+def _per_convolution(name: str, sizes: Size | Sequence[Size], count: int) -> list[int]:
+    """A size for each of `count` convolutions, from one for all or from a list."""
+    if not isinstance(sizes, Sequence):
+        return [as_size(name, sizes)] * count
+    if len(sizes) != count:
         raise ConfigError(f"{name} lists {len(sizes)} convolutions, and filters {count}")
-    return [as_size(name, n) for n in (sizes if isinstance(sizes, Sequence) else [sizes] * count)]
+    return [as_size(name, size) for size in sizes]
 
 
 def _patches(
     grid: Float[Array, "rows columns channels"], kernel: int, stride: int
-) -> Float[Array, "_ _ _"]:
-    """Each place's neighbourhood in a row, which makes the convolution a matrix product."""
-    if stride > 1 and kernel % stride == 0:  # Blocks become cells, so that few slices are needed.
-        rows, columns = (side // stride for side in grid.shape[:2])
-        blocks = grid[: rows * stride, : columns * stride].reshape(rows, stride, columns, -1)
-        return _patches(blocks.swapaxes(1, 2).reshape(rows, columns, -1), kernel // stride, 1)
-    rows, columns = (side - kernel + 1 for side in grid.shape[:2])
-    views = [
-        jax.lax.slice(grid, (i, j, 0), (i + rows, j + columns, grid.shape[2]), (stride, stride, 1))
-        for i in range(kernel)
-        for j in range(kernel)
-    ]
-    return jnp.concatenate(views, axis=-1)
+) -> Float[Array, "window_rows window_columns window"]:
+    """Each window's values in a row, which makes the convolution a matrix product.
+
+    A convolution is then a `Dense` like any other layer, for the regularisers too.
+    """
+    if stride > 1 and kernel % stride == 0:
+        # The same windows, from (kernel / stride)² slices in place of kernel².
+        return _patches(_blocks_as_cells(grid, stride), kernel=kernel // stride, stride=1)
+
+    rows, columns, channels = grid.shape
+    corner_rows = rows - kernel + 1  # Where a window's first cell can lie.
+    corner_columns = columns - kernel + 1
+    shifted_grids = []
+    for row in range(kernel):
+        for column in range(kernel):
+            # Indexing with a step can become a gather, whose gradient is a scatter.
+            shifted = jax.lax.slice(
+                grid,
+                start_indices=(row, column, 0),
+                limit_indices=(row + corner_rows, column + corner_columns, channels),
+                strides=(stride, stride, 1),
+            )
+            shifted_grids.append(shifted)
+    return jnp.concatenate(shifted_grids, axis=-1)
+
+
+def _blocks_as_cells(
+    grid: Float[Array, "rows columns channels"], side: int
+) -> Float[Array, "block_rows block_columns block"]:
+    """A coarser grid, in which each square block of cells is one cell. Any remainder is dropped."""
+    rows = grid.shape[0] // side
+    columns = grid.shape[1] // side
+    cropped = grid[: rows * side, : columns * side]
+    blocks = cropped.reshape(rows, side, columns, -1).swapaxes(1, 2)
+    return blocks.reshape(rows, columns, -1)

@@ -12,6 +12,8 @@ from ptq.permanent.network import AbstractNetwork
 
 
 class _Scale(NonTrainable):
+    """A rate that can be swept, and that gradient steps leave alone."""
+
     value: Float[Array, ""]
 
 
@@ -24,6 +26,12 @@ class Duelling(AbstractPermanent):
     Args:
         network: Has one output more than there are actions. The last is V.
         scale: Below 1, the advantages learn more slowly than V.
+
+    Example:
+        ```python
+        network = ptq.PermanentMLP(env.obs_size, env.num_actions + 1, width=128, key=key)
+        permanent = ptq.Duelling(network, scale=0.5)
+        ```
     """
 
     network: AbstractNetwork
@@ -32,7 +40,8 @@ class Duelling(AbstractPermanent):
     def __init__(self, network: AbstractNetwork, scale: ArrayLike = 1.0) -> None:
         if len(network.head.bias) < 2:
             raise ConfigError("a duelling network needs an output for each action, and one more")
-        self.network = replace(network, head=jax.tree.map(jnp.zeros_like, network.head))
+        zero_head = jax.tree.map(jnp.zeros_like, network.head)
+        self.network = replace(network, head=zero_head)
         self.scale = _Scale(as_rate("scale", scale))
 
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
@@ -48,5 +57,7 @@ class Duelling(AbstractPermanent):
         return self.network.report()
 
     def _join(self, outputs: Float[Array, "*batch outputs"]) -> Float[Array, "*batch actions"]:
-        advantages = outputs[..., :-1] - outputs[..., :-1].mean(axis=-1, keepdims=True)
-        return outputs[..., -1:] + self.scale.value * advantages
+        state_value = outputs[..., -1:]
+        advantages = outputs[..., :-1]
+        centred = advantages - advantages.mean(axis=-1, keepdims=True)
+        return state_value + self.scale.value * centred

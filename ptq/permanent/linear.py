@@ -16,7 +16,9 @@ class LinearPermanent(AbstractPermanent):
 
     def __init__(self, features: AbstractFeatures, num_actions: Size = 1) -> None:
         self.features = features
-        self.weights = jnp.zeros((as_size("num_actions", num_actions), features.size), jnp.float32)
+        num_actions = as_size("num_actions", num_actions)
+        self.weights = jnp.zeros((num_actions, features.size), jnp.float32)
 
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
+        # Unlike a matrix product, this fuses with the operations around it.
         return (self.weights * self.features(obs)).sum(axis=1)

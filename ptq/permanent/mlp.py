@@ -1,7 +1,6 @@
 """The paper's permanent network."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import equinox as eqx
 import jax
@@ -9,8 +8,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ptq._core.checks import Size, as_size
 from ptq._core.errors import ConfigError
-from ptq.permanent.network import AbstractNetwork, Activity, Dense, unit_parts
+from ptq.permanent.network import AbstractNetwork, Activity, Dense
 from ptq.permanent.norm import AbstractNorm, as_norm
+
+_DEFAULT_DEPTH = 4
 
 
 class PermanentMLP(AbstractNetwork):
@@ -26,6 +27,12 @@ class PermanentMLP(AbstractNetwork):
         input_norm: `"batch-renorm"`, `"running"`, `"none"`, or a module.
         layer_norm: Whether the hidden layers have a LayerNorm.
         key: Draws the weights.
+
+    Example:
+        ```python
+        network = ptq.PermanentMLP(4, 2, width=64, depth=2, key=jax.random.key(0))
+        network.values(jnp.zeros(4))  # Q_P(s, ·), of shape (2,).
+        ```
     """
 
     input_norm: AbstractNorm
@@ -48,15 +55,32 @@ class PermanentMLP(AbstractNetwork):
     ) -> None:
         self.obs_size = as_size("obs_size", obs_size)
         self.input_norm = as_norm(input_norm, self.obs_size)
-        if not isinstance(width, Sequence):
-            width = [as_size("width", width)] * as_size("depth", 4 if depth is None else depth, 0)
-        elif depth not in (None, len(width)):
-            raise ConfigError(f"depth is {depth}, but width lists {len(width)} layers")
-        sizes = [self.obs_size, *(as_size("width", size) for size in width)]
-        *keys, head_key = jax.random.split(key, len(sizes))
-        self.layers = tuple(Dense(*io, k) for io, k in zip(pairwise(sizes), keys, strict=True))
-        self.layer_norms, self.activity = unit_parts(self.layers, layer_norm)
-        self.head = Dense(sizes[-1], as_size("num_actions", num_actions), head_key)
+        widths = _hidden_widths(width=width, depth=depth)
+        num_actions = as_size("num_actions", num_actions)
 
-    def _outputs(self, x: Float[Array, " obs"]) -> list[Float[Array, "..."]]:
-        return [x := self._layer(index, x) for index in range(len(self.layers))]
+        keys = list(jax.random.split(key, len(widths) + 1))
+        layers = []
+        inputs = self.obs_size
+        for outputs, layer_key in zip(widths, keys[:-1], strict=True):
+            layers.append(Dense(inputs=inputs, outputs=outputs, key=layer_key))
+            inputs = outputs
+        self.layers = tuple(layers)
+        self.layer_norms, self.activity = self.unit_parts(self.layers, layer_norm)
+        self.head = Dense(inputs=inputs, outputs=num_actions, key=keys[-1])
+
+    def hidden_outputs(self, x: Float[Array, " obs"]) -> list[Float[Array, "..."]]:
+        outputs = []
+        for index in range(len(self.layers)):
+            x = self.apply_layer(index, x)
+            outputs.append(x)
+        return outputs
+
+
+def _hidden_widths(width: Size | Sequence[Size], depth: Size | None) -> list[int]:
+    if isinstance(width, Sequence):
+        if depth is not None and depth != len(width):
+            raise ConfigError(f"depth is {depth}, but width lists {len(width)} layers")
+        return [as_size("width", size) for size in width]
+    if depth is None:
+        depth = _DEFAULT_DEPTH
+    return [as_size("width", width)] * as_size("depth", depth, low=0)

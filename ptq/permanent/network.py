@@ -1,12 +1,11 @@
 """What the layered networks share: their forward pass, and a view of their hidden units."""
 
 import abc
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped
 
 from ptq._core.checks import check_shape
@@ -17,17 +16,27 @@ from ptq.permanent.norm import AbstractNorm
 N = TypeVar("N", bound="AbstractNetwork")
 
 ACTIVITY_MOMENTUM = 0.99
-_DORMANT = 0.025
+_DORMANT_SHARE = 0.025  # Of the layer's mean activity.
+_LAYER_NORM_EPS = 1e-6
 
 
 class Dense(eqx.Module):
-    """Weights are [in, out], which on CPU is twice as fast for small batches as `eqx.nn.Linear`."""
+    """x · weight + bias, over the last axis of x.
+
+    Weights are [in, out], which on CPU is twice as fast for small batches as `eqx.nn.Linear`.
+
+    Args:
+        inputs: Length of an input.
+        outputs: Length of an output.
+        key: Draws the weights, LeCun truncated normal. The biases start at zero.
+    """
 
     weight: Float[Array, "inputs outputs"]
     bias: Float[Array, " outputs"]
 
     def __init__(self, inputs: int, outputs: int, key: PRNGKeyArray) -> None:
-        self.weight = jax.nn.initializers.lecun_normal()(key, (inputs, outputs), jnp.float32)
+        initializer = jax.nn.initializers.lecun_normal()
+        self.weight = initializer(key, (inputs, outputs), jnp.float32)
         self.bias = jnp.zeros(outputs, jnp.float32)
 
     def __call__(self, x: Float[Array, "*places inputs"]) -> Float[Array, "*places outputs"]:
@@ -40,19 +49,46 @@ class Activity(NonTrainable):
     means: tuple[Float[Array, " _"], ...]
 
 
-def unit_parts(
-    layers: tuple[Dense, ...], layer_norm: bool
-) -> tuple[tuple[eqx.nn.LayerNorm | None, ...], Activity]:
-    """The `layer_norms` and the `activity` that these hidden layers start with."""
-    sizes = [len(layer.bias) for layer in layers]
-    norms = (eqx.nn.LayerNorm(n, 1e-6, dtype=jnp.float32) if layer_norm else None for n in sizes)
-    return tuple(norms), Activity(tuple(jnp.zeros(n, jnp.float32) for n in sizes))
-
-
 class AbstractNetwork(AbstractPermanent):
     """input_norm → hidden layers of (linear, LayerNorm, ReLU) → linear.
 
-    A *unit* is an output of a hidden layer. In a convolution it is a channel.
+    A *unit* is an output of a hidden layer. In a convolution it is a channel. Because this class
+    knows the units, its subclasses work with `ContinualBackprop`, `Reset`, `Duelling` and `NEC`,
+    and report their dormant units. A network that needs none of those can be an
+    `AbstractPermanent`, which asks only for `values`.
+
+    A subclass declares the six fields below and writes `hidden_outputs`. `ContinualBackprop` takes
+    it that each layer is read by the next one alone, and the last by the head.
+
+    Attributes:
+        input_norm: Is applied to the observation first.
+        layers: The hidden layers, in order.
+        layer_norms: One for each hidden layer, or `None` for each. `unit_parts` makes them.
+        head: From the last hidden layer to the action values.
+        activity: The units' running mean outputs. `unit_parts` makes it.
+        obs_size: Length of an observation. It is static.
+
+    Example:
+        ```python
+        class SquaredReLU(ptq.AbstractNetwork):
+            input_norm: ptq.AbstractNorm
+            layers: tuple[ptq.Dense, ...]
+            layer_norms: tuple
+            head: ptq.Dense
+            activity: ptq.NonTrainable
+            obs_size: int = eqx.field(static=True)
+
+            def __init__(self, obs_size, num_actions, key):
+                layer_key, head_key = jax.random.split(key)
+                self.obs_size = obs_size
+                self.input_norm = ptq.RunningNorm(obs_size)
+                self.layers = (ptq.Dense(obs_size, 64, layer_key),)
+                self.layer_norms, self.activity = self.unit_parts(self.layers, layer_norm=True)
+                self.head = ptq.Dense(64, num_actions, head_key)
+
+            def hidden_outputs(self, x):
+                return [self.apply_layer(0, x) ** 2]
+        ```
     """
 
     input_norm: eqx.AbstractVar[AbstractNorm]
@@ -63,14 +99,42 @@ class AbstractNetwork(AbstractPermanent):
     obs_size: eqx.AbstractVar[int]
 
     @abc.abstractmethod
-    def _outputs(self, x: Float[Array, " obs"]) -> list[Float[Array, "..."]]:
-        """Each hidden layer's output, with its units on the last axis."""
+    def hidden_outputs(self, x: Float[Array, " obs"]) -> list[Float[Array, "..."]]:
+        """Each hidden layer's output for one normalised input, with its units on the last axis."""
+
+    @staticmethod
+    def unit_parts(
+        layers: tuple[Dense, ...], layer_norm: bool
+    ) -> tuple[tuple[eqx.nn.LayerNorm | None, ...], Activity]:
+        """The `layer_norms` and the `activity` that these hidden layers start with."""
+        norms = []
+        means = []
+        for layer in layers:
+            units = len(layer.bias)
+            if layer_norm:
+                norms.append(eqx.nn.LayerNorm(units, eps=_LAYER_NORM_EPS, dtype=jnp.float32))
+            else:
+                norms.append(None)
+            means.append(jnp.zeros(units, jnp.float32))
+        return tuple(norms), Activity(tuple(means))
+
+    def apply_layer(
+        self, index: int, x: Float[Array, "*places inputs"]
+    ) -> Float[Array, "*places units"]:
+        """One hidden layer: linear, its LayerNorm if it has one, and ReLU."""
+        x = self.layers[index](x)
+        norm = self.layer_norms[index]
+        if norm is not None:
+            # Equinox's LayerNorm takes one vector, and a convolution has one at each place.
+            x = jnp.vectorize(norm, signature="(n)->(n)")(x)
+        return jax.nn.relu(x)
 
     def features(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " units"]:
-        """The last hidden layer's output."""
+        """The last hidden layer's output, or without hidden layers, the normalised input."""
         check_shape("obs", obs, (self.obs_size,))
         x = self.input_norm(jnp.asarray(obs, jnp.float32))
-        return [x, *self._outputs(x)][-1]
+        outputs = self.hidden_outputs(x)
+        return outputs[-1] if outputs else x
 
     def values(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " actions"]:
         return self.head(self.features(obs))
@@ -81,12 +145,17 @@ class AbstractNetwork(AbstractPermanent):
         """The network with its statistics advanced, and the features to differentiate."""
         check_shape("obs", obs, (jnp.shape(obs)[0], self.obs_size))
         input_norm, x = self.input_norm.train(jnp.asarray(obs, jnp.float32))
-        outputs = jax.vmap(self._outputs)(x)
-        means = tuple(
-            ACTIVITY_MOMENTUM * old + (1 - ACTIVITY_MOMENTUM) * h.reshape(-1, len(old)).mean(axis=0)
-            for old, h in zip(self.activity.means, outputs, strict=True)
-        )
-        return replace(self, input_norm=input_norm, activity=Activity(means)), [x, *outputs][-1]
+        outputs = jax.vmap(self.hidden_outputs)(x)
+
+        means = []
+        for old_mean, output in zip(self.activity.means, outputs, strict=True):
+            # Over the batch, and in a convolution over the places too.
+            batch_mean = output.reshape(-1, len(old_mean)).mean(axis=0)
+            means.append(ACTIVITY_MOMENTUM * old_mean + (1 - ACTIVITY_MOMENTUM) * batch_mean)
+
+        network = replace(self, input_norm=input_norm, activity=Activity(tuple(means)))
+        features = outputs[-1] if outputs else x
+        return network, features
 
     def training_values(
         self: N, obs: Shaped[ArrayLike, "batch obs"]
@@ -96,75 +165,85 @@ class AbstractNetwork(AbstractPermanent):
 
     def report(self) -> dict[str, Float[Array, ""]]:
         """`dormant`: the share of units whose activity is at most 2.5% of their layer's mean."""
-        quiet = [means <= _DORMANT * means.mean() for means in self.activity.means]
-        return {"dormant": jnp.concatenate(quiet).mean(dtype=jnp.float32)} if quiet else {}
+        if not self.activity.means:
+            return {}
+        dormant = [means <= _DORMANT_SHARE * means.mean() for means in self.activity.means]
+        return {"dormant": jnp.concatenate(dormant).mean(dtype=jnp.float32)}
 
     def outgoing_sizes(self) -> list[Float[Array, " _"]]:
         """Σ |w| over the weights that read each unit, by layer."""
-        return [
-            jnp.abs(reader.weight[:rows]).sum(axis=1).reshape(-1, len(layer.bias)).sum(axis=0)
-            for layer, reader, rows in zip(self.layers, self._readers, self._rows, strict=True)
-        ]
+        sizes = []
+        for layer, reader, rows in zip(self.layers, self._readers, self._unit_rows, strict=True):
+            by_row = jnp.abs(reader.weight[:rows]).sum(axis=1)
+            # A channel is read by several rows: one for each place.
+            by_unit = by_row.reshape(-1, len(layer.bias)).sum(axis=0)
+            sizes.append(by_unit)
+        return sizes
 
     def redrawn(self: N, key: PRNGKeyArray) -> N:
         """The same network with new weights. Its input normalisation is kept."""
         keys = jax.random.split(key, len(self.layers) + 1)
-        *layers, head = (
-            Dense(*old.weight.shape, key=k)
-            for old, k in zip((*self.layers, self.head), keys, strict=True)
-        )
-        norms, activity = unit_parts(tuple(layers), any(n is not None for n in self.layer_norms))
-        return replace(self, layers=tuple(layers), layer_norms=norms, head=head, activity=activity)
+        fresh = []
+        for old, layer_key in zip((*self.layers, self.head), keys, strict=True):
+            inputs, outputs = old.weight.shape
+            fresh.append(Dense(inputs=inputs, outputs=outputs, key=layer_key))
+
+        layers = tuple(fresh[:-1])
+        layer_norm = any(norm is not None for norm in self.layer_norms)
+        norms, activity = self.unit_parts(layers, layer_norm)
+        return replace(self, layers=layers, layer_norms=norms, head=fresh[-1], activity=activity)
 
     def with_units_of(self: N, source: N, chosen: list[Bool[Array, " _"]]) -> N:
         """The chosen units take their parameters from `source`, and nothing reads them yet."""
+        layers = []
+        norms = []
+        for index, mask in enumerate(chosen):
+            layer = _take_units(mask, old=self.layers[index], new=source.layers[index])
+            norm = _take_units(mask, old=self.layer_norms[index], new=source.layer_norms[index])
+            layers.append(layer)
+            norms.append(norm)
+        layers.append(self.head)
 
-        def take(own: tuple, theirs: tuple) -> tuple:
-            return tuple(
-                jax.tree.map(lambda old, new, mask=mask: jnp.where(mask, new, old), *pair)
-                for mask, *pair in zip(chosen, own, theirs, strict=True)
-            )
-
-        layers = [*take(self.layers, source.layers), self.head]
-        for index, cut in enumerate(self.by_reading_row(chosen, False), start=1):
-            weight = jnp.where(cut[:, None], 0.0, layers[index].weight)
-            layers[index] = replace(layers[index], weight=weight)
-        norms = take(self.layer_norms, source.layer_norms)
-        return replace(self, layers=tuple(layers[:-1]), layer_norms=norms, head=layers[-1])
+        for index, reads_chosen in enumerate(self.by_reading_row(chosen, fill=False)):
+            reader = layers[index + 1]
+            weight = jnp.where(reads_chosen[:, None], 0.0, reader.weight)
+            layers[index + 1] = replace(reader, weight=weight)
+        return replace(self, layers=tuple(layers[:-1]), layer_norms=tuple(norms), head=layers[-1])
 
     def with_outputs_in_biases(self: N, outputs: list[Float[Array, " _"]]) -> N:
         """Each reader's bias gains what its weights make of these outputs of the units below."""
-        readers = [
-            replace(reader, bias=reader.bias + inputs @ reader.weight)
-            for reader, inputs in zip(self._readers, self.by_reading_row(outputs, 0), strict=True)
-        ]
-        return replace(self, layers=(self.layers[0], *readers[:-1]), head=readers[-1])
+        layers = [self.layers[0]]
+        for reader, inputs in zip(self._readers, self.by_reading_row(outputs, fill=0), strict=True):
+            bias = reader.bias + inputs @ reader.weight
+            layers.append(replace(reader, bias=bias))
+        return replace(self, layers=tuple(layers[:-1]), head=layers[-1])
 
     def by_reading_row(self, per_unit: list[Array], fill: ArrayLike) -> list[Array]:
         """Each layer's values by unit, as values by row of the weights that read the layer.
 
         A row that reads no unit, but a value after the grid, gets `fill`.
         """
-        spread = []
-        for values, reader, rows in zip(per_unit, self._readers, self._rows, strict=True):
+        by_row = []
+        for values, reader, rows in zip(per_unit, self._readers, self._unit_rows, strict=True):
             repeated = jnp.tile(values, rows // len(values))
-            spread.append(jnp.pad(repeated, (0, len(reader.weight) - rows), constant_values=fill))
-        return spread
+            other_rows = len(reader.weight) - rows
+            by_row.append(jnp.pad(repeated, (0, other_rows), constant_values=fill))
+        return by_row
 
     @property
     def _readers(self) -> tuple[Dense, ...]:
+        """For each hidden layer, the layer that takes its output."""
         return (*self.layers, self.head)[1:]
 
     @property
-    def _rows(self) -> list[int]:
+    def _unit_rows(self) -> list[int]:
         """How many leading rows of each reader's weights cycle through the units below it."""
-        return [np.shape(reader.weight)[0] for reader in self._readers]
+        return [len(reader.weight) for reader in self._readers]
 
-    def _layer(self, index: int, x: Float[Array, "*places inputs"]) -> Float[Array, "*places _"]:
-        x, norm = self.layers[index](x), self.layer_norms[index]
-        if norm is not None:
-            x = jnp.vectorize(norm, signature="(n)->(n)")(x)
-        return jax.nn.relu(x)
+
+def _take_units(mask: Bool[Array, " units"], old: Any, new: Any) -> Any:
+    """A layer or a norm that is `new` in the masked units, which lie on its arrays' last axis."""
+    return jax.tree.map(lambda kept, taken: jnp.where(mask, taken, kept), old, new)
 
 
 class HiddenFeatures(eqx.Module):

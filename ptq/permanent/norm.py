@@ -67,6 +67,12 @@ class BatchRenorm(AbstractNorm):
 
     where r and d carry no gradient, and are 1 and 0 for the first `warmup` calls. With small
     minibatches the clips bind and the two modes disagree; `RunningNorm` has no such gap.
+
+    Args:
+        size: Length of an input.
+        momentum: The share of the running statistics that a minibatch leaves in place.
+        eps: Is added to each variance.
+        warmup: Training calls of plain batch normalisation, while the running statistics settle.
     """
 
     gain: Float[Array, " size"]
@@ -87,27 +93,38 @@ class BatchRenorm(AbstractNorm):
     def __call__(self, x: Float[ArrayLike, " size"]) -> Float[Array, " size"]:
         check_shape("x", x, self.gain.shape)
         sigma = jnp.sqrt(self.moments.variance + self.eps)
-        return (jnp.asarray(x) - self.moments.mean) / sigma * self.gain + self.bias
+        normalised = (jnp.asarray(x) - self.moments.mean) / sigma
+        return normalised * self.gain + self.bias
 
     def train(
         self, x: Float[ArrayLike, "batch size"]
     ) -> tuple["BatchRenorm", Float[Array, "batch size"]]:
         x = jnp.asarray(x)
         check_shape("x", x, (len(x), *self.gain.shape))
-        mean, variance = x.mean(axis=0), x.var(axis=0)
-        batch_sigma = jnp.sqrt(variance + self.eps)
+        batch_mean = x.mean(axis=0)
+        batch_variance = x.var(axis=0)
+        batch_sigma = jnp.sqrt(batch_variance + self.eps)
         sigma = jnp.sqrt(self.moments.variance + self.eps)
-        warm = self.moments.calls >= self.warmup
-        r = jnp.where(warm, jnp.clip(batch_sigma / sigma, 1 / 3, 3), 1.0)
-        d = jnp.where(warm, jnp.clip((mean - self.moments.mean) / sigma, -5, 5), 0.0)
-        r, d = jax.lax.stop_gradient((r, d))
-        normalised = (x - mean) / batch_sigma * r + d
-        advanced = replace(self, moments=self.moments.advance(mean, variance))
-        return advanced, normalised * self.gain + self.bias
+
+        r = jnp.clip(batch_sigma / sigma, 1 / 3, 3)
+        d = jnp.clip((batch_mean - self.moments.mean) / sigma, -5, 5)
+        warmed_up = self.moments.calls >= self.warmup
+        r = jax.lax.stop_gradient(jnp.where(warmed_up, r, 1.0))
+        d = jax.lax.stop_gradient(jnp.where(warmed_up, d, 0.0))
+        normalised = (x - batch_mean) / batch_sigma * r + d
+
+        moments = self.moments.advance(mean=batch_mean, variance=batch_variance)
+        return replace(self, moments=moments), normalised * self.gain + self.bias
 
 
 class RunningNorm(AbstractNorm):
-    """(x − μ) / √(σ² + ε) with running μ and σ², the same for acting and training."""
+    """(x − μ) / √(σ² + ε) with running μ and σ², the same for acting and training.
+
+    Args:
+        size: Length of an input.
+        momentum: The share of the running statistics that a minibatch leaves in place.
+        eps: ε.
+    """
 
     moments: _Moments
     eps: float = eqx.field(static=True)
@@ -118,7 +135,8 @@ class RunningNorm(AbstractNorm):
 
     def __call__(self, x: Float[ArrayLike, " size"]) -> Float[Array, " size"]:
         check_shape("x", x, self.moments.mean.shape)
-        return (jnp.asarray(x) - self.moments.mean) / jnp.sqrt(self.moments.variance + self.eps)
+        sigma = jnp.sqrt(self.moments.variance + self.eps)
+        return (jnp.asarray(x) - self.moments.mean) / sigma
 
     def train(
         self, x: Float[ArrayLike, "batch size"]
@@ -126,8 +144,9 @@ class RunningNorm(AbstractNorm):
         x = jnp.asarray(x)
         normalised = jax.vmap(self)(x)
         # About the running mean, because a minibatch of similar states has little spread itself.
-        spread = jnp.square(x - self.moments.mean).mean(axis=0)
-        return replace(self, moments=self.moments.advance(x.mean(axis=0), spread)), normalised
+        variance = jnp.square(x - self.moments.mean).mean(axis=0)
+        moments = self.moments.advance(mean=x.mean(axis=0), variance=variance)
+        return replace(self, moments=moments), normalised
 
 
 _NORMS: dict[str, Callable[[int], AbstractNorm]] = {

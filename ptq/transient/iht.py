@@ -13,6 +13,11 @@ class IndexHashTable(AbstractTable):
 
     `get` adds one row from each of the T tables, and `update` gives each of them step / T.
     To look at the tables, read `true_values`: the field `values` leaves out the decays in `scale`.
+
+    Args:
+        num_tables: T.
+        num_bins: Rows of each table.
+        num_actions: Number of action values.
     """
 
     values: Float[Array, "tables bins actions"]
@@ -23,18 +28,19 @@ class IndexHashTable(AbstractTable):
     def __init__(self, num_tables: Size, num_bins: Size, num_actions: Size) -> None:
         self.num_tables = as_size("num_tables", num_tables)
         self.num_bins = as_size("num_bins", num_bins)
-        shape = (self.num_tables, self.num_bins, as_size("num_actions", num_actions))
-        self.values = jnp.zeros(shape, jnp.float32)
+        num_actions = as_size("num_actions", num_actions)
+        self.values = jnp.zeros((self.num_tables, self.num_bins, num_actions), jnp.float32)
         self.scale = jnp.ones((), jnp.float32)
 
     def get(self, address: Address) -> Float[Array, " actions"]:
-        self._check(address)
-        return self.scale * self.values[jnp.arange(self.num_tables), address.bins].sum(axis=0)
+        self.check_address(address)
+        rows = self.values[jnp.arange(self.num_tables), address.bins]
+        return self.scale * rows.sum(axis=0)
 
     def update_batch(
         self, addresses: Address, actions: Int[ArrayLike, " envs"], steps: Real[ArrayLike, " envs"]
     ) -> "IndexHashTable":
-        self._check(addresses, jnp.size(actions))
+        self.check_address(addresses, num_envs=jnp.size(actions))
         shares = jnp.asarray(steps, jnp.float32)[:, None] / self.num_tables
         amounts = jnp.broadcast_to(shares, addresses.bins.shape)
-        return self._add(addresses.bins, jnp.asarray(actions), amounts)
+        return self.add_values(bins=addresses.bins, actions=jnp.asarray(actions), amounts=amounts)

@@ -21,13 +21,15 @@ class LinearTransient(AbstractTransient):
 
     def __init__(self, features: AbstractFeatures, num_actions: Size = 1) -> None:
         self.features = features
-        self.weights = jnp.zeros((as_size("num_actions", num_actions), features.size), jnp.float32)
+        num_actions = as_size("num_actions", num_actions)
+        self.weights = jnp.zeros((num_actions, features.size), jnp.float32)
 
     def address(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " features"]:
         return self.features(obs)
 
     def get(self, address: Float[ArrayLike, " features"]) -> Float[Array, " actions"]:
         check_shape("address", address, (self.features.size,))
+        # Unlike a matrix product, this fuses with the operations around it.
         return (self.weights * address).sum(axis=1)
 
     def update(
@@ -37,8 +39,9 @@ class LinearTransient(AbstractTransient):
         step: Real[ArrayLike, ""],
     ) -> "LinearTransient":
         check_shape("address", address, (self.features.size,))
-        steps = jax.nn.one_hot(action, len(self.weights)) * step
-        return replace(self, weights=self.weights + steps[:, None] * address)
+        # Every row is written, most with a step of 0. Under `vmap`, one row would be a scatter.
+        step_by_action = jax.nn.one_hot(action, len(self.weights)) * step
+        return replace(self, weights=self.weights + step_by_action[:, None] * address)
 
     def decay(self, factor: Real[ArrayLike, ""]) -> "LinearTransient":
         return replace(self, weights=self.weights * factor)

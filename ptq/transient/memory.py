@@ -18,6 +18,25 @@ class HashedMemory(AbstractTransient):
     The signature of an observation's tokens is cut into one band per table, and each band hashes
     to a bin. Sets of Jaccard similarity J share a band of R = hashes / tables values with
     probability J^R, so short bands make similar observations neighbours.
+
+    Args:
+        tokenizer: From an observation to its set of tokens.
+        minhash: From that set to its signature, whose length is a multiple of the number of tables.
+        tables: Where the values are held, such as `SlotTables` or `IndexHashTable`.
+
+    Example:
+        Four tables, with bands of two hashes:
+
+        ```python
+        memory = ptq.HashedMemory(
+            ptq.GridTokens(env.layout),
+            ptq.MinHash(4 * 2, key=jax.random.key(0)),
+            ptq.SlotTables(4, num_bins=1024, num_slots=8, num_actions=env.num_actions, rho=0.85),
+        )
+        address = memory.address(obs)
+        memory = memory.put(address).update(address, action=0, step=0.5)
+        memory.get(address)  # 0.5 for action 0.
+        ```
     """
 
     tokenizer: AbstractTokenizer
@@ -25,7 +44,7 @@ class HashedMemory(AbstractTransient):
     tables: AbstractTable
 
     def __check_init__(self) -> None:
-        if self.minhash.num_hashes % self.tables.num_tables:
+        if self.minhash.num_hashes % self.tables.num_tables != 0:
             raise ConfigError(
                 f"{self.minhash.num_hashes} hashes cannot be cut into equal bands for "
                 f"{self.tables.num_tables} tables"
@@ -33,9 +52,13 @@ class HashedMemory(AbstractTransient):
 
     def address(self, obs: Shaped[ArrayLike, "..."]) -> Address:
         tokens, mask = self.tokenizer(obs)
+        signature = self.minhash(tokens, mask)
+        # A band's hash is a sum, so each value is first mixed with its position. Otherwise two
+        # bands with the same values in another order would share a bin.
         positions = mix(jnp.arange(self.minhash.num_hashes, dtype=jnp.uint32))
-        bands = mix(self.minhash(tokens, mask) ^ positions).reshape(self.tables.num_tables, -1)
-        bins = bands.sum(axis=1, dtype=jnp.uint32) % np.uint32(self.tables.num_bins)
+        bands = mix(signature ^ positions).reshape(self.tables.num_tables, -1)
+        band_hashes = bands.sum(axis=1, dtype=jnp.uint32)
+        bins = band_hashes % np.uint32(self.tables.num_bins)
         return Address(bins=bins, tag=self.minhash.tag(tokens, mask))
 
     def get(self, address: Address) -> Float[Array, " actions"]:

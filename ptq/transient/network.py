@@ -11,6 +11,7 @@ from ptq._core.counter import Counter
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace, scale_trainable
 from ptq.optim.optimizer import Optimizer, as_optimizer
+from ptq.permanent.base import refuse_recurrent
 from ptq.transient.base import AbstractTransient
 from ptq.transient.table import as_batch
 
@@ -32,6 +33,7 @@ class NetworkTransient(AbstractTransient):
     steps: Counter
 
     def __init__(self, network: Any, optimizer: Optimizer | optax.GradientTransformation) -> None:
+        refuse_recurrent(network, "NetworkTransient")
         self.network = network
         self.optimizer = as_optimizer(optimizer).init(network)
         if self.optimizer.regularizer is not None:
@@ -50,7 +52,9 @@ class NetworkTransient(AbstractTransient):
         action: Int[ArrayLike, ""],
         step: Real[ArrayLike, ""],
     ) -> "NetworkTransient":
-        return self.update_batch(*as_batch((address, action, step)))
+        return self.update_batch(
+            addresses=as_batch(address), actions=as_batch(action), steps=as_batch(step)
+        )
 
     def update_batch(
         self,
@@ -60,12 +64,13 @@ class NetworkTransient(AbstractTransient):
     ) -> "NetworkTransient":
         def loss(network: Any) -> tuple[Float[Array, ""], tuple[Any, None]]:
             network, values = network.training_values(addresses)
-            weights = jax.nn.one_hot(actions, values.shape[1]) * jnp.asarray(steps)[:, None]
-            return -(weights * values).sum(axis=1).mean(), (network, None)
+            step_by_action = jax.nn.one_hot(actions, values.shape[1]) * jnp.asarray(steps)[:, None]
+            objective = (step_by_action * values).sum(axis=1).mean()
+            return -objective, (network, None)
 
         optimizer, network, _ = self.optimizer.step(self.network, loss, self.steps.to_float())
-        count = self.steps.add(jnp.size(actions))
-        return replace(self, network=network, optimizer=optimizer, steps=count)
+        env_steps = self.steps.add(jnp.size(actions))
+        return replace(self, network=network, optimizer=optimizer, steps=env_steps)
 
     def decay(self, factor: Real[ArrayLike, ""]) -> "NetworkTransient":
         return replace(self, network=scale_trainable(self.network, factor))

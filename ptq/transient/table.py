@@ -15,7 +15,8 @@ from ptq.transient.base import AbstractStore
 T = TypeVar("T", bound="AbstractTable")
 
 # Stored values are true values over the scale. This range keeps them far from float32's limits.
-_SCALE_RANGE = (2.0**-32, 2.0**32)
+_MIN_SCALE = 2.0**-32
+_MAX_SCALE = 2.0**32
 
 
 class Address(eqx.Module):
@@ -36,6 +37,36 @@ class AbstractTable(AbstractStore):
     """Tables of bins, addressed by `Address`.
 
     A true value is `scale * values[...]`, so that a decay touches one number and not the tables.
+
+    A subclass declares the four fields below, and writes `get` and `update_batch`. `update` and
+    `decay` come from this class. `get` must multiply by `scale`, and `update_batch` should write
+    through `add_values`, which divides by it. A table that allots room writes `put` too.
+
+    Attributes:
+        values: The true values over `scale`. Any axes, such as slots, may lie before the actions.
+        scale: The product of the decays that are not yet in `values`. It starts at 1.
+        num_tables: How many bins an address names. It is static.
+        num_bins: Bins in each table. It is static.
+
+    Example:
+        A table that is read by its median, to be given to `HashedMemory`:
+
+        ```python
+        class MedianTable(ptq.AbstractTable):
+            values: jax.Array  # [tables, bins, actions]
+            scale: jax.Array
+            num_tables: int = eqx.field(static=True)
+            num_bins: int = eqx.field(static=True)
+
+            def get(self, address):
+                self.check_address(address)
+                rows = self.values[jnp.arange(self.num_tables), address.bins]
+                return self.scale * jnp.median(rows, axis=0)
+
+            def update_batch(self, addresses, actions, steps):
+                amounts = jnp.broadcast_to(steps[:, None], addresses.bins.shape)
+                return self.add_values(addresses.bins, actions, amounts)
+        ```
     """
 
     values: eqx.AbstractVar[Float[Array, "tables bins *slots actions"]]
@@ -51,25 +82,31 @@ class AbstractTable(AbstractStore):
     def update(
         self: T, address: Address, action: Int[ArrayLike, ""], step: Real[ArrayLike, ""]
     ) -> T:
-        self._check(address)
-        return self.update_batch(*as_batch((address, action, step)))
+        self.check_address(address)
+        return self.update_batch(as_batch(address), as_batch(action), as_batch(step))
 
     def decay(self: T, factor: Real[ArrayLike, ""]) -> T:
-        def out_of_range(pair: tuple[Array, Array]) -> Array:
-            return (pair[1] < _SCALE_RANGE[0]) | (pair[1] > _SCALE_RANGE[1])
+        def scale_is_extreme(carry: tuple[Array, Array]) -> Array:
+            _, scale = carry
+            return (scale < _MIN_SCALE) | (scale > _MAX_SCALE)
 
+        def move_scale_into_values(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            values, scale = carry
+            return values * scale, jnp.ones_like(scale)
+
+        scale = self.scale * jnp.asarray(factor, jnp.float32)
         # A loop that runs at most once. Unlike `cond`, it copies nothing and stays lazy in `vmap`.
         values, scale = jax.lax.while_loop(
-            out_of_range,
-            lambda pair: (pair[0] * pair[1], jnp.ones_like(pair[1])),
-            (self.values, self.scale * jnp.asarray(factor, jnp.float32)),
+            scale_is_extreme, move_scale_into_values, (self.values, scale)
         )
         return replace(self, values=values, scale=scale)
 
-    def _check(self, address: Address, *batch: int) -> None:
-        check_shape("address.bins", address.bins, (*batch, self.num_tables))
+    def check_address(self, address: Address, num_envs: int | None = None) -> None:
+        """Raise unless this is one address for these tables, or a batch of `num_envs` of them."""
+        expected = (self.num_tables,) if num_envs is None else (num_envs, self.num_tables)
+        check_shape("address.bins", address.bins, expected)
 
-    def _add(
+    def add_values(
         self: T,
         bins: Int[Array, "envs tables"],
         actions: Int[Array, " envs"],
@@ -80,13 +117,21 @@ class AbstractTable(AbstractStore):
         Amounts that collide are summed first and written once, since the order of a scatter's
         additions, and so its rounding, is not fixed on a GPU.
         """
+        # Each device holds the whole tables, and so must make every environment's write.
         bins, actions, amounts = replicated((bins, actions, amounts))
-        collide = same_bin(bins) & (actions[:, None] == actions)[:, :, None]
+
+        # At [i, j, t]: environments i and j write to the same cell of table t.
+        same_action = actions[:, None] == actions
+        collide = same_bin(bins) & same_action[:, :, None]
+        # At the default precision, a GPU would round the amounts to fewer bits.
         totals = jnp.einsum(
             "ijt,jt...->it...", collide.astype(jnp.float32), amounts, precision="highest"
         )
-        first = ~(collide & earlier(len(actions))).any(axis=1)
-        bins = jnp.where(first, bins, self.num_bins)
+
+        # The first environment at a cell writes the total. The others aim past the last bin, where
+        # writes are dropped.
+        is_first = ~(collide & earlier(len(actions))).any(axis=1)
+        bins = jnp.where(is_first, bins, self.num_bins)
         cells = self.values.at[jnp.arange(self.num_tables), bins, ..., actions[:, None]]
         return replace(self, values=cells.add(totals / self.scale, mode="drop"))
 
@@ -97,6 +142,7 @@ def as_batch(tree: Any) -> Any:
 
 
 def same_bin(bins: Int[Array, "envs tables"]) -> Bool[Array, "envs envs tables"]:
+    """Whether environments i and j have the same bin in table t, at [i, j, t]."""
     return bins[:, None] == bins[None, :]
 
 

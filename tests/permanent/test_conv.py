@@ -28,7 +28,7 @@ def test_it_equals_xlas_own_convolution(stride):
 
 def test_a_window_that_its_stride_divides_sees_the_same_places():
     network = ptq.PermanentConv(LAYOUT, 2, (1,), kernel=4, stride=2, layer_norm=False, key=KEY)
-    sums = jax.tree.map(jnp.ones_like, network)._outputs(jnp.asarray(OBS))[0][..., 0] - 1
+    sums = jax.tree.map(jnp.ones_like, network).hidden_outputs(jnp.asarray(OBS))[0][..., 0] - 1
     grid = OBS[:-3].reshape(7, 8, 2)
     expected = [[grid[i : i + 4, j : j + 4].sum() for j in (0, 2, 4)] for i in (0, 2)]
     np.testing.assert_allclose(sums, expected, rtol=1e-5)
