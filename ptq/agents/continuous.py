@@ -22,6 +22,8 @@ _Metrics = dict[str, Float[Array, ""]]
 
 
 class _AbstractActorCriticAgent(AbstractReplayAgent):
+    """Samples a rollout's minibatches, and leaves their targets to a subclass."""
+
     networks: eqx.AbstractVar[ActorCritic]
     minibatches: eqx.AbstractVar[int]
     batch_size: eqx.AbstractVar[int]
@@ -41,23 +43,24 @@ class _AbstractActorCriticAgent(AbstractReplayAgent):
     def end_rollout(
         self: A, view: Array, records: Bool[Array, "period envs"], key: PRNGKeyArray
     ) -> tuple[A, Array, _Metrics]:
-        def rehearse(networks: ActorCritic) -> tuple[ActorCritic, _Metrics]:
+        def update(networks: ActorCritic) -> tuple[ActorCritic, _Metrics]:
             sample_key, noise_key = jax.random.split(key)
-            delay = networks.policy_delay
-            places = self.replay.sample(
-                (self.minibatches // delay, delay, self.batch_size), sample_key
-            )
-            networks, metrics = self._rehearse(networks, places, noise_key)
-            return networks, jax.tree.map(lambda x: x.mean(), metrics) | networks.actor.report()
+            rounds = self.minibatches // networks.policy_delay
+            shape = (rounds, networks.policy_delay, self.batch_size)
+            places = self.replay.sample(shape, sample_key)
+            networks, by_round = self._update(networks, places, noise_key)
+            metrics = jax.tree.map(lambda metric: metric.mean(), by_round)
+            return networks, metrics | networks.actor.report()
 
-        networks, metrics = learn_if(self.steps.reached(self.learn_after), rehearse, self.networks)
+        # Only the networks pass through the branch, so that XLA does not copy the replay.
+        networks, metrics = learn_if(self.steps.reached(self.learn_after), update, self.networks)
         return replace(self, networks=networks), view, metrics
 
     @abc.abstractmethod
-    def _rehearse(
+    def _update(
         self, networks: ActorCritic, places: Int[Array, "rounds delay batch"], key: PRNGKeyArray
     ) -> tuple[ActorCritic, dict[str, Float[Array, " rounds"]]]:
-        """Each round has one step of the actor."""
+        """Learn from these places. A round is `policy_delay` critic steps and one actor step."""
 
 
 class TD3(_AbstractActorCriticAgent):
@@ -106,31 +109,45 @@ class TD3(_AbstractActorCriticAgent):
         gamma: ArrayLike = 0.99,
         exploration: AbstractExploration | None = None,
     ) -> None:
-        self.networks, self.replay, self.steps = networks, replay, Counter()
-        self.tau, self.gamma = as_rate("tau", tau, high=1), as_rate("gamma", gamma, high=1)
+        self.networks = networks
+        self.replay = replay
+        self.tau = as_rate("tau", tau, high=1)
+        self.gamma = as_rate("gamma", gamma, high=1)
+        self.steps = Counter()
         self.period = as_size("period", period)
-        self.max_horizon = as_size("max_horizon", max_horizon)
         self.minibatches = as_size("minibatches", minibatches)
         self.batch_size = as_size("batch_size", batch_size)
+        self.max_horizon = as_size("max_horizon", max_horizon)
         self.learn_after = as_size("learn_after", learn_after, low=0)
-        self.exploration = exploration or GaussianNoise(0.1, self.learn_after)
-        networks.check(2, self.minibatches)
+        if exploration is None:
+            exploration = GaussianNoise(scale=0.1, random_steps=self.learn_after)
+        self.exploration = exploration
+        networks.check(critics=2, minibatches=self.minibatches)
 
-    def _rehearse(
+    def _update(
         self, networks: ActorCritic, places: Int[Array, "rounds delay batch"], key: PRNGKeyArray
     ) -> tuple[ActorCritic, dict[str, Float[Array, " rounds"]]]:
-        def turn(networks: ActorCritic, drawn: tuple[Array, Array]) -> tuple[ActorCritic, _Metrics]:
-            places, key = drawn
-            ahead = self.replay.look_ahead(places.ravel(), self.max_horizon, self.gamma)
-            rewards, discounts, obs = spread(ahead, axis=0)
-            targets = (rewards + discounts * networks.bootstrap(obs, key)).reshape(1, *places.shape)
-            steps = spread(self.replay.get(places), axis=1)
-            networks, metrics = networks.teach(
-                steps.obs, steps.action, targets, self.steps.to_float(), judges=1
-            )
-            return networks.follow(self.tau), metrics
+        def one_round(
+            networks: ActorCritic, inputs: tuple[Array, Array]
+        ) -> tuple[ActorCritic, _Metrics]:
+            places, noise_key = inputs
+            # The target copies stand still within a round, so all its targets are made at once.
+            look_ahead = self.replay.look_ahead(places.ravel(), self.max_horizon, self.gamma)
+            rewards, discounts, final_obs = spread(look_ahead, axis=0)
+            targets = rewards + discounts * networks.bootstrap(final_obs, noise_key)
 
-        return scan(turn, networks, (places, jax.random.split(key, len(places))))
+            batch = spread(self.replay.get(places), axis=1)
+            networks, metrics = networks.update(
+                obs=batch.obs,
+                actions=batch.action,
+                targets=targets.reshape(1, networks.policy_delay, self.batch_size),
+                steps=self.steps.to_float(),
+                actor_critics=1,
+            )
+            return networks.polyak_update(self.tau), metrics
+
+        noise_keys = jax.random.split(key, len(places))
+        return scan(one_round, networks, (places, noise_keys))
 
 
 class ContinuousGEM(_AbstractActorCriticAgent):
@@ -181,25 +198,37 @@ class ContinuousGEM(_AbstractActorCriticAgent):
         gamma: ArrayLike = 0.99,
         exploration: AbstractExploration | None = None,
     ) -> None:
-        self.networks, self.replay, self.planner = networks, replay, planner or Planner()
-        self.tau, self.gamma = as_rate("tau", tau, high=1), as_rate("gamma", gamma, high=1)
-        self.under_weight, self.steps = as_rate("under_weight", under_weight), Counter()
+        self.networks = networks
+        self.replay = replay
+        self.planner = Planner() if planner is None else planner
+        self.tau = as_rate("tau", tau, high=1)
+        self.under_weight = as_rate("under_weight", under_weight)
+        self.gamma = as_rate("gamma", gamma, high=1)
+        self.steps = Counter()
         self.period = as_size("period", period)
         self.minibatches = as_size("minibatches", minibatches)
         self.batch_size = as_size("batch_size", batch_size)
         self.learn_after = as_size("learn_after", learn_after, low=0)
-        self.exploration = exploration or GaussianNoise(0.1, self.learn_after)
-        networks.check(4, self.minibatches)
+        if exploration is None:
+            exploration = GaussianNoise(scale=0.1, random_steps=self.learn_after)
+        self.exploration = exploration
+        networks.check(critics=4, minibatches=self.minibatches)
 
-    def _rehearse(
+    def _update(
         self, networks: ActorCritic, places: Int[Array, "rounds delay batch"], key: PRNGKeyArray
     ) -> tuple[ActorCritic, dict[str, Float[Array, " rounds"]]]:
-        networks = networks.follow(self.tau)
+        networks = networks.polyak_update(self.tau)
         planned = self.planner(self.replay, networks.bootstrap, self.gamma, key)
 
-        def turn(networks: ActorCritic, places: Array) -> tuple[ActorCritic, _Metrics]:
-            steps, count = spread(self.replay.get(places), axis=1), self.steps.to_float()
-            targets = planned[:, places]
-            return networks.teach(steps.obs, steps.action, targets, count, 4, self.under_weight)
+        def one_round(networks: ActorCritic, places: Array) -> tuple[ActorCritic, _Metrics]:
+            batch = spread(self.replay.get(places), axis=1)
+            return networks.update(
+                obs=batch.obs,
+                actions=batch.action,
+                targets=planned[:, places],
+                steps=self.steps.to_float(),
+                actor_critics=4,
+                under_weight=self.under_weight,
+            )
 
-        return scan(turn, networks, places)
+        return scan(one_round, networks, places)

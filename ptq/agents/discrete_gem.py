@@ -1,7 +1,7 @@
 """Generalizable Episodic Memory for numbered actions."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -16,11 +16,21 @@ from ptq._core.mesh import spread
 from ptq._core.trees import learn_if, replace, toward
 from ptq.agents.replaying import AbstractReplayAgent
 from ptq.optim.optimizer import Optimizer, as_optimizer
-from ptq.permanent.base import AbstractPermanent
+from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
 from ptq.rules.planning import Planner
 from ptq.rules.replay import Replay
 from ptq.rules.targets import crossed_values, squared_error, taken
+
+_Metrics = dict[str, Float[Array, ""]]
+
+
+class _Learners(NamedTuple):
+    """What an update changes."""
+
+    twins: tuple[AbstractPermanent, ...]
+    targets: tuple[AbstractPermanent, ...]
+    optimizers: tuple[Optimizer, ...]
 
 
 class DiscreteGEM(AbstractReplayAgent):
@@ -46,6 +56,13 @@ class DiscreteGEM(AbstractReplayAgent):
         learn_after: Environment steps before learning starts.
         gamma: The discount.
         exploration: By default ε = 0.1.
+
+    Example:
+        ```python
+        keys = jax.random.split(jax.random.key(0))
+        twins = [ptq.PermanentMLP(env.obs_size, env.num_actions, 64, 2, key=key) for key in keys]
+        agent = ptq.DiscreteGEM(twins, optax.adam(1e-3), ptq.Replay(env.obs_size, 10_000))
+        ```
     """
 
     twins: tuple[AbstractPermanent, ...]
@@ -81,12 +98,18 @@ class DiscreteGEM(AbstractReplayAgent):
     ) -> None:
         if len(twins) != 2:
             raise ConfigError(f"twins must be two networks, got {len(twins)}")
-        self.twins = self.targets = tuple(twins)
+        for twin in twins:
+            refuse_recurrent(twin, "DiscreteGEM")
+        self.twins = tuple(twins)
+        self.targets = tuple(twins)
         self.optimizers = tuple(as_optimizer(optimizer).init(twin) for twin in twins)
-        self.replay, self.planner = replay, planner or Planner()
-        self.exploration = exploration or EpsilonGreedy(0.1)
-        self.tau, self.gamma = as_rate("tau", tau, high=1), as_rate("gamma", gamma, high=1)
-        self.under_weight, self.steps = as_rate("under_weight", under_weight), Counter()
+        self.replay = replay
+        self.planner = Planner() if planner is None else planner
+        self.exploration = EpsilonGreedy(0.1) if exploration is None else exploration
+        self.tau = as_rate("tau", tau, high=1)
+        self.under_weight = as_rate("under_weight", under_weight)
+        self.gamma = as_rate("gamma", gamma, high=1)
+        self.steps = Counter()
         self.period = as_size("period", period)
         self.minibatches = as_size("minibatches", minibatches)
         self.batch_size = as_size("batch_size", batch_size)
@@ -97,38 +120,56 @@ class DiscreteGEM(AbstractReplayAgent):
 
     def end_rollout(
         self, view: Array, records: Bool[Array, "period envs"], key: PRNGKeyArray
-    ) -> tuple["DiscreteGEM", Array, dict[str, Float[Array, ""]]]:
-        (twins, targets, optimizers), metrics = learn_if(
-            self.steps.reached(self.learn_after),
-            lambda parts: self._rehearse(*parts, records.any(), key),
-            (self.twins, self.targets, self.optimizers),
-        )
-        return replace(self, twins=twins, targets=targets, optimizers=optimizers), view, metrics
+    ) -> tuple["DiscreteGEM", Array, _Metrics]:
+        def update(learners: _Learners) -> tuple[_Learners, _Metrics]:
+            return self._update(learners, task_ended=records.any(), key=key)
 
-    def _rehearse(
-        self, twins: tuple, targets: tuple, optimizers: tuple, task_ended: Array, key: PRNGKeyArray
-    ) -> tuple[tuple, dict[str, Array]]:
-        targets, (plan_key, *sample_keys) = (
-            toward(targets, twins, self.tau),
-            jax.random.split(key, 3),
+        # Only these pass through the branch, so that XLA does not copy the replay.
+        learners = _Learners(twins=self.twins, targets=self.targets, optimizers=self.optimizers)
+        learners, metrics = learn_if(self.steps.reached(self.learn_after), update, learners)
+        agent = replace(
+            self, twins=learners.twins, targets=learners.targets, optimizers=learners.optimizers
         )
+        return agent, view, metrics
+
+    def _update(
+        self, learners: _Learners, task_ended: Bool[Array, ""], key: PRNGKeyArray
+    ) -> tuple[_Learners, _Metrics]:
+        """A Polyak update of the targets, a new plan, and each twin's gradient steps."""
+        plan_key, first_key, second_key = jax.random.split(key, 3)
+        targets = toward(target=learners.targets, model=learners.twins, share=self.tau)
 
         def bootstrap(obs: Array, _: PRNGKeyArray) -> Array:
-            return crossed_values(jnp.stack([jax.vmap(target.values)(obs) for target in targets]))
-
-        def loss(twin: AbstractPermanent, minibatch: tuple[Array, Array]) -> tuple[Array, Any]:
-            steps = spread(self.replay.get(minibatch[0]), axis=0)
-            twin, values = twin.training_values(steps.obs)
-            return squared_error(twin, taken(values, steps.action), minibatch[1], self.under_weight)
-
-        def fit(twin: Any, optimizer: Optimizer, returns: Array, key: PRNGKeyArray) -> tuple:
-            places = self.replay.sample((self.minibatches, self.batch_size), key)
-            minibatches = places, returns[places]
-            return optimizer.fit(twin, loss, minibatches, self.steps.to_float(), task_ended)
+            values = jnp.stack([jax.vmap(target.values)(obs) for target in targets])
+            return crossed_values(values)
 
         planned = self.planner(self.replay, bootstrap, self.gamma, plan_key)
-        optimizers, twins, metrics = zip(
-            *map(fit, twins, optimizers, planned, sample_keys), strict=True
-        )
-        metrics = (own | twin.report() for own, twin in zip(metrics, twins, strict=True))
-        return (twins, targets, optimizers), jax.tree.map(lambda a, b: (a + b) / 2, *metrics)
+
+        twins = []
+        optimizers = []
+        twin_metrics = []
+        for twin, optimizer, returns, sample_key in zip(
+            learners.twins, learners.optimizers, planned, (first_key, second_key), strict=True
+        ):
+            places = self.replay.sample((self.minibatches, self.batch_size), sample_key)
+            optimizer, twin, metrics = optimizer.fit(
+                twin,
+                self._loss,
+                minibatches=(places, returns[places]),
+                steps=self.steps.to_float(),
+                task_ended=task_ended,
+            )
+            twins.append(twin)
+            optimizers.append(optimizer)
+            twin_metrics.append(metrics | twin.report())
+
+        learners = _Learners(twins=tuple(twins), targets=targets, optimizers=tuple(optimizers))
+        first, second = twin_metrics
+        return learners, {name: (first[name] + second[name]) / 2 for name in first}
+
+    def _loss(self, twin: AbstractPermanent, minibatch: tuple[Array, Array]) -> tuple[Array, Any]:
+        places, returns = minibatch
+        batch = spread(self.replay.get(places), axis=0)
+        twin, values = twin.training_values(batch.obs)
+        chosen = taken(values, batch.action)
+        return squared_error(twin, chosen=chosen, targets=returns, under_weight=self.under_weight)

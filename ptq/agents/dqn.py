@@ -15,12 +15,13 @@ from ptq._core.mesh import spread
 from ptq._core.trees import cond, learn_if, replace
 from ptq.agents.replaying import AbstractReplayAgent
 from ptq.optim.optimizer import Optimizer, as_optimizer
-from ptq.permanent.base import AbstractPermanent
+from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
 from ptq.rules.replay import Replay
 from ptq.rules.targets import q_learning_targets, regression_loss, taken
 
 _Metrics = dict[str, Float[Array, ""]]
+_Learner = tuple[AbstractPermanent, Optimizer]
 
 
 class DQN(AbstractReplayAgent):
@@ -41,6 +42,14 @@ class DQN(AbstractReplayAgent):
         learn_after: Environment steps before learning starts.
         gamma: The discount.
         exploration: By default ε = 0.1.
+
+    Example:
+        ```python
+        network = ptq.PermanentMLP(env.obs_size, env.num_actions, 64, 2, key=jax.random.key(0))
+        replay = ptq.Replay(env.obs_size, capacity=10_000)
+        agent = ptq.DQN(network, optax.adam(1e-3), replay, learn_after=1000)
+        result = ptq.train(agent, env, steps=50_000)
+        ```
     """
 
     permanent: AbstractPermanent
@@ -50,7 +59,7 @@ class DQN(AbstractReplayAgent):
     exploration: AbstractExploration
     gamma: Float[Array, ""]
     steps: Counter
-    since_copy: Int[Array, ""]
+    since_copy: Int[Array, ""]  # Environment steps since the last copy to the target was due.
     period: int = eqx.field(static=True)
     minibatches: int = eqx.field(static=True)
     batch_size: int = eqx.field(static=True)
@@ -73,17 +82,21 @@ class DQN(AbstractReplayAgent):
         gamma: ArrayLike = 0.99,
         exploration: AbstractExploration | None = None,
     ) -> None:
-        self.permanent = self.target = permanent
+        refuse_recurrent(permanent, "DQN")
+        self.permanent = permanent
+        self.target = permanent
         self.optimizer = as_optimizer(optimizer).init(permanent)
         self.replay = replay
         self.exploration = EpsilonGreedy(0.1) if exploration is None else exploration
         self.gamma = as_rate("gamma", gamma, high=1)
-        self.steps, self.since_copy = Counter(), jnp.zeros((), jnp.int32)
+        self.steps = Counter()
+        self.since_copy = jnp.zeros((), jnp.int32)
         self.period = as_size("period", period)
         self.minibatches = as_size("minibatches", minibatches)
         self.batch_size = as_size("batch_size", batch_size)
         self.target_every = as_size("target_every", target_every)
-        self.double, self.learn_after = double, as_size("learn_after", learn_after, low=0)
+        self.double = double
+        self.learn_after = as_size("learn_after", learn_after, low=0)
 
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
         return self.permanent.values(obs)
@@ -96,52 +109,70 @@ class DQN(AbstractReplayAgent):
     def end_rollout(
         self, view: Array, records: Bool[Array, "period envs"], key: PRNGKeyArray
     ) -> tuple["DQN", Array, _Metrics]:
-        agent, metrics = self.rehearse(records.any(), key)
+        agent, metrics = self.update(task_ended=records.any(), key=key)
         return agent, view, metrics
 
-    def rehearse(
+    def update(
         self,
         task_ended: Bool[Array, ""],
         key: PRNGKeyArray,
         base: Callable[[Array], Array] | None = None,
     ) -> tuple["DQN", _Metrics]:
-        """A rollout's gradient steps. With `base`, it is base + network that learns Q."""
-        (network, optimizer), metrics = learn_if(
-            self.steps.reached(self.learn_after),
-            lambda parts: self._fit(*parts, task_ended, key, base),
-            (self.permanent, self.optimizer),
-        )
-        since_copy = self.since_copy + self.period * len(self.replay.cursors)
-        return replace(
+        """A rollout's gradient steps, and then a copy to the target network if one is due.
+
+        Args:
+            task_ended: A task announced its end during the rollout.
+            key: Draws the minibatches.
+            base: Fixed action values of an observation. If given, base + network learns Q.
+        """
+
+        def loss(network: AbstractPermanent, places: Array) -> tuple[Array, Any]:
+            return self._loss(network, places, base)
+
+        def fit(learner: _Learner) -> tuple[_Learner, _Metrics]:
+            network, optimizer = learner
+            places = self.replay.sample((self.minibatches, self.batch_size), key)
+            optimizer, network, metrics = optimizer.fit(
+                network, loss, places, steps=self.steps.to_float(), task_ended=task_ended
+            )
+            return (network, optimizer), metrics | network.report()
+
+        # Only these two pass through the branch, so that XLA does not copy the replay.
+        ready = self.steps.reached(self.learn_after)
+        (network, optimizer), metrics = learn_if(ready, fit, (self.permanent, self.optimizer))
+
+        num_envs = len(self.replay.cursors)
+        since_copy = self.since_copy + self.period * num_envs
+        target = cond(since_copy >= self.target_every, lambda _: network, self.target)
+        agent = replace(
             self,
             permanent=network,
             optimizer=optimizer,
-            target=cond(since_copy >= self.target_every, lambda _: network, self.target),
+            target=target,
             since_copy=since_copy % self.target_every,
-        ), metrics
+        )
+        return agent, metrics
 
-    def _fit(
+    def _loss(
         self,
         network: AbstractPermanent,
-        optimizer: Optimizer,
-        task_ended: Bool[Array, ""],
-        key: PRNGKeyArray,
+        places: Int[Array, " batch"],
         base: Callable[[Array], Array] | None,
-    ) -> tuple[tuple[AbstractPermanent, Optimizer], _Metrics]:
-        def loss(network: AbstractPermanent, places: Array) -> tuple[Array, Any]:
-            steps = spread(self.replay.get(places), axis=0)
-            shift = 0.0 if base is None else jax.vmap(base)(steps.reached_obs)
-            ahead = jax.vmap(self.target.values)(steps.reached_obs) + shift
-            if self.double:
-                own = jax.lax.stop_gradient(jax.vmap(network.values)(steps.reached_obs))
-                ahead = taken(ahead, jnp.argmax(own + shift, axis=-1))[:, None]
-            targets = q_learning_targets(steps.reward, steps.terminated, ahead, self.gamma)
-            if base is not None:
-                targets -= taken(jax.vmap(base)(steps.obs), steps.action)
-            return regression_loss(network, (steps.obs, steps.action, targets))
+    ) -> tuple[Float[Array, ""], Any]:
+        batch = spread(self.replay.get(places), axis=0)
+        next_base = 0.0 if base is None else jax.vmap(base)(batch.reached_obs)
+        next_values = jax.vmap(self.target.values)(batch.reached_obs) + next_base
+        if self.double:
+            online_values = jax.lax.stop_gradient(jax.vmap(network.values)(batch.reached_obs))
+            best_actions = jnp.argmax(online_values + next_base, axis=-1)
+            next_values = taken(next_values, best_actions)[:, None]  # All that is left to max over.
 
-        places = self.replay.sample((self.minibatches, self.batch_size), key)
-        optimizer, network, metrics = optimizer.fit(
-            network, loss, places, self.steps.to_float(), task_ended
+        targets = q_learning_targets(
+            rewards=batch.reward,
+            terminated=batch.terminated,
+            next_values=next_values,
+            gamma=self.gamma,
         )
-        return (network, optimizer), metrics | network.report()
+        if base is not None:
+            targets = targets - taken(jax.vmap(base)(batch.obs), batch.action)
+        return regression_loss(network, (batch.obs, batch.action, targets))

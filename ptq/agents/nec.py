@@ -1,6 +1,6 @@
 """Neural episodic control, in the online form that the paper compares with."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -15,6 +15,7 @@ from ptq._core.trees import replace, scan
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
+from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.permanent.network import AbstractNetwork
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
 from ptq.rules.targets import q_learning_targets, squared_error, taken
@@ -26,6 +27,14 @@ class _View(eqx.Module):
     features: Float[Array, "envs key"]
 
 
+class _Examples(NamedTuple):
+    """The record of a step, or a batch of them: what the encoder learns from."""
+
+    obs: Shaped[Array, "*batch obs"]
+    action: Int[Array, "*batch"]
+    target: Float[Array, "*batch"]
+
+
 class NEC(AbstractAgent):
     """Q is read from a table whose keys are a network's last hidden layer (Pritzel et al., 2017).
 
@@ -34,7 +43,7 @@ class NEC(AbstractAgent):
     for all actions, and neither n-step returns nor replay.
 
     Args:
-        permanent: The encoder. Its head is not used.
+        permanent: The encoder, an `AbstractNetwork` such as `PermanentMLP`. Its head is not used.
         table: Its key size is the width of the encoder's last hidden layer.
         optimizer: The encoder's: an optax optimiser or a `ptq.Optimizer`.
         period: Steps per environment in a rollout.
@@ -54,7 +63,7 @@ class NEC(AbstractAgent):
 
     def __init__(
         self,
-        permanent: AbstractNetwork,
+        permanent: AbstractPermanent,
         table: NeighbourTable,
         optimizer: Optimizer | optax.GradientTransformation,
         period: Size = 32,
@@ -63,9 +72,20 @@ class NEC(AbstractAgent):
         gamma: ArrayLike = 0.99,
         exploration: AbstractExploration | None = None,
     ) -> None:
-        if (ours := table.keys.shape[1]) != (theirs := len(permanent.head.weight)):
-            raise ConfigError(f"the table has keys of {ours}, but the encoder gives {theirs}")
-        self.permanent, self.table = permanent, table
+        refuse_recurrent(permanent, "NEC")
+        if not isinstance(permanent, AbstractNetwork):
+            raise ConfigError(
+                f"NEC's encoder must be a network with hidden features, such as a PermanentMLP, "
+                f"not a {type(permanent).__name__}"
+            )
+        key_size = table.keys.shape[1]
+        num_features = len(permanent.head.weight)
+        if key_size != num_features:
+            raise ConfigError(
+                f"the table has keys of {key_size}, but the encoder gives {num_features}"
+            )
+        self.permanent = permanent
+        self.table = table
         self.optimizer = as_optimizer(optimizer).init(permanent)
         if self.optimizer.regularizer is not None:
             raise ConfigError("NEC's encoder takes no regularizer")
@@ -78,39 +98,62 @@ class NEC(AbstractAgent):
     def values(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " actions"]:
         return self.table.get(self.permanent.features(obs))
 
+    def observe_first(self, obs: Shaped[ArrayLike, "envs obs"]) -> _View:
+        return _View(obs=jnp.asarray(obs), features=jax.vmap(self.permanent.features)(obs))
+
+    def observe(self, view: _View, transition: Transition) -> _View:
+        return self.observe_first(transition.next_obs)
+
     def start(self, obs: Shaped[ArrayLike, "envs obs"]) -> tuple["NEC", _View]:
-        return self, _View(jnp.asarray(obs), jax.vmap(self.permanent.features)(obs))
+        return self, self.observe_first(obs)
 
     def act(self, view: _View, key: PRNGKeyArray) -> Int[Array, " envs"]:
         values = jax.vmap(self.table.get)(view.features)
         return self.exploration.each(values, self.steps.to_float(), key)
 
-    def learn(self, view: _View, transition: Transition) -> tuple["NEC", _View, tuple[Array, ...]]:
-        t, ahead = transition, self.start(transition.next_obs)[1]
-        reached = jax.lax.cond(
-            t.truncated.any(), lambda: self.start(t.reached_obs)[1].features, lambda: ahead.features
+    def learn(self, view: _View, transition: Transition) -> tuple["NEC", _View, _Examples]:
+        next_view = self.observe(view, transition)
+        # s′ is the next observation unless an episode ended, and after a termination it is not
+        # used. So the encoder needs a second pass only after a truncation.
+        reached_features = jax.lax.cond(
+            transition.truncated.any(),
+            lambda: jax.vmap(self.permanent.features)(transition.reached_obs),
+            lambda: next_view.features,
         )
-        next_values = jax.vmap(self.table.get)(reached)
-        targets = q_learning_targets(t.reward, t.terminated, next_values, self.gamma)
-        writes = view.features, t.action, targets
-        table, _ = scan(lambda table, write: (table.write(*write), None), self.table, writes)
+        targets = q_learning_targets(
+            rewards=transition.reward,
+            terminated=transition.terminated,
+            next_values=jax.vmap(self.table.get)(reached_features),
+            gamma=self.gamma,
+        )
+
+        def write(table: NeighbourTable, step: tuple[Array, ...]) -> tuple[NeighbourTable, None]:
+            features, action, target = step
+            return table.write(features=features, action=action, target=target), None
+
+        # In turn, since one environment's write may make the entry that the next one finds.
+        table, _ = scan(write, self.table, (view.features, transition.action, targets))
         agent = replace(self, table=table, steps=self.steps.add(len(targets)))
-        return agent, ahead, (view.obs, t.action, targets)
+        return agent, next_view, _Examples(obs=view.obs, action=transition.action, target=targets)
 
     def end_rollout(
-        self, view: _View, records: tuple[Array, ...], key: PRNGKeyArray
+        self, view: _View, records: _Examples, key: PRNGKeyArray
     ) -> tuple["NEC", _View, dict[str, Float[Array, ""]]]:
-        def loss(encoder: AbstractNetwork, minibatch: tuple[Array, ...]) -> tuple[Array, Any]:
-            obs, actions, targets = minibatch
-            encoder, features = encoder.training_features(obs)
+        def loss(encoder: AbstractNetwork, minibatch: _Examples) -> tuple[Array, Any]:
+            encoder, features = encoder.training_features(minibatch.obs)
             values = jax.vmap(self.table.get)(features)
-            return squared_error(encoder, taken(values, actions), targets)
+            chosen = taken(values, minibatch.action)
+            return squared_error(encoder, chosen=chosen, targets=minibatch.target)
 
         minibatches = shuffled_minibatches(records, self.minibatches, key)
-        optimizer, encoder, metrics = self.optimizer.fit(
+        optimizer, encoder, fit_metrics = self.optimizer.fit(
             self.permanent, loss, minibatches, self.steps.to_float()
         )
-        agent, view = replace(self, permanent=encoder, optimizer=optimizer).start(view.obs)
-        occupancy = (self.table.ages < len(self.table.ages)).mean(dtype=jnp.float32)
-        own = {"loss": metrics["loss"], "td_error": metrics["td_error"], "occupancy": occupancy}
-        return agent, view, own | encoder.report()
+        agent = replace(self, permanent=encoder, optimizer=optimizer)
+        view = agent.observe_first(view.obs)  # The features in it were the old encoder's.
+        metrics = {
+            "loss": fit_metrics["loss"],
+            "td_error": fit_metrics["td_error"],
+            "occupancy": self.table.occupied.mean(dtype=jnp.float32),
+        }
+        return agent, view, metrics | encoder.report()

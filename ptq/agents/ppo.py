@@ -1,5 +1,7 @@
 """Proximal policy optimisation, a baseline."""
 
+from typing import NamedTuple
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -13,12 +15,22 @@ from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
-from ptq.permanent.base import AbstractPermanent
+from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.rules.exploration import Softmax
 from ptq.rules.targets import Backup, taken
 
-_Record = tuple[Array, Transition]
+_Record = tuple[Array, Transition]  # The observations acted on, and what followed.
 _LOGIT_SCALE = 0.1  # So that a new network's policy is close to uniform.
+
+
+class _Examples(NamedTuple):
+    """What the loss needs of each step."""
+
+    obs: Shaped[Array, "..."]
+    action: Int[Array, "*batch"]
+    log_probability: Float[Array, "*batch"]  # Of the action, while acting.
+    value_target: Float[Array, "*batch"]  # G.
+    advantage: Float[Array, "*batch"]
 
 
 class PPO(AbstractAgent):
@@ -41,6 +53,14 @@ class PPO(AbstractAgent):
         lambda_: λ of the returns.
         clip: How far from 1 ρ can go with gain.
         entropy: The weight of the entropy.
+
+    Example:
+        ```python
+        outputs = env.num_actions + 1
+        network = ptq.PermanentMLP(env.obs_size, outputs, 64, 2, key=jax.random.key(0))
+        agent = ptq.PPO(network, optax.adam(3e-4), period=128)
+        result = ptq.train(agent, env, steps=100_000, num_envs=8)
+        ```
     """
 
     permanent: AbstractPermanent
@@ -68,12 +88,15 @@ class PPO(AbstractAgent):
         clip: ArrayLike = 0.2,
         entropy: ArrayLike = 0.01,
     ) -> None:
+        refuse_recurrent(permanent, "PPO")
         self.permanent = permanent
         self.optimizer = as_optimizer(optimizer).init(permanent)
-        self.exploration, self.steps = Softmax(1.0), Counter()
+        self.exploration = Softmax(temperature=1.0)
         self.gamma = as_rate("gamma", gamma, high=1)
         self.lambda_ = as_rate("lambda_", lambda_, high=1)
-        self.clip, self.entropy = as_rate("clip", clip, high=1), as_rate("entropy", entropy)
+        self.clip = as_rate("clip", clip, high=1)
+        self.entropy = as_rate("entropy", entropy)
+        self.steps = Counter()
         self.period = as_size("period", period)
         self.minibatches = as_size("minibatches", minibatches)
         self.epochs = as_size("epochs", epochs)
@@ -83,13 +106,22 @@ class PPO(AbstractAgent):
         return jnp.full_like(outputs[:-1], outputs[-1])
 
     def preferences(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
-        return _LOGIT_SCALE * self.permanent.values(obs)[:-1]
+        return _logits(self.permanent.values(obs))
+
+    def observe_first(self, obs: Shaped[ArrayLike, "envs ..."]) -> Shaped[Array, "envs ..."]:
+        return jnp.asarray(obs)
+
+    def observe(
+        self, view: Shaped[Array, "envs ..."], transition: Transition
+    ) -> Shaped[Array, "envs ..."]:
+        return transition.next_obs
 
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["PPO", Shaped[Array, "envs ..."]]:
-        return self, jnp.asarray(obs)
+        return self, self.observe_first(obs)
 
     def act(self, view: Shaped[Array, "envs ..."], key: PRNGKeyArray) -> Int[Array, " envs"]:
-        return self.exploration.each(jax.vmap(self.preferences)(view), self.steps.to_float(), key)
+        logits = jax.vmap(self.preferences)(view)
+        return self.exploration.each(logits, self.steps.to_float(), key)
 
     def learn(
         self, view: Shaped[Array, "envs ..."], transition: Transition
@@ -101,36 +133,70 @@ class PPO(AbstractAgent):
     def end_rollout(
         self, view: Shaped[Array, "envs ..."], records: _Record, key: PRNGKeyArray
     ) -> tuple["PPO", Shaped[Array, "envs ..."], dict[str, Float[Array, ""]]]:
-        obs, t = records
-        outputs, reached = map(jax.vmap(jax.vmap(self.permanent.values)), (obs, t.reached_obs))
-        ends = t.terminated, t.done
-        returns = Backup(self.gamma).returns(t.reward, *ends, reached[..., -1], 0.0, self.lambda_)
-        log_chances = taken(jax.nn.log_softmax(_LOGIT_SCALE * outputs[..., :-1]), t.action)
-        examples = obs, t.action, log_chances, returns, returns - outputs[..., -1]
-        minibatches = shuffled_minibatches(examples, self.minibatches, key, self.epochs)
+        obs, transitions = records
+        examples = self._examples(obs, transitions)
+        minibatches = shuffled_minibatches(examples, self.minibatches, key, epochs=self.epochs)
         # Not in the loss, which EWC calls on single examples: each would become 0.
-        minibatches = (*minibatches[:-1], _standardised(minibatches[-1]))
+        minibatches = minibatches._replace(advantage=_standardised(minibatches.advantage))
         optimizer, permanent, metrics = self.optimizer.fit(
-            self.permanent, self._loss, minibatches, self.steps.to_float(), t.boundary.any()
+            self.permanent,
+            self._loss,
+            minibatches,
+            steps=self.steps.to_float(),
+            task_ended=transitions.boundary.any(),
         )
         agent = replace(self, permanent=permanent, optimizer=optimizer)
         return agent, view, metrics | permanent.report()
 
+    def _examples(
+        self, obs: Shaped[Array, "period envs ..."], transitions: Transition
+    ) -> _Examples:
+        # The network stood still during the rollout, so these are the outputs that it acted on.
+        rollout_outputs = jax.vmap(jax.vmap(self.permanent.values))
+        outputs = rollout_outputs(obs)
+        reached_outputs = rollout_outputs(transitions.reached_obs)
+        returns = Backup(self.gamma).returns(
+            rewards=transitions.reward,
+            terminated=transitions.terminated,
+            last=transitions.done,
+            next_values=_state_value(reached_outputs),
+            gap_penalties=0.0,
+            lambda_=self.lambda_,
+        )
+        log_policy = jax.nn.log_softmax(_logits(outputs))
+        return _Examples(
+            obs=obs,
+            action=transitions.action,
+            log_probability=taken(log_policy, transitions.action),
+            value_target=returns,
+            advantage=returns - _state_value(outputs),
+        )
+
     def _loss(
-        self, permanent: AbstractPermanent, minibatch: tuple[Array, ...]
+        self, permanent: AbstractPermanent, minibatch: _Examples
     ) -> tuple[Float[Array, ""], tuple[AbstractPermanent, dict[str, Float[Array, ""]]]]:
-        obs, actions, log_chances, returns, advantages = minibatch
-        outputs = jax.vmap(permanent.values)(obs)
-        permanent, _ = permanent.training_values(obs)  # For its running statistics.
-        log_policy = jax.nn.log_softmax(_LOGIT_SCALE * outputs[:, :-1])
-        ratios = jnp.exp(taken(log_policy, actions) - log_chances)
+        outputs = jax.vmap(permanent.values)(minibatch.obs)
+        permanent, _ = permanent.training_values(minibatch.obs)  # For its running statistics.
+
+        log_policy = jax.nn.log_softmax(_logits(outputs))
+        ratios = jnp.exp(taken(log_policy, minibatch.action) - minibatch.log_probability)
         clipped = jnp.clip(ratios, 1 - self.clip, 1 + self.clip)
-        gain = jnp.minimum(ratios * advantages, clipped * advantages).mean()
+        surrogate = jnp.minimum(ratios * minibatch.advantage, clipped * minibatch.advantage).mean()
         entropy = -(jnp.exp(log_policy) * log_policy).sum(axis=-1).mean()
-        errors = outputs[:, -1] - returns
-        loss = 0.5 * jnp.square(errors).mean() - gain - self.entropy * entropy
+        errors = _state_value(outputs) - minibatch.value_target
+        value_loss = 0.5 * jnp.square(errors).mean()
+
+        loss = value_loss - surrogate - self.entropy * entropy
         metrics = {"loss": loss, "td_error": jnp.abs(errors).mean(), "entropy": entropy}
         return loss, (permanent, metrics)
+
+
+def _logits(outputs: Float[Array, "*batch outputs"]) -> Float[Array, "*batch outputs-1"]:
+    return _LOGIT_SCALE * outputs[..., :-1]
+
+
+def _state_value(outputs: Float[Array, "*batch outputs"]) -> Float[Array, "*batch"]:
+    return outputs[..., -1]
 
 
 def _standardised(advantages: Float[Array, "minibatches size"]) -> Float[Array, "minibatches size"]:
@@ -139,4 +205,9 @@ def _standardised(advantages: Float[Array, "minibatches size"]) -> Float[Array, 
             "PPO standardises advantages within a minibatch, so it cannot learn from minibatches "
             "of one step: lower minibatches"
         )
-    return jax.lax.map(lambda row: (row - row.mean()) / (row.std() + 1e-8), advantages)
+
+    def standardise(row: Float[Array, " size"]) -> Float[Array, " size"]:
+        return (row - row.mean()) / (row.std() + 1e-8)
+
+    # Row by row, since XLA may round a sum along one axis of a matrix differently.
+    return jax.lax.map(standardise, advantages)

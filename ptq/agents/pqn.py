@@ -1,10 +1,12 @@
 """PQN, the paper's baseline."""
 
+from typing import NamedTuple
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from ptq._core.checks import Size, as_rate, as_size, check_shape
 from ptq._core.counter import Counter
@@ -12,7 +14,7 @@ from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
 from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
-from ptq.permanent.base import AbstractPermanent
+from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.rules.exploration import AbstractExploration, paper_exploration
 from ptq.rules.targets import (
     Backup,
@@ -22,7 +24,19 @@ from ptq.rules.targets import (
     taken,
 )
 
-_Record = tuple[Array, Array, Array, Array, Array, Array]  # s, a, r, terminated, done, s′
+
+class _Steps(NamedTuple):
+    """A step of each environment, a rollout of them, or a minibatch."""
+
+    obs: Shaped[Array, "..."]
+    action: Int[Array, "*batch"]
+    reward: Float[Array, "*batch"]
+    terminated: Bool[Array, "*batch"]
+    done: Bool[Array, "*batch"]
+    reached_obs: Shaped[Array, "..."]
+
+
+_Record = tuple[_Steps, Array]  # The steps, and whether a task announced its end with each.
 
 
 class PQN(AbstractAgent):
@@ -42,6 +56,13 @@ class PQN(AbstractAgent):
         exploration: By default the paper's: ε from 0.1 to 0.005 over 100M steps.
         lambda_: λ. The paper leaves it off.
         epochs: Passes over each rollout.
+
+    Example:
+        ```python
+        network = ptq.PermanentMLP(env.obs_size, env.num_actions, 64, 2, key=jax.random.key(0))
+        agent = ptq.PQN(network, optax.radam(1e-3), lambda_=0.65)
+        result = ptq.train(agent, env, steps=100_000, num_envs=8)
+        ```
     """
 
     permanent: AbstractPermanent
@@ -66,6 +87,7 @@ class PQN(AbstractAgent):
         lambda_: ArrayLike | None = None,
         epochs: Size = 1,
     ) -> None:
+        refuse_recurrent(permanent, "PQN")
         self.permanent = permanent
         self.optimizer = as_optimizer(optimizer).init(permanent)
         self.exploration = paper_exploration() if exploration is None else exploration
@@ -79,8 +101,16 @@ class PQN(AbstractAgent):
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
         return self.permanent.values(obs)
 
+    def observe_first(self, obs: Shaped[ArrayLike, "envs ..."]) -> Shaped[Array, "envs ..."]:
+        return jnp.asarray(obs)
+
+    def observe(
+        self, view: Shaped[Array, "envs ..."], transition: Transition
+    ) -> Shaped[Array, "envs ..."]:
+        return transition.next_obs
+
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["PQN", Shaped[Array, "envs ..."]]:
-        return self, jnp.asarray(obs)
+        return self, self.observe_first(obs)
 
     def act(self, view: Shaped[Array, "envs ..."], key: PRNGKeyArray) -> Int[Array, " envs"]:
         values = jax.vmap(self.values)(view)
@@ -88,37 +118,63 @@ class PQN(AbstractAgent):
 
     def learn(
         self, view: Shaped[Array, "envs ..."], transition: Transition
-    ) -> tuple["PQN", Shaped[Array, "envs ..."], tuple[_Record, Array]]:
+    ) -> tuple["PQN", Shaped[Array, "envs ..."], _Record]:
         check_shape("transition.next_obs", transition.next_obs, view.shape)
-        t = transition
-        record = view, t.action, t.reward, t.terminated, t.done, t.reached_obs
-        return replace(self, steps=self.steps.add(len(view))), t.next_obs, (record, t.boundary)
+        step = _Steps(
+            obs=view,
+            action=transition.action,
+            reward=transition.reward,
+            terminated=transition.terminated,
+            done=transition.done,
+            reached_obs=transition.reached_obs,
+        )
+        agent = replace(self, steps=self.steps.add(len(view)))
+        return agent, transition.next_obs, (step, transition.boundary)
 
     def end_rollout(
-        self, view: Shaped[Array, "envs ..."], records: tuple[_Record, Array], key: PRNGKeyArray
+        self, view: Shaped[Array, "envs ..."], records: _Record, key: PRNGKeyArray
     ) -> tuple["PQN", Shaped[Array, "envs ..."], dict[str, Float[Array, ""]]]:
-        steps, boundaries = records
+        rollout, task_ended = records
         if self.lambda_ is None:
-            examples, loss = steps, self._loss
+            examples = rollout
+            loss = self._one_step_loss
         else:
-            examples, loss = (*steps[:2], self._returns(steps, self.lambda_)), regression_loss
-        minibatches = shuffled_minibatches(examples, self.minibatches, key, self.epochs)
+            examples = (rollout.obs, rollout.action, self._returns(rollout, self.lambda_))
+            loss = regression_loss
+
+        minibatches = shuffled_minibatches(examples, self.minibatches, key, epochs=self.epochs)
         optimizer, permanent, metrics = self.optimizer.fit(
-            self.permanent, loss, minibatches, self.steps.to_float(), boundaries.any()
+            self.permanent,
+            loss,
+            minibatches,
+            steps=self.steps.to_float(),
+            task_ended=task_ended.any(),
         )
         agent = replace(self, permanent=permanent, optimizer=optimizer)
         return agent, view, metrics | permanent.report()
 
-    def _returns(self, records: _Record, lambda_: Float[Array, ""]) -> Float[Array, "period envs"]:
-        _, _, rewards, terminated, done, reached_obs = records
-        next_values = jax.vmap(jax.vmap(self.values))(reached_obs).max(axis=-1)
-        return Backup(self.gamma).returns(rewards, terminated, done, next_values, 0.0, lambda_)
+    def _returns(self, rollout: _Steps, lambda_: Float[Array, ""]) -> Float[Array, "period envs"]:
+        next_values = jax.vmap(jax.vmap(self.values))(rollout.reached_obs)
+        return Backup(self.gamma).returns(
+            rewards=rollout.reward,
+            terminated=rollout.terminated,
+            last=rollout.done,
+            next_values=next_values.max(axis=-1),
+            gap_penalties=0.0,
+            lambda_=lambda_,
+        )
 
-    def _loss(
-        self, permanent: AbstractPermanent, minibatch: _Record
+    def _one_step_loss(
+        self, permanent: AbstractPermanent, minibatch: _Steps
     ) -> tuple[Float[Array, ""], tuple[AbstractPermanent, dict[str, Float[Array, ""]]]]:
-        obs, actions, rewards, terminated, _, reached_obs = minibatch
-        permanent, both = permanent.training_values(jnp.concatenate([obs, reached_obs]))
-        values, next_values = jnp.split(both, 2)
-        targets = q_learning_targets(rewards, terminated, next_values, self.gamma)
-        return squared_error(permanent, taken(values, actions), targets)
+        # One batch, so that s and s′ are normalised by the same statistics.
+        both_obs = jnp.concatenate([minibatch.obs, minibatch.reached_obs])
+        permanent, both_values = permanent.training_values(both_obs)
+        values, next_values = jnp.split(both_values, 2)
+        targets = q_learning_targets(
+            rewards=minibatch.reward,
+            terminated=minibatch.terminated,
+            next_values=next_values,
+            gamma=self.gamma,
+        )
+        return squared_error(permanent, chosen=taken(values, minibatch.action), targets=targets)

@@ -1,5 +1,6 @@
 """PT-DQN: a permanent network beside a DQN."""
 
+import math
 from typing import Any
 
 import equinox as eqx
@@ -16,7 +17,7 @@ from ptq.agents.base import AbstractAgent
 from ptq.agents.dqn import DQN
 from ptq.envs.base import Transition
 from ptq.optim.optimizer import Optimizer, as_optimizer
-from ptq.permanent.base import AbstractPermanent
+from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.rules.exploration import AbstractExploration
 from ptq.rules.targets import squared_error, taken
 
@@ -40,7 +41,7 @@ class PTDQN(AbstractAgent):
     optimizer: Optimizer
     transient: DQN
     decay: Float[Array, ""]
-    since_pass: Int[Array, ""]
+    since_pass: Int[Array, ""]  # Environment steps since the last pass was due.
     consolidate_every: int = eqx.field(static=True)
 
     def __init__(
@@ -51,7 +52,9 @@ class PTDQN(AbstractAgent):
         consolidate_every: Size = 50_000,
         decay: ArrayLike = 0.75,
     ) -> None:
-        self.permanent, self.transient = permanent, transient
+        refuse_recurrent(permanent, "PTDQN")
+        self.permanent = permanent
+        self.transient = transient
         self.optimizer = as_optimizer(optimizer).init(permanent)
         if self.optimizer.regularizer is not None:
             raise ConfigError("PTDQN's permanent takes no regularizer: give it to the DQN")
@@ -76,12 +79,24 @@ class PTDQN(AbstractAgent):
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
         return self.permanent.values(obs) + self.transient.values(obs)
 
+    def with_exploration(self, rule: AbstractExploration) -> "PTDQN":
+        return replace(self, transient=self.transient.with_exploration(rule))
+
+    def observe_first(self, obs: Shaped[ArrayLike, "envs obs"]) -> Shaped[Array, "envs obs"]:
+        return self.transient.observe_first(obs)
+
+    def observe(
+        self, view: Shaped[Array, "envs obs"], transition: Transition
+    ) -> Shaped[Array, "envs obs"]:
+        return self.transient.observe(view, transition)
+
     def start(self, obs: Shaped[ArrayLike, "envs obs"]) -> tuple["PTDQN", Array]:
         transient, view = self.transient.start(obs)
         return replace(self, transient=transient), view
 
     def act(self, view: Shaped[Array, "envs obs"], key: PRNGKeyArray) -> Int[Array, " envs"]:
-        return self.exploration.each(jax.vmap(self.values)(view), self.steps.to_float(), key)
+        values = jax.vmap(self.values)(view)
+        return self.exploration.each(values, self.steps.to_float(), key)
 
     def learn(
         self, view: Shaped[Array, "envs obs"], transition: Transition
@@ -94,20 +109,25 @@ class PTDQN(AbstractAgent):
         self, view: Array, records: Bool[Array, "period envs"], key: PRNGKeyArray
     ) -> tuple["PTDQN", Array, dict[str, Float[Array, ""]]]:
         replay_key, pass_key = jax.random.split(key)
-        dqn, metrics = self.transient.rehearse(records.any(), replay_key, self.permanent.values)
-        self = replace(self, transient=dqn)
-        permanent, optimizer, network = cond(
+        dqn, metrics = self.transient.update(
+            task_ended=records.any(), key=replay_key, base=self.permanent.values
+        )
+        updated = replace(self, transient=dqn)
+
+        # Only what a pass changes goes through the branch, so that XLA does not copy the replay.
+        permanent, optimizer, transient_network = cond(
             self.since_pass >= self.consolidate_every,
-            lambda _: self._consolidate(pass_key),
+            lambda _: updated._consolidate(pass_key),
             (self.permanent, self.optimizer, dqn.permanent),
         )
         agent = replace(
             self,
             permanent=permanent,
             optimizer=optimizer,
-            transient=replace(dqn, permanent=network),
+            transient=replace(dqn, permanent=transient_network),
             since_pass=self.since_pass % self.consolidate_every,
         )
+        # What the DQN calls its permanent is this agent's transient.
         metrics["q_transient"] = metrics["q_permanent"]
         metrics["q_permanent"] = jnp.abs(jax.vmap(permanent.values)(view)).mean()
         return agent, view, metrics
@@ -115,21 +135,27 @@ class PTDQN(AbstractAgent):
     def _consolidate(
         self, key: PRNGKeyArray
     ) -> tuple[AbstractPermanent, Optimizer, AbstractPermanent]:
-        replay, size = self.transient.replay, self.transient.batch_size
-        places = replay.newest(-(-self.consolidate_every // len(replay.cursors)))
+        """The permanent and its optimiser after a pass, and the DQN's network after its decay."""
+        replay = self.transient.replay
+        batch_size = self.transient.batch_size
+        num_envs = len(replay.cursors)
+        places = replay.newest(math.ceil(self.consolidate_every / num_envs))
         places = jax.random.permutation(key, places)
-        places = jnp.resize(places, (-(-len(places) // size), size))  # The last batch wraps round.
+        num_batches = math.ceil(len(places) / batch_size)
+        places = jnp.resize(places, (num_batches, batch_size))  # The last batch wraps round.
 
         def loss(network: AbstractPermanent, places: Array) -> tuple[Array, Any]:
-            steps = replay.get(places)
-            network, values = network.training_values(steps.obs)
-            chosen = taken(values, steps.action)
-            targets = taken(jax.vmap(self.values)(steps.obs), steps.action)
+            batch = replay.get(places)
+            network, values = network.training_values(batch.obs)
+            chosen = taken(values, batch.action)
+            targets = taken(jax.vmap(self.values)(batch.obs), batch.action)
+            # A row that holds no step is its own target, and so has no error.
             targets = jnp.where(replay.filled[places], targets, chosen)
-            half, results = squared_error(network, chosen, targets)
-            return 2 * half, results
+            half_error, results = squared_error(network, chosen=chosen, targets=targets)
+            return 2 * half_error, results
 
         optimizer, permanent, _ = self.optimizer.fit(
             self.permanent, loss, places, self.steps.to_float()
         )
-        return permanent, optimizer, scale_trainable(self.transient.permanent, self.decay)
+        decayed = scale_trainable(self.transient.permanent, self.decay)
+        return permanent, optimizer, decayed

@@ -1,7 +1,6 @@
 """Stream Q(λ), a baseline that keeps no step after it has learned from it."""
 
 import math
-from itertools import pairwise
 from typing import Any
 
 import equinox as eqx
@@ -20,7 +19,7 @@ from ptq.permanent.network import Dense
 from ptq.rules.counting import increment
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
 
-_SPARSITY = 0.9
+_SPARSITY = 0.9  # The share of each unit's weights that start at zero.
 
 
 class _Moments(eqx.Module):
@@ -28,13 +27,15 @@ class _Moments(eqx.Module):
 
     count: Float[Array, ""]
     mean: Float[Array, "*shape"]
-    squares: Float[Array, "*shape"]
+    squares: Float[Array, "*shape"]  # The sum of squared distances from the mean.
 
-    def __init__(self, *shape: int) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
         self.count = jnp.zeros((), jnp.float32)
-        self.mean, self.squares = (jnp.zeros(shape, jnp.float32) for _ in range(2))
+        self.mean = jnp.zeros(shape, jnp.float32)
+        self.squares = jnp.zeros(shape, jnp.float32)
 
     def add(self, x: Float[Array, "*shape"], tick: UInt32[Array, ""]) -> "_Moments":
+        """The moments with one more value. `tick` must differ from step to step."""
         weight = increment(self.count, tick)
         count = self.count + weight
         mean = self.mean + weight * (x - self.mean) / count
@@ -43,7 +44,9 @@ class _Moments(eqx.Module):
 
     @property
     def deviation(self) -> Float[Array, "*shape"]:
-        return jnp.sqrt(jnp.where(self.count < 2, 1, self.squares / (self.count - 1)) + 1e-8)
+        """The standard deviation, or 1 until there are two values."""
+        variance = jnp.where(self.count < 2, 1, self.squares / (self.count - 1))
+        return jnp.sqrt(variance + 1e-8)
 
 
 class StreamQ(AbstractAgent):
@@ -68,13 +71,19 @@ class StreamQ(AbstractAgent):
         lambda_: λ.
         exploration: By default ε from 1 to 0.01 over 50,000 steps. It sees the scaled values.
         key: Draws the weights.
+
+    Example:
+        ```python
+        agent = ptq.StreamQ(env.obs_size, env.num_actions, key=jax.random.key(0))
+        result = ptq.train(agent, env, steps=100_000)
+        ```
     """
 
     layers: tuple[Dense, ...]
     traces: tuple[Dense, ...]
     obs_moments: _Moments
     return_moments: _Moments
-    discounted: Float[Array, ""]
+    discounted: Float[Array, ""]  # The discounted sum of the episode's rewards so far.
     exploration: AbstractExploration
     lr: Float[Array, ""]
     kappa: Float[Array, ""]
@@ -98,15 +107,28 @@ class StreamQ(AbstractAgent):
         exploration: AbstractExploration | None = None,
         key: PRNGKeyArray,
     ) -> None:
-        hidden = [as_size("width", width)] * as_size("depth", depth, low=0)
-        sizes = [as_size("obs_size", obs_size), *hidden]
-        shapes = [*pairwise([*sizes, as_size("num_actions", num_actions)])]
-        self.layers = tuple(map(_sparse_layer, shapes, jax.random.split(key, len(shapes))))
+        obs_size = as_size("obs_size", obs_size)
+        num_actions = as_size("num_actions", num_actions)
+        widths = [as_size("width", width)] * as_size("depth", depth, low=0)
+
+        keys = jax.random.split(key, len(widths) + 1)
+        layers = []
+        inputs = obs_size
+        for outputs, layer_key in zip([*widths, num_actions], keys, strict=True):
+            layers.append(_sparse_layer(inputs=inputs, outputs=outputs, key=layer_key))
+            inputs = outputs
+        self.layers = tuple(layers)
         self.traces = jax.tree.map(jnp.zeros_like, self.layers)
-        self.obs_moments, self.return_moments = _Moments(sizes[0]), _Moments()
-        self.discounted, self.steps = jnp.zeros((), jnp.float32), Counter()
-        self.exploration = exploration or EpsilonGreedy(LinearSchedule(1.0, 0.01, 5e4))
-        self.lr, self.kappa = as_rate("lr", lr), as_rate("kappa", kappa)
+
+        self.obs_moments = _Moments(shape=(obs_size,))
+        self.return_moments = _Moments(shape=())
+        self.discounted = jnp.zeros((), jnp.float32)
+        self.steps = Counter()
+        if exploration is None:
+            exploration = EpsilonGreedy(LinearSchedule(start=1.0, end=0.01, horizon=5e4))
+        self.exploration = exploration
+        self.lr = as_rate("lr", lr)
+        self.kappa = as_rate("kappa", kappa)
         self.gamma = as_rate("gamma", gamma, high=1)
         self.lambda_ = as_rate("lambda_", lambda_, high=1)
         self.period = as_size("period", period)
@@ -117,54 +139,98 @@ class StreamQ(AbstractAgent):
     def preferences(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " actions"]:
         return _forward(self.layers, self._standardise(obs))
 
-    def start(self, obs: Shaped[ArrayLike, "envs obs"]) -> tuple["StreamQ", Array]:
-        if len(obs := jnp.asarray(obs, jnp.float32)) != 1:
-            raise ConfigError(f"Stream Q(λ) learns from one environment, not {len(obs)}")
-        moments = self.obs_moments.add(obs[0], self.steps.low)
-        traces = jax.tree.map(jnp.zeros_like, self.traces)
-        return replace(self, obs_moments=moments, traces=traces, discounted=0 * self.gamma), obs
+    def observe_first(self, obs: Shaped[ArrayLike, "envs obs"]) -> Float[Array, "envs obs"]:
+        return jnp.asarray(obs, jnp.float32)
 
-    def act(self, view: Float[Array, "1 obs"], key: PRNGKeyArray) -> Int[Array, "1"]:
-        return self.exploration.each(self.preferences(view[0])[None], self.steps.to_float(), key)
+    def observe(
+        self, view: Float[Array, "envs obs"], transition: Transition
+    ) -> Float[Array, "envs obs"]:
+        return self.observe_first(transition.next_obs)
+
+    def start(self, obs: Shaped[ArrayLike, "envs obs"]) -> tuple["StreamQ", Array]:
+        view = self.observe_first(obs)
+        if len(view) != 1:
+            raise ConfigError(f"Stream Q(λ) learns from one environment, not {len(view)}")
+        agent = replace(
+            self,
+            obs_moments=self.obs_moments.add(view[0], tick=self.steps.low),
+            traces=jax.tree.map(jnp.zeros_like, self.traces),
+            discounted=jnp.zeros_like(self.discounted),
+        )
+        return agent, view
+
+    def act(self, view: Float[Array, "envs obs"], key: PRNGKeyArray) -> Int[Array, " envs"]:
+        if len(view) == 1:
+            # The same operations as the forward pass in `learn`, so that XLA can share them.
+            preferences = self.preferences(view[0])[None]
+        else:
+            preferences = jax.vmap(self.preferences)(view)
+        return self.exploration.each(preferences, self.steps.to_float(), key)
 
     def learn(
         self, view: Float[Array, "1 obs"], transition: Transition
     ) -> tuple["StreamQ", Float[Array, "1 obs"], Float[Array, ""]]:
-        t = jax.tree.map(lambda x: x[0], transition)
-        discounted = self.gamma * self.discounted + t.reward
-        seen = replace(
+        step = jax.tree.map(lambda column: column[0], transition)  # That of the one environment.
+        tick = self.steps.low
+
+        # s is standardised as it was while acting. s′ and the reward are counted before their use.
+        discounted = self.gamma * self.discounted + step.reward
+        counted = replace(
             self,
-            obs_moments=self.obs_moments.add(t.reached_obs.astype(jnp.float32), self.steps.low),
-            return_moments=self.return_moments.add(discounted, self.steps.low),
+            obs_moments=self.obs_moments.add(step.reached_obs.astype(jnp.float32), tick),
+            return_moments=self.return_moments.add(discounted, tick),
         )
-        x = self._standardise(view[0])
-        values, pull_back = jax.vjp(lambda layers: _forward(layers, x), self.layers)
-        (gradients,) = pull_back(jax.nn.one_hot(t.action, len(values), dtype=jnp.float32))
-        ahead = jnp.where(t.terminated, 0.0, self.gamma * seen.preferences(t.reached_obs).max())
-        error = t.reward / seen.return_moments.deviation + ahead - values[t.action]
+        values, gradients = self._values_and_gradients(view[0], step.action)
+        next_value = counted.preferences(step.reached_obs).max()
+        bootstrap = jnp.where(step.terminated, 0.0, self.gamma * next_value)
+        scaled_reward = step.reward / counted.return_moments.deviation
+        td_error = scaled_reward + bootstrap - values[step.action]
 
         # A non-greedy action cuts the earlier steps off from this error and the later ones.
-        fade = jnp.where(values[t.action] == values.max(), self.gamma * self.lambda_, 0.0)
-        traces = jax.tree.map(lambda z, g: fade * z + g, self.traces, gradients)
-        size = sum(jnp.abs(z).sum() for z in jax.tree.leaves(traces))
-        bound = self.lr * self.kappa * jnp.maximum(jnp.abs(error), 1) * size
-        step = error * self.lr / jnp.maximum(bound, 1)
+        greedy = values[step.action] == values.max()
+        trace_decay = jnp.where(greedy, self.gamma * self.lambda_, 0.0)
+        traces = jax.tree.map(
+            lambda trace, gradient: trace_decay * trace + gradient, self.traces, gradients
+        )
+        layers = self._stepped_layers(traces, td_error)
+
+        # An episode's first observation must be counted too, or a value that only it has is huge.
+        with_first = counted.obs_moments.add(step.next_obs.astype(jnp.float32), tick)
+        obs_moments = jax.tree.map(
+            lambda new, old: jnp.where(step.done, new, old), with_first, counted.obs_moments
+        )
         agent = replace(
-            seen,
-            layers=jax.tree.map(lambda w, z: w + step * z, self.layers, traces),
-            traces=jax.tree.map(lambda z: jnp.where(t.done, 0.0, z), traces),
-            discounted=jnp.where(t.done, 0.0, discounted),
+            counted,
+            layers=layers,
+            traces=jax.tree.map(lambda trace: jnp.where(step.done, 0.0, trace), traces),
+            obs_moments=obs_moments,
+            discounted=jnp.where(step.done, 0.0, discounted),
             steps=self.steps.add(1),
         )
-        # An episode's first observation must be counted too, or a value that only it has is huge.
-        first = agent.obs_moments.add(t.next_obs.astype(jnp.float32), self.steps.low)
-        moments = jax.tree.map(lambda *pair: jnp.where(t.done, *pair), first, agent.obs_moments)
-        return replace(agent, obs_moments=moments), transition.next_obs.astype(jnp.float32), error
+        return agent, self.observe(view, transition), td_error
 
     def end_rollout(
         self, view: Array, records: Float[Array, " period"], key: PRNGKeyArray
     ) -> tuple["StreamQ", Array, dict[str, Any]]:
         return self, view, {"td_error": jnp.abs(records).mean()}
+
+    def _values_and_gradients(
+        self, obs: Float[Array, " obs"], action: Int[Array, ""]
+    ) -> tuple[Float[Array, " actions"], tuple[Dense, ...]]:
+        """Q(s, ·) and ∇Q(s, a), from one forward pass."""
+        x = self._standardise(obs)
+        values, pull_back = jax.vjp(lambda layers: _forward(layers, x), self.layers)
+        (gradients,) = pull_back(jax.nn.one_hot(action, len(values), dtype=jnp.float32))
+        return values, gradients
+
+    def _stepped_layers(
+        self, traces: tuple[Dense, ...], td_error: Float[Array, ""]
+    ) -> tuple[Dense, ...]:
+        """The weights after a step along the traces, bounded so that it does not overshoot."""
+        trace_norm = sum(jnp.abs(trace).sum() for trace in jax.tree.leaves(traces))
+        bound = self.lr * self.kappa * jnp.maximum(jnp.abs(td_error), 1) * trace_norm
+        step = td_error * self.lr / jnp.maximum(bound, 1)
+        return jax.tree.map(lambda weight, trace: weight + step * trace, self.layers, traces)
 
     def _standardise(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " obs"]:
         check_shape("obs", obs, self.obs_moments.mean.shape)
@@ -173,13 +239,19 @@ class StreamQ(AbstractAgent):
 
 def _forward(layers: tuple[Dense, ...], x: Float[Array, " obs"]) -> Float[Array, " actions"]:
     for layer in layers[:-1]:
-        x = jax.nn.leaky_relu(jax.nn.standardize(layer(x), epsilon=1e-5))
+        normalised = jax.nn.standardize(layer(x), epsilon=1e-5)
+        x = jax.nn.leaky_relu(normalised)
     return layers[-1](x)
 
 
-def _sparse_layer(shape: tuple[int, int], key: PRNGKeyArray) -> Dense:
+def _sparse_layer(inputs: int, outputs: int, key: PRNGKeyArray) -> Dense:
+    """Uniform weights, of which a random `_SPARSITY` of each unit's are zero, but never all."""
     weight_key, order_key = jax.random.split(key)
-    limit, zeros = 1 / math.sqrt(shape[0]), min(math.ceil(_SPARSITY * shape[0]), shape[0] - 1)
-    weight = jax.random.uniform(weight_key, shape, jnp.float32, -limit, limit)
-    ranks = jax.random.uniform(order_key, shape).argsort(axis=0)
-    return replace(Dense(*shape, key), weight=jnp.where(ranks < zeros, 0.0, weight))
+    shape = (inputs, outputs)
+    limit = 1 / math.sqrt(inputs)
+    weight = jax.random.uniform(weight_key, shape, jnp.float32, minval=-limit, maxval=limit)
+
+    num_zeros = min(math.ceil(_SPARSITY * inputs), inputs - 1)
+    permutations = jax.random.uniform(order_key, shape).argsort(axis=0)  # One in each column.
+    weight = jnp.where(permutations < num_zeros, 0.0, weight)
+    return replace(Dense(inputs=inputs, outputs=outputs, key=key), weight=weight)

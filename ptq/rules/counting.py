@@ -16,7 +16,8 @@ def increment(count: Float[Array, ""], tick: UInt32[ArrayLike, ""]) -> Float[Arr
     The hash of `tick`, which must differ from event to event, picks them, so that no cycle in the
     events can bias a weighted mean.
     """
-    _, bits = jnp.frexp(count)
-    stride = np.uint32(1) << jnp.clip(bits - _EXACT_BITS, 0, 31).astype(jnp.uint32)
-    picked = mix(jnp.asarray(tick)) & (stride - np.uint32(1)) == 0
-    return jnp.where(picked, stride.astype(jnp.float32), 0.0)
+    _, count_bits = jnp.frexp(count)
+    excess_bits = jnp.clip(count_bits - _EXACT_BITS, 0, 31).astype(jnp.uint32)
+    stride = np.uint32(1) << excess_bits
+    remainder = mix(jnp.asarray(tick)) & (stride - np.uint32(1))  # The hash modulo the stride.
+    return jnp.where(remainder == 0, stride.astype(jnp.float32), 0.0)

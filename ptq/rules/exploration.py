@@ -10,6 +10,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Real, Shaped
 from ptq._core.checks import as_rate
 from ptq.optim.schedule import AbstractSchedule, LinearSchedule, as_schedule
 
+_TINY = 1e-30  # Stands for 0 in a divisor or a logarithm.
+
 
 class AbstractExploration(eqx.Module):
     """A behaviour policy. `values` are the agent's `preferences`: action values, or an action."""
@@ -24,11 +26,22 @@ class AbstractExploration(eqx.Module):
         self, values: Float[Array, "envs actions"], steps: Real[ArrayLike, ""], key: PRNGKeyArray
     ) -> Shaped[Array, "envs ..."]:
         """An action for each environment."""
-        return jax.vmap(self, (0, None, 0))(values, steps, jax.random.split(key, len(values)))
+        keys = jax.random.split(key, len(values))
+        return jax.vmap(self, in_axes=(0, None, 0))(values, steps, keys)
 
 
 class EpsilonGreedy(AbstractExploration):
-    """Any action with probability ε, and otherwise a best one. Ties are broken at random."""
+    """Any action with probability ε, and otherwise a best one. Ties are broken at random.
+
+    Args:
+        epsilon: A number or a schedule.
+
+    Example:
+        ```python
+        ptq.EpsilonGreedy(0.1)
+        ptq.EpsilonGreedy(ptq.LinearSchedule(start=1.0, end=0.01, horizon=50_000))
+        ```
+    """
 
     epsilon: AbstractSchedule
 
@@ -41,9 +54,13 @@ class EpsilonGreedy(AbstractExploration):
         values = jnp.asarray(values)
         if len(values) == 1:  # Free of the values, so a sweep's rates can share one trajectory.
             return jnp.int32(0)
+        # One call of the generator both decides whether to explore and picks the action.
         draws = jax.random.uniform(key, (len(values) + 1,), jnp.float32)
-        allowed = (draws[0] < self.epsilon(steps)) | (values == values.max())
-        return jnp.argmax(jnp.where(allowed, draws[1:], -1.0)).astype(jnp.int32)
+        explore = draws[0] < self.epsilon(steps)
+        allowed = explore | (values == values.max())
+        # The allowed action with the highest draw is a uniform choice among them.
+        scores = jnp.where(allowed, draws[1:], -1.0)
+        return jnp.argmax(scores).astype(jnp.int32)
 
 
 class Softmax(AbstractExploration):
@@ -67,10 +84,15 @@ class Softmax(AbstractExploration):
         self, values: Float[ArrayLike, " actions"], steps: Real[ArrayLike, ""], key: PRNGKeyArray
     ) -> Int[Array, ""]:
         values = jnp.asarray(values)
-        draws = jax.random.uniform(key, (len(values) + 1,), jnp.float32, minval=1e-30)
-        logits = (values - values.max()) / jnp.maximum(self.temperature(steps), 1e-30)
-        logits = jnp.where(draws[0] < self.epsilon(steps), 0.0, logits)
-        return jnp.argmax(logits - jnp.log(-jnp.log(draws[1:]))).astype(jnp.int32)
+        # One call of the generator both decides whether to explore and picks the action.
+        draws = jax.random.uniform(key, (len(values) + 1,), jnp.float32, minval=_TINY)
+        # The best logit is 0, so that none overflows upward at a temperature near 0.
+        logits = (values - values.max()) / jnp.maximum(self.temperature(steps), _TINY)
+        explore = draws[0] < self.epsilon(steps)
+        logits = jnp.where(explore, 0.0, logits)
+        # The largest of the logits plus Gumbel noise, −log(−log u), is a draw from their softmax.
+        scores = logits - jnp.log(-jnp.log(draws[1:]))
+        return jnp.argmax(scores).astype(jnp.int32)
 
 
 class GaussianNoise(AbstractExploration):
@@ -91,12 +113,14 @@ class GaussianNoise(AbstractExploration):
     def __call__(
         self, values: Float[ArrayLike, " axes"], steps: Real[ArrayLike, ""], key: PRNGKeyArray
     ) -> Float[Array, " axes"]:
+        # Only one of the two draws is used, so they can share the key.
         noise = jax.random.normal(key, jnp.shape(values), jnp.float32)
-        uniform = jax.random.uniform(key, jnp.shape(values), jnp.float32, -1, 1)
+        uniform = jax.random.uniform(key, jnp.shape(values), jnp.float32, minval=-1, maxval=1)
         noisy = jnp.clip(values + self.scale(steps) * noise, -1, 1)
-        return jnp.where(jnp.asarray(steps, jnp.float32) < self.random_steps, uniform, noisy)
+        warming_up = jnp.asarray(steps, jnp.float32) < self.random_steps
+        return jnp.where(warming_up, uniform, noisy)
 
 
 def paper_exploration() -> EpsilonGreedy:
     """ε falling from 0.1 to 0.005 over 100M steps."""
-    return EpsilonGreedy(LinearSchedule(0.1, 0.005, 1e8))
+    return EpsilonGreedy(LinearSchedule(start=0.1, end=0.005, horizon=1e8))

@@ -36,19 +36,24 @@ class Novelty(eqx.Module):
         scale: ArrayLike | AbstractSchedule,
         num_bins: Size = 8192,
     ) -> None:
-        self.tokenizer, self.scale = tokenizer, as_schedule("scale", scale)
+        self.tokenizer = tokenizer
+        self.scale = as_schedule("scale", scale)
         self.visits = jnp.zeros(as_size("num_bins", num_bins), jnp.uint32)
 
     def contexts(self, obs: Shaped[Array, "time streams ..."]) -> Int[Array, "time streams"]:
         """The bin of each observation."""
         tokens, mask = jax.vmap(jax.vmap(self.tokenizer))(obs)
-        total = jnp.where(mask, mix(tokens + np.uint32(1)), np.uint32(0)).sum(-1, jnp.uint32)
-        return (mix(total) % np.uint32(len(self.visits))).astype(jnp.int32)
+        # The hash of 0 is 0, so without the 1 that token would count as absent.
+        hashes = jnp.where(mask, mix(tokens + np.uint32(1)), np.uint32(0))
+        set_hash = mix(hashes.sum(axis=-1, dtype=jnp.uint32))  # A sum ignores the tokens' order.
+        num_bins = np.uint32(len(self.visits))
+        return (set_hash % num_bins).astype(jnp.int32)
 
     def visit(self, contexts: Int[Array, "*batch"]) -> "Novelty":
         """The counts with these visits added. They stop near 2³¹, and so never wrap."""
-        room = (self.visits[contexts] < np.uint32(2**31)).astype(jnp.uint32)
-        return replace(self, visits=self.visits.at[contexts].add(room))
+        has_room = self.visits[contexts] < np.uint32(2**31)
+        increments = jnp.where(has_room, np.uint32(1), np.uint32(0))
+        return replace(self, visits=self.visits.at[contexts].add(increments))
 
     def bonus(
         self, left: Int[Array, "*batch"], entered: Int[Array, "*batch"], steps: Real[ArrayLike, ""]
@@ -62,4 +67,4 @@ class Novelty(eqx.Module):
     ) -> Float[Array, "time-1 streams"]:
         """`bonus` for the steps between consecutive observations."""
         contexts = self.contexts(obs)
-        return self.bonus(contexts[:-1], contexts[1:], steps)
+        return self.bonus(left=contexts[:-1], entered=contexts[1:], steps=steps)

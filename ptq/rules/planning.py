@@ -1,6 +1,7 @@
 """The best return along stored trajectories: the planner of Generalizable Episodic Memory."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -9,8 +10,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Real
 
 from ptq._core.checks import Size, as_size
 from ptq.rules.replay import Replay
+from ptq.rules.targets import one_step_return
 
-_FEW = 8  # Up to this horizon, the passes are cheaper than finding out whether they are needed.
+# Up to this horizon, the passes are cheaper than finding out whether they are needed.
+_SHORT_HORIZON = 8
 
 
 def planned_returns(
@@ -34,7 +37,15 @@ def planned_returns(
             always counts as last.
         max_horizon: The largest h. The cost is O(T) without one, and at most O(T·h) with one.
     """
-    return _plan(rewards, discounts, jnp.asarray(next_values)[None], last, _horizon(max_horizon))[0]
+    only_twin = jnp.asarray(next_values)[None]  # One alone is its own other.
+    returns = _plan(
+        rewards=rewards,
+        discounts=discounts,
+        next_values=only_twin,
+        last=last,
+        horizon=_as_horizon(max_horizon),
+    )
+    return returns[0]
 
 
 def twin_planned_returns(
@@ -50,7 +61,13 @@ def twin_planned_returns(
 
     Row k of the result is twin k's target.
     """
-    return _plan(rewards, discounts, next_values, last, _horizon(max_horizon))
+    return _plan(
+        rewards=rewards,
+        discounts=discounts,
+        next_values=next_values,
+        last=last,
+        horizon=_as_horizon(max_horizon),
+    )
 
 
 class Planner(eqx.Module):
@@ -69,7 +86,8 @@ class Planner(eqx.Module):
     floor: bool = eqx.field(static=True)
 
     def __init__(self, max_horizon: Size | None = None, *, floor: bool = False) -> None:
-        self.max_horizon, self.floor = _horizon(max_horizon), floor
+        self.max_horizon = _as_horizon(max_horizon)
+        self.floor = floor
 
     def __call__(
         self,
@@ -82,65 +100,119 @@ class Planner(eqx.Module):
 
         `bootstrap(obs, key)` gives both twins' values of a batch of observations, as `[2, batch]`.
         """
-        values = replay.map_reached(bootstrap, key)
+        next_values = replay.map_reached(bootstrap, key)
         discounts = jnp.where(replay.terminated, 0.0, jnp.asarray(gamma, jnp.float32))
+        # All environments form one stream. The newest step of each is `last`, which parts them.
         order = replay.oldest_first()
-        stream = replay.rewards[order], discounts[order], values[:, order], replay.last[order]
-        planned = twin_planned_returns(*stream, self.max_horizon)
+        planned = twin_planned_returns(
+            rewards=replay.rewards[order],
+            discounts=discounts[order],
+            next_values=next_values[:, order],
+            last=replay.last[order],
+            max_horizon=self.max_horizon,
+        )
+        # `order` is a permutation. Told so, XLA need not guard against writes that collide.
         targets = jnp.zeros_like(planned).at[:, order].set(planned, unique_indices=True)
-        if self.floor:
-            return jnp.maximum(targets, _back(replay.rewards, discounts, values[::-1]))
-        return targets
+        if not self.floor:
+            return targets
+        one_step = one_step_return(
+            reward=replay.rewards, discount=discounts, next_value=next_values[::-1]
+        )
+        return jnp.maximum(targets, one_step)
 
 
-def _horizon(max_horizon: Size | None) -> int | None:
-    return None if max_horizon is None else as_size("max_horizon", max_horizon)
+class _Steps(NamedTuple):
+    """A stream of steps, or one of them."""
+
+    reward: Float[Array, "*time"]
+    discount: Float[Array, "*time"]
+    next_value: Float[Array, "twins *time"]
+    last: Bool[Array, "*time"]
 
 
-def _back(reward: Array, discount: Array, ahead: Array) -> Array:
-    return reward + jnp.where(discount == 0, 0, discount * ahead)  # Even if `ahead` is NaN.
+class _Plans(NamedTuple):
+    """Each twin's best return from a step, and what the other twin makes of the same horizon."""
+
+    best: Float[Array, "twins *time"]
+    crossed: Float[Array, "twins *time"]
 
 
-@eqx.filter_jit
+def _as_horizon(max_horizon: Size | None) -> int | None:
+    if max_horizon is None:
+        return None
+    return as_size("max_horizon", max_horizon)
+
+
+@eqx.filter_jit  # A caller outside `jit` would otherwise compile the loops anew with every call.
 def _plan(
     rewards: ArrayLike,
     discounts: ArrayLike,
-    values: ArrayLike,
+    next_values: ArrayLike,
     last: ArrayLike,
     horizon: int | None,
-) -> Array:
-    """x ↦ r + d·x never falls, so the best plan from t stops, or joins the best one from t + 1."""
-    dtype = jnp.result_type(rewards, discounts, values, jnp.float32)
-    rewards, discounts, values = (jnp.asarray(x, dtype) for x in (rewards, discounts, values))
-    last = jnp.asarray(last).at[-1:].set(True)
-    steps = rewards, discounts, values, last
+) -> Float[Array, "twins time"]:
+    """Each twin's targets, by the cheapest way that respects the horizon."""
+    dtype = jnp.result_type(rewards, discounts, next_values, jnp.float32)
+    steps = _Steps(
+        reward=jnp.asarray(rewards, dtype),
+        discount=jnp.asarray(discounts, dtype),
+        next_value=jnp.asarray(next_values, dtype),
+        last=jnp.asarray(last).at[-1:].set(True),  # A slice, since the stream may be empty.
+    )
+    if horizon is None or horizon >= len(steps.last):
+        return _plan_without_limit(steps)
+    if horizon <= _SHORT_HORIZON:
+        return _plan_within(steps, horizon)
 
-    def extend(later: tuple[Array, Array], step: tuple[Array, ...]) -> tuple[Array, Array]:
-        """Each twin's best return, and what the other makes of the same horizon."""
-        reward, discount, own, last = step
-        stop = last | (own >= later[0])
-        best, other = jnp.where(stop, own, later[0]), jnp.where(stop, own[::-1], later[1])
-        return _back(reward, discount, best), _back(reward, discount, other)
+    # The limit matters only if some `horizon` steps in a row hold no episode's end.
+    ends_before = jnp.pad(jnp.cumsum(steps.last), (1, 0))
+    limit_binds = (ends_before[horizon:] == ends_before[:-horizon]).any()
+    return jax.lax.cond(
+        limit_binds,
+        lambda: _plan_within(steps, horizon),
+        lambda: _plan_without_limit(steps),
+    )
 
-    def unlimited() -> Array:
-        def step(later: tuple[Array, Array], step: tuple[Array, ...]) -> tuple[tuple, Array]:
-            return (now := extend(later, step)), now[1]
 
-        start = jnp.zeros(len(values), dtype), jnp.zeros(len(values), dtype)
-        return jax.lax.scan(step, start, (rewards, discounts, values.T, last), reverse=True)[1].T
+def _extend(later: _Plans, step: _Steps) -> _Plans:
+    """The plans from a step, given those from the next one.
 
-    if horizon is None or horizon >= len(last):
-        return unlimited()
+    x ↦ r + d·x never falls, so the best plan from t stops, or joins the best one from t + 1.
+    """
+    stop = step.last | (step.next_value >= later.best)
+    best = jnp.where(stop, step.next_value, later.best)
+    crossed = jnp.where(stop, step.next_value[::-1], later.crossed)
+    return _Plans(
+        best=one_step_return(reward=step.reward, discount=step.discount, next_value=best),
+        crossed=one_step_return(reward=step.reward, discount=step.discount, next_value=crossed),
+    )
 
-    def limited() -> Array:
-        def deepen(_: Array, plans: tuple[Array, Array]) -> tuple[Array, Array]:
-            return extend(jax.tree.map(lambda x: jnp.roll(x, -1, axis=1), plans), steps)
 
-        first = _back(rewards, discounts, values)
-        return jax.lax.fori_loop(1, horizon, deepen, (first, first[::-1]))[1]
+def _plan_without_limit(steps: _Steps) -> Float[Array, "twins time"]:
+    """One pass, from the newest step to the oldest."""
 
-    if horizon <= _FEW:
-        return limited()
-    ends = jnp.pad(jnp.cumsum(last), (1, 0))
-    binds = (ends[horizon:] == ends[:-horizon]).any()  # Some episode is longer than the horizon.
-    return jax.lax.cond(binds, limited, unlimited)
+    def step_back(later: _Plans, step: _Steps) -> tuple[_Plans, Array]:
+        plans = _extend(later, step)
+        return plans, plans.crossed
+
+    unused = jnp.zeros(len(steps.next_value), steps.next_value.dtype)  # The newest step is last.
+    time_first = steps._replace(next_value=steps.next_value.T)
+    _, targets = jax.lax.scan(
+        step_back, _Plans(best=unused, crossed=unused), time_first, reverse=True
+    )
+    return targets.T
+
+
+def _plan_within(steps: _Steps, horizon: int) -> Float[Array, "twins time"]:
+    """`horizon` passes over all steps at once, each of which looks one step further."""
+
+    def look_further(_: Array, plans: _Plans) -> _Plans:
+        # What rolls round to the newest step is never used, since that step is last.
+        later = jax.tree.map(lambda returns: jnp.roll(returns, -1, axis=1), plans)
+        return _extend(later, steps)
+
+    one_step = one_step_return(
+        reward=steps.reward, discount=steps.discount, next_value=steps.next_value
+    )
+    plans = _Plans(best=one_step, crossed=one_step[::-1])
+    return jax.lax.fori_loop(1, horizon, look_further, plans).crossed

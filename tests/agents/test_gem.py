@@ -1,5 +1,7 @@
 """GEM's theorems on small MDPs, and what sets its agents and their baselines apart."""
 
+import itertools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -11,14 +13,15 @@ from ptq.envs import FiniteTasks
 from ptq.rules.targets import squared_error
 from tests.toys import CONTINUOUS, Aim, Probe, make_agent, play
 
-KEY, GAMMA = jax.random.key(0), 0.7
+KEY = jax.random.key(0)
+GAMMA = 0.7
 
 
-def random_mdp(seed, slip, spread=1.0):
+def random_mdp(seed, slip):
     """Five states. With chance `slip`, a step goes to a second successor."""
     random = np.random.default_rng(seed)
     usual, other = np.eye(5)[random.integers(5, size=(2, 5, 2))]
-    rewards = random.random((5, 2, 1)) * np.array([0.05, 1])[:, None] + spread * random.random(5)
+    rewards = random.random((5, 2, 1)) * np.array([0.05, 1])[:, None] + random.random(5)
     moves = (1 - slip) * usual + slip * other
     return FiniteTasks(moves, rewards, np.eye(5), np.full(5, 0.2), 1, time_limit=10)
 
@@ -47,27 +50,69 @@ def test_theorem_3_it_lies_between_the_optimal_and_the_best_case_values_if_stoch
     assert (learned - optimal).max() > 0.05  # Luck is rewarded, so the first bound is not tight.
 
 
-def test_theorem_4_its_policy_loses_at_most_the_bound():
+def policy_loss(env, optimal, actions):
+    """The most that a deterministic policy loses in any state."""
+    transitions, rewards = env.matrices(np.eye(2)[list(actions)])
+    values = ptq.theory.exact_values(transitions, rewards, GAMMA)[0]
+    return (optimal.max(axis=1) - values).max()
+
+
+def loss_within_theorem_4s_bound(env):
+    """What GEM's greedy policy loses, on a task where another policy does break the bound."""
+    learned, optimal, best_case = learned_and_bounds(env)
+    bound = 2 * (best_case - optimal).max() / (1 - GAMMA)
+    every_policy = itertools.product(range(2), repeat=5)
+    assert max(policy_loss(env, optimal, actions) for actions in every_policy) > bound > 0.01
+
+    greedy = learned.mean(axis=0).argmax(axis=1)
+    loss = policy_loss(env, optimal, greedy)
+    assert loss <= bound
+    return loss
+
+
+def nearly_deterministic_mdp(seed):
+    """States 3 and 4 are alike but for 0.02 of reward, and a coin decides which one is entered."""
+    random = np.random.default_rng(seed)
+    rows = [0, 1, 2, 3, 3]
+    moves = np.eye(5)[random.integers(4, size=(4, 2))][rows]
+    moves[:, :, 3:] = moves[:, :, 3:4] / 2
+    rewards = random.random((4, 2, 1))[rows]
+    rewards[4] += 0.02
+    return FiniteTasks(moves, rewards, np.eye(5), np.full(5, 0.2), 1, time_limit=10)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 7])
+def test_theorem_4_its_policy_loses_at_most_the_bound(seed):
+    env = nearly_deterministic_mdp(seed)
+    loss = loss_within_theorem_4s_bound(env)
+    # On these tasks the bound cannot be met by taking the larger reward at each step.
+    optimal = ptq.theory.optimal_action_values(env.transitions[0], env.expected_rewards[0], GAMMA)
+    myopic = np.argmax(env.expected_rewards[0], axis=1)
+    assert policy_loss(env, optimal, myopic) > loss + 0.3
+
+
+def test_theorem_4_holds_where_luck_misleads_it():
     # From state 0, action 0 pays `safe` and ends. Action 1 leads on, through two states, to a coin
     # that pays 1 or -1. GEM keeps the lucky tosses and bootstraps past the others, so it gambles.
-    moves, rewards, safe = np.zeros((5, 2, 5)), np.zeros((5, 2, 5)), 0.1
-    moves[0, 0, 3] = moves[0, 1, 1] = moves[1, :, 2] = 1
-    moves[2:, :, 3:], rewards[0, 0], rewards[2, :, 3:] = 0.5, safe, [1, -1]
+    safe = 0.1
+    moves = np.zeros((5, 2, 5))
+    moves[0, 0, 3] = 1
+    moves[0, 1, 1] = 1
+    moves[1, :, 2] = 1
+    moves[2:, :, 3:] = 0.5
+    rewards = np.zeros((5, 2, 5))
+    rewards[0, 0] = safe
+    rewards[1, 0] = -10  # A blunder on the way, which costs more than the bound of 6.67.
+    rewards[2, :, 3:] = [1, -1]
     ends = np.arange(5) >= 3
     env = FiniteTasks(moves, rewards, np.eye(5), np.eye(5)[0], 1, terminal=ends, time_limit=10)
-    losses = []
-    for mdp in (env, *(random_mdp(seed, 0.05, spread=0.1) for seed in range(3))):
-        learned, optimal, best_case = learned_and_bounds(mdp)
-        greedy = np.eye(2)[learned.mean(axis=0).argmax(axis=1)]
-        loss = optimal.max(axis=1) - ptq.theory.exact_values(*mdp.matrices(greedy), GAMMA)[0]
-        assert loss.max() <= 2 * (best_case - optimal).max() / (1 - GAMMA) + 1e-6
-        losses.append(loss.max())
-    assert losses[0] == pytest.approx(safe)
+    assert loss_within_theorem_4s_bound(env) == pytest.approx(safe)
 
 
 def corridor(time_limit):
     """Six steps to a reward of 1, whatever the action."""
-    moves, rewards = np.eye(7, k=1)[:, None], np.eye(7)[6]
+    moves = np.eye(7, k=1)[:, None]
+    rewards = np.eye(7)[6]
     end = np.arange(7) == 6
     return FiniteTasks(
         moves, rewards, np.eye(7), np.eye(7)[0], 1, terminal=end, time_limit=time_limit
@@ -93,7 +138,8 @@ def test_each_step_of_cut_and_parallel_episodes_is_learned_once():
 def test_double_q_learning_lets_one_table_choose_and_the_other_evaluate():
     values = jnp.array([[[0.0, 0.0], [4.0, 1.0]], [[0.0, 0.0], [2.0, 6.0]]])
     tables = eqx.tree_at(lambda t: t.values, ptq.QTables(2, 2, 1.0), values)
-    env, seen = Probe([[1, 1], [1, 1]], np.zeros((2, 2))), set()
+    env = Probe([[1, 1], [1, 1]], np.zeros((2, 2)))
+    seen = set()
     for seed in range(8):
         agent = ptq.QLearning(tables, 1, gamma=0.5)
         agent = eqx.tree_at(lambda agent: agent.key, agent, jax.random.key(seed))
@@ -111,7 +157,7 @@ def test_double_dqn_values_the_learning_networks_choice(kind, target):
     agent = play(make_agent(kind, env, lr=0, norm="none"), env, 2, 1, KEY)
     networks = with_values([1e-3, 0]), with_values([2.0, 6.0])
     agent = eqx.tree_at(lambda agent: (agent.permanent, agent.target), agent, networks)
-    metrics = eqx.filter_jit(agent.rehearse)(jnp.array(False), KEY)[1]
+    metrics = eqx.filter_jit(agent.update)(jnp.array(False), KEY)[1]
     assert metrics["td_error"] == pytest.approx(target, abs=2e-3)
 
 
@@ -122,19 +168,20 @@ def test_an_underestimate_counts_for_less():
 
 def test_each_pair_of_critics_learns_its_own_targets_and_bootstraps_from_its_lesser():
     networks = make_agent("gem-continuous", Aim(), norm="none", lr=0.02).networks
-    obs, targets = jnp.ones((2, 1, 2)), jnp.broadcast_to(jnp.array([[[1.0]], [[-2.0]]]), (2, 2, 1))
+    obs = jnp.ones((2, 1, 2))
+    targets = jnp.broadcast_to(jnp.array([[[1.0]], [[-2.0]]]), (2, 2, 1))
 
-    def teach(networks, _):
-        return networks.teach(obs, jnp.zeros((2, 1, 1)), targets, 0, judges=4)
+    def update(networks, _):
+        return networks.update(obs, jnp.zeros((2, 1, 1)), targets, steps=0, actor_critics=4)
 
-    networks = jax.lax.scan(teach, networks, length=200)[0]
+    networks = jax.lax.scan(update, networks, length=200)[0]
     values = [critic.values(np.array([1.0, 1, 0]))[0] for critic in networks.critics]
     np.testing.assert_allclose(values, [1, 1, -2, -2], atol=0.02)
 
     flat = jax.tree.map(jnp.zeros_like, networks)
     biases = [jnp.full(1, value) for value in (6.0, 2.0, 8.0, 10.0)]
     flat = eqx.tree_at(lambda n: [critic.head.bias for critic in n.critics], flat, biases)
-    assert flat.follow(jnp.float32(0.5)).bootstrap(obs[0], KEY).tolist() == [[1], [4]]
+    assert flat.polyak_update(jnp.float32(0.5)).bootstrap(obs[0], KEY).tolist() == [[1], [4]]
 
 
 @pytest.mark.parametrize("kind", CONTINUOUS)

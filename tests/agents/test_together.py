@@ -205,7 +205,7 @@ def test_ppos_first_ratio_is_one_under_every_normalisation(norm):
     log_chances = jax.nn.log_softmax(jax.vmap(agent.preferences)(obs))[jnp.arange(4), actions]
     returns = jax.vmap(agent.values)(obs)[:, 0]
     advantages = jnp.array([1.0, 0.0, 0.0, 0.0])
-    minibatch = obs, actions, log_chances, returns, advantages
+    minibatch = ptq.agents.ppo._Examples(obs, actions, log_chances, returns, advantages)
     loss, (advanced, metrics) = eqx.filter_jit(agent._loss)(agent.permanent, minibatch)
     assert loss + agent.entropy * metrics["entropy"] == pytest.approx(-0.25, abs=1e-6)
     assert advanced.input_norm.moments.calls == 1
