@@ -13,6 +13,8 @@ from ptq._core.errors import ConfigError
 
 Size = int | np.integer
 
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
 
 def check_shape(name: str, value: Any, expected: tuple[int, ...]) -> None:
     """jaxtyping links arguments to each other, but not to the sizes that a module holds."""
@@ -34,7 +36,7 @@ def as_rate(name: str, value: ArrayLike, high: float | int = math.inf) -> Float[
     check_shape(name, value, ())
     if not isinstance(value, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
         number = float(np.asarray(value))
-        if not (0 <= number <= min(high, float(np.finfo(np.float32).max))):
+        if not (0 <= number <= min(high, _LARGEST_FLOAT32)):  # A NaN fails this too.
             span = "at least 0" if high == math.inf else f"in [0, {high:g}]"
             raise ConfigError(f"{name} must be finite and {span}, got {number:g}")
     return jnp.asarray(value, jnp.float32)
@@ -48,19 +50,26 @@ def as_table(name: str, value: Any, shape: tuple[int, ...] | None = None) -> np.
         raise ConfigError(f"{name} is not an array of numbers: {error}") from error
     if not np.isfinite(table).all():
         raise ConfigError(f"{name} holds a NaN or an infinity")
+    if shape is None:
+        return table
     try:
-        return table if shape is None else np.broadcast_to(table, shape)
+        return np.broadcast_to(table, shape)
     except ValueError:
         raise ConfigError(f"{name} has shape {table.shape}, expected {shape}") from None
 
 
 def as_probabilities(name: str, table: np.ndarray) -> np.ndarray:
     """The table, once each row along its last axis is known to be a distribution."""
-    bad = (table.min(axis=-1) < -1e-12) | (abs(table.sum(axis=-1) - 1) > 1e-5)
-    if bad.any():
-        index = tuple(np.argwhere(bad)[0].tolist())
+    # Both tests allow for rounding.
+    has_negative = table.min(axis=-1) < -1e-12
+    sum_is_off = abs(table.sum(axis=-1) - 1) > 1e-5
+    faulty = has_negative | sum_is_off
+    if faulty.any():
+        index = np.argwhere(faulty)[0].tolist()
+        row = table[tuple(index)]
+        label = f"{name}{index}" if index else name
         raise ConfigError(
-            f"{name}{list(index) or ''} is not a probability distribution: it sums to "
-            f"{table[index].sum():g}, and its least entry is {table[index].min():g}"
+            f"{label} is not a probability distribution: it sums to {row.sum():g}, "
+            f"and its least entry is {row.min():g}"
         )
     return table

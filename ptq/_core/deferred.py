@@ -10,6 +10,8 @@ __all__ = ["compilation_cache", "eqx", "jax", "multihost_utils", "optax"]
 
 
 class _Deferred:
+    """Stands for a module, and imports it when an attribute is asked for."""
+
     def __init__(self, module: str) -> None:
         self._module = module
 
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from jax.experimental import multihost_utils
     from jax.experimental.compilation_cache import compilation_cache
 else:
-    eqx, jax, optax = map(_Deferred, ["equinox", "jax", "optax"])
+    eqx = _Deferred("equinox")
+    jax = _Deferred("jax")
+    optax = _Deferred("optax")
     multihost_utils = _Deferred("jax.experimental.multihost_utils")
     compilation_cache = _Deferred("jax.experimental.compilation_cache.compilation_cache")

@@ -18,9 +18,11 @@ class ArgumentError(ConfigError):
         self.flags = flags
 
     def for_command_line(self) -> str:
+        """The message, with flags in place of Python's arguments."""
         message = str(self)
         for name, flag in self.flags.items():
-            message = message.replace(f"`{name}=True`", flag).replace(f"`{name}`", flag)
+            message = message.replace(f"`{name}=True`", flag)
+            message = message.replace(f"`{name}`", flag)
         return message
 
 

@@ -17,7 +17,7 @@ EXTRAS = {
 def require_extra(user: str, extra: str) -> None:
     """Refuse unless the extra is there. The first command named needs no clone of ptq."""
     requirement, modules = EXTRAS[extra]
-    if not all(map(importlib.util.find_spec, modules)):
+    if not all(importlib.util.find_spec(module) for module in modules):
         raise ConfigError(
             f"{user} needs the {extra} extra: run pip install '{requirement}', "
             f"or in a clone of ptq, pip install '.[{extra}]'"

@@ -10,7 +10,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 # The hints below are XLA's own and undocumented, so they are used only where they were tested.
 _TESTED_JAX = ((0, 10), (0, 11), (0, 12))
-_LARGEST_LOOP = 16
+_LARGEST_LOOP = 16  # The most rows that `one_kernel` runs one after another.
 
 
 def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,23 +34,21 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @custom_vmap
     def marked(*args: Any) -> Any:
-        (first, *rest), structure = jax.tree.flatten(call(*args)[0])
+        results, _ = call(*args)
+        leaves, structure = jax.tree.flatten(results)
         # Metadata on a value lands on the operation that produced it: the call.
-        first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
-        return jax.tree.unflatten(structure, [first, *rest])
+        leaves[0] = set_xla_metadata(leaves[0], xla_cpu_small_call="true", inlineable="false")
+        return jax.tree.unflatten(structure, leaves)
 
     @marked.def_vmap
     def batched(size: int, is_batched: list[Any], *args: Any) -> tuple[Any, Any]:
-        args = jax.tree.map(
-            lambda x, has_axis: x if has_axis else jax.lax.broadcast(x, (size,)),
-            args,
-            (*is_batched,),
-        )
+        args = _with_batch_axis(args, tuple(is_batched), size)
         if size > _LARGEST_LOOP:
             results = jax.vmap(function)(*args)
         else:
             results = jax.lax.map(lambda row: marked(*row), args)
-        return results, jax.tree.map(lambda _: True, results)
+        results_are_batched = jax.tree.map(lambda _: True, results)
+        return results, results_are_batched
 
     return marked
 
@@ -68,15 +66,16 @@ def only_if(
         return jax.lax.cond(needed, lambda: function(*args), lambda: known)
 
     @call.def_vmap
-    def batched(size: int, is_batched: list[Any], *operands: Any) -> tuple[jax.Array, bool]:
-        needed, known = (
-            operands[i] if is_batched[i] else jax.lax.broadcast(operands[i], (size,))
-            for i in (0, 2)
-        )
-        axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, is_batched[1])
-        results = only_if(
-            needed.any(), jax.vmap(function, axes, axis_size=size), operands[1], known
-        )
+    def batched(
+        size: int, is_batched: list[Any], needed: jax.Array, args: tuple[Any, ...], known: jax.Array
+    ) -> tuple[jax.Array, bool]:
+        needed_is_batched, args_are_batched, known_is_batched = is_batched
+        needed = _with_batch_axis(needed, needed_is_batched, size)
+        known = _with_batch_axis(known, known_is_batched, size)
+        axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, args_are_batched)
+        on_every_row = jax.vmap(function, in_axes=axes, axis_size=size)
+        # `only_if` again and not `lax.cond`, since there may be another `vmap` around this one.
+        results = only_if(needed.any(), on_every_row, args, known)
         return jax.vmap(jax.numpy.where)(needed, results, known), True
 
     return call(needed, args, known)
@@ -84,13 +83,25 @@ def only_if(
 
 def compile_for_short_rows(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
     """Keep sums out of the YNNPACK library, which is ten times slower on rows of a few numbers."""
-    options = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-    return lowered.compile(dict(options) if _hints_apply() else None)
+    if not _hints_apply():
+        return lowered.compile()
+    return lowered.compile(
+        {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+    )
 
 
 def outside_traces() -> contextlib.AbstractContextManager[Any]:
     """While this is open, JAX computes at once, even if a caller is being traced."""
     return jax.core.eval_context()  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def _with_batch_axis(tree: Any, is_batched: Any, size: int) -> Any:
+    """The tree with a leading axis of `size` on each array that `vmap` has not given one."""
+
+    def broadcast(array: jax.Array, has_axis: bool) -> jax.Array:
+        return array if has_axis else jax.lax.broadcast(array, (size,))
+
+    return jax.tree.map(broadcast, tree, is_batched)
 
 
 def _hints_apply() -> bool:

@@ -17,10 +17,13 @@ def is_key_field(field: dataclasses.Field[Any]) -> bool:
 
 
 def to_words(key: PRNGKeyArray) -> KeyWords:
+    """A key in the form in which a module holds it."""
     return jax.random.key_data(key)
 
 
 def to_key(words: KeyWords | PRNGKeyArray) -> PRNGKeyArray:
+    """The inverse of `to_words`."""
     words = jax.random.key_data(words)  # A user may have put a key in the field.
     # The words do not say which generator they are for, but the default one has two.
-    return jax.random.wrap_key_data(words, impl="threefry2x32" if words.shape[-1] == 2 else "rbg")
+    generator = "threefry2x32" if words.shape[-1] == 2 else "rbg"
+    return jax.random.wrap_key_data(words, impl=generator)

@@ -11,6 +11,7 @@ def read_text(path: Path, limit: int | None = None) -> str:
     """A Unicode file of at most `limit` bytes, with each line end as a line feed."""
     try:
         with path.open("rb") as file:
+            # One byte more than the limit shows that a file is too long, without reading it all.
             data = file.read(-1 if limit is None else limit + 1)
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from error
@@ -20,7 +21,8 @@ def read_text(path: Path, limit: int | None = None) -> str:
         # As `json.loads` decodes bytes: UTF-8, UTF-16 or UTF-32, with or without a BOM.
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = len(error.object[: error.start + 1].splitlines())
+        up_to_fault = error.object[: error.start + 1]
+        line = len(up_to_fault.splitlines())
         raise ConfigError(f"{path}, line {line} is not Unicode text: save it as UTF-8") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -7,7 +7,7 @@ Fields are matched by name, and one that a blueprint lacks takes its declared de
 
 import collections
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 import equinox as eqx
@@ -29,21 +29,26 @@ def draw(node: Any) -> Any:
         if is_key(node):
             return {"key": str(jax.random.key_impl(node)), "shape": list(node.shape)}
         return {"dtype": str(node.dtype), "shape": list(node.shape)}
+    # These tests are of the exact type, since a subclass could not be rebuilt.
     if node is None or type(node) in (bool, int, str):
         return node
     if type(node) is float:
         return {"float": repr(node)}  # JSON has no infinity.
     if isinstance(node, tuple) and hasattr(node, "_fields"):
-        fields = {name: draw(getattr(node, name)) for name in node._fields}  # pyright: ignore[reportAttributeAccessIssue]
-        return {"namedtuple": type(node).__name__, "fields": fields}
+        field_names = node._fields  # pyright: ignore[reportAttributeAccessIssue]
+        return {"namedtuple": type(node).__name__, "fields": _draw_fields(node, field_names)}
     if type(node) in (tuple, list):
         return {type(node).__name__: [draw(child) for child in node]}
-    if type(node) is dict:
+    if type(node) is dict:  # As pairs, since JSON's keys can only be text.
         return {"dict": [[draw(key), draw(child)] for key, child in node.items()]}
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
-        fields = {f.name: draw(getattr(node, f.name)) for f in dataclasses.fields(node)}
-        return {"class": names.id_of(type(node)), "fields": fields}
+        field_names = [field.name for field in dataclasses.fields(node)]
+        return {"class": names.id_of(type(node)), "fields": _draw_fields(node, field_names)}
     return {"lost": getattr(node, "__name__", type(node).__name__), "callable": callable(node)}
+
+
+def _draw_fields(node: Any, field_names: Iterable[str]) -> dict[str, Any]:
+    return {name: draw(getattr(node, name)) for name in field_names}
 
 
 def rebuild(plan: Any) -> Any:
@@ -58,16 +63,13 @@ def rebuild(plan: Any) -> Any:
         case {"key": impl, "shape": shape}:
             return jax.ShapeDtypeStruct(shape, jax.random.key(0, impl=impl).dtype)
         case {"tuple": children}:
-            return tuple(map(rebuild, children))
+            return tuple(rebuild(child) for child in children)
         case {"list": children}:
-            return list(map(rebuild, children))
+            return [rebuild(child) for child in children]
         case {"dict": pairs}:
             return {rebuild(key): rebuild(child) for key, child in pairs}
         case {"namedtuple": name, "fields": fields}:
-            values = list(map(rebuild, fields.values()))
-            if name.startswith("GradientTransformation"):
-                return optax.GradientTransformation(*values)
-            return collections.namedtuple(name, list(fields))(*values)  # pyright: ignore[reportArgumentType]
+            return _named_tuple(name, fields)
         case {"class": name, "fields": fields}:
             return _instance(_find(name, set(fields)), fields)
         case {"lost": name, "callable": True}:
@@ -84,7 +86,17 @@ def _refuse(what: str) -> NoReturn:
     )
 
 
+def _named_tuple(name: str, plans: dict[str, Any]) -> Any:
+    """A named tuple with these fields. Its own class is not needed, and may be private."""
+    values = [rebuild(plan) for plan in plans.values()]
+    if name.startswith("GradientTransformation"):  # Parts check for this type.
+        return optax.GradientTransformation._make(values)
+    cls = collections.namedtuple(name, list(plans))  # pyright: ignore[reportArgumentType]
+    return cls._make(values)
+
+
 def _instance(cls: type, plans: dict[str, Any]) -> Any:
+    """An object of this dataclass with its fields filled in. No constructor is called."""
     part = object.__new__(cls)
     defaults = field_defaults(cls)
     for field in dataclasses.fields(cls):
@@ -96,6 +108,7 @@ def _instance(cls: type, plans: dict[str, Any]) -> Any:
 
 
 def _find(class_id: str, fields: set[str]) -> type:
+    """The class to rebuild a stored one as, given the names of its stored fields."""
     candidates = _candidates(class_id)
     if not candidates:
         raise ConfigError(
@@ -109,7 +122,9 @@ def _find(class_id: str, fields: set[str]) -> type:
             "ptq.load"
         )
     found = fitting[-1]  # The newest, if a notebook has defined it again.
-    if class_id != names.id_of(found) and not class_id.startswith("__main__:"):
+    has_moved = class_id != names.id_of(found)
+    was_in_script = class_id.startswith("__main__:")  # Any importer knows it by another module.
+    if has_moved and not was_in_script:
         notice(f"Note: {class_id} is not defined here, so {names.id_of(found)} takes its place")
     return found
 
@@ -124,7 +139,8 @@ def _candidates(class_id: str) -> list[type]:
         for cls in _subclasses(eqx.Module)
         if cls.__qualname__ == name and names.id_of(cls) not in names.CLASSES
     ]
-    return [cls for cls in namesakes if names.id_of(cls) == class_id] or namesakes
+    unmoved = [cls for cls in namesakes if names.id_of(cls) == class_id]
+    return unmoved or namesakes
 
 
 def _misfit(cls: type, stored: set[str]) -> str | None:

@@ -24,7 +24,14 @@ _CHECKSUMS = "SHA256SUMS"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A checkpoint whose checksums hold."""
+    """A checkpoint whose checksums hold.
+
+    Attributes:
+        path: Its folder.
+        step: The step of the run at which it was saved.
+        arrays: The signature of each array, by name.
+        notes: What was saved beside the arrays.
+    """
 
     path: Path
     step: int
@@ -33,17 +40,22 @@ class Checkpoint:
 
     def load(self, wanted: Arrays | None = None) -> Arrays:
         """The arrays, on the host. They must be exactly those `wanted`, if that is given."""
-        if wanted is not None and (found := first_difference(self.arrays, signatures(wanted))):
-            name, stored, now = found
+        if wanted is not None:
+            self._require_same(wanted)
+        blanks = {name: blank(text) for name, text in self.arrays.items()}
+        try:
+            loaded = orbax_io.read(self.path, _without_empty(blanks))
+        except Exception as error:  # Orbax and TensorStore raise many types.
+            raise ConfigError(f"{self.path} cannot be read: {orbax_io.cause(error)}") from error
+        return blanks | {name: np.asarray(array) for name, array in loaded.items()}
+
+    def _require_same(self, wanted: Arrays) -> None:
+        difference = first_difference(theirs=self.arrays, ours=signatures(wanted))
+        if difference:
+            name, stored, now = difference
             raise ConfigError(
                 f"cannot resume: {name} is {stored} in {self.path}, but {now} in this run"
             )
-        blanks = {name: blank(text) for name, text in self.arrays.items()}
-        try:
-            loaded = orbax_io.read(self.path, {name: x for name, x in blanks.items() if x.size})
-        except Exception as error:  # Orbax and TensorStore raise many types.
-            raise ConfigError(f"{self.path} cannot be read: {orbax_io.cause(error)}") from error
-        return blanks | {name: np.asarray(x) for name, x in loaded.items()}
 
 
 class Checkpoints:
@@ -52,7 +64,7 @@ class Checkpoints:
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
         self._scratch = self.root / ".partial"
-        self._proven = False
+        self._has_read_back = False
 
     def save(
         self, step: int, arrays: Arrays, copies: Iterable[Path], notes: dict[str, Any]
@@ -62,21 +74,24 @@ class Checkpoints:
         The arrays are stored whole and with no sharding, so any devices can load them. The first
         save is read back, so that a place which loses arrays stops the run before it has begun.
         """
-        manifest = signatures(arrays)
-        draft = self._scratch / str(step)
+        draft = Checkpoint(
+            path=self._scratch / str(step), step=step, arrays=signatures(arrays), notes=notes
+        )
         try:
             self._clear_scratch()
             self._scratch.mkdir(parents=True)
-            orbax_io.write(draft, {name: np.asarray(x) for name, x in arrays.items() if x.size})
-            if not self._proven:
-                if digest(Checkpoint(draft, step, manifest, notes).load()) != digest(arrays):
+            on_host = {name: np.asarray(array) for name, array in arrays.items()}
+            orbax_io.write(draft.path, _without_empty(on_host))
+            if not self._has_read_back:
+                if digest(draft.load()) != digest(arrays):
                     raise RunError("other arrays were read back than were written")
-                self._proven = True
+                self._has_read_back = True
             for path in copies:
-                shutil.copyfile(path, draft / path.name)
-            files.write_json(draft / _MANIFEST, {"step": step, "arrays": manifest, "notes": notes})
-            _seal(draft)
-            draft.rename(self.root / str(step))
+                shutil.copyfile(path, draft.path / path.name)
+            manifest = {"step": step, "arrays": draft.arrays, "notes": notes}
+            files.write_json(draft.path / _MANIFEST, manifest)
+            _seal(draft.path)
+            draft.path.rename(self.root / str(step))  # The one step in which it appears.
             files.sync(self.root)
         except Exception as error:  # Orbax and TensorStore report a full disk under many types.
             cause = orbax_io.cause(error)
@@ -98,12 +113,14 @@ class Checkpoints:
         """
         damaged: dict[Path, str] = {}
         for path in self._newest_first():
-            if (fault := _fault(path)) is None:
-                manifest = json.loads((path / _MANIFEST).read_bytes())
-                if manifest["step"] == int(path.name):
-                    return Checkpoint(path, **manifest), damaged
-                fault = f"it holds step {manifest['step']}"
-            damaged[path] = fault
+            fault = _fault(path)
+            if fault is not None:
+                damaged[path] = fault
+                continue
+            checkpoint = _open(path)
+            if checkpoint.step == int(path.name):
+                return checkpoint, damaged
+            damaged[path] = f"it holds step {checkpoint.step}"
         if damaged:
             faults = "; ".join(f"{path.name}: {fault}" for path, fault in damaged.items())
             raise ConfigError(
@@ -119,34 +136,54 @@ class Checkpoints:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
 
+def _without_empty(arrays: Arrays) -> Arrays:
+    """Orbax refuses an array with no entries. The manifest says all there is to say of one."""
+    return {name: array for name, array in arrays.items() if array.size > 0}
+
+
+def _open(path: Path) -> Checkpoint:
+    manifest = json.loads((path / _MANIFEST).read_bytes())
+    return Checkpoint(
+        path=path, step=manifest["step"], arrays=manifest["arrays"], notes=manifest["notes"]
+    )
+
+
 def _closing_line(listing: bytes) -> bytes:
     """The list of checksums ends with its own, so that a cut or changed list is noticed."""
     return f"# {hashlib.sha256(listing).hexdigest()}\n".encode()
 
 
 def _seal(folder: Path) -> None:
+    """List each file's checksum as `sha256sum` would, and force everything to disk."""
     paths = sorted(folder.rglob("*"))
-    listing = "".join(
-        f"{files.sha256(path)}  {path.relative_to(folder).as_posix()}\n"
-        for path in paths
-        if path.is_file()
-    ).encode()
+    lines = []
+    for path in paths:
+        if path.is_file():
+            lines.append(f"{files.sha256(path)}  {path.relative_to(folder).as_posix()}\n")
+    listing = "".join(lines).encode()
     (folder / _CHECKSUMS).write_bytes(listing + _closing_line(listing))
-    for path in [*paths, folder / _CHECKSUMS, folder]:
+
+    for path in paths:
         files.sync(path)
+    files.sync(folder / _CHECKSUMS)
+    files.sync(folder)
 
 
 def _fault(folder: Path) -> str | None:
     """What is wrong with a checkpoint's files, if anything."""
-    name = _CHECKSUMS
     try:
-        lines = (folder / name).read_bytes().splitlines(keepends=True)
-        if len(lines) < 2 or lines[-1] != _closing_line(b"".join(lines[:-1])):
-            return f"{name} is corrupt"
-        for line in lines[:-1]:
-            checksum, name = line.decode().rstrip("\n").split("  ", 1)
+        lines = (folder / _CHECKSUMS).read_bytes().splitlines(keepends=True)
+    except OSError as error:
+        return f"{_CHECKSUMS} cannot be read: {error.strerror}"
+    entries = lines[:-1]
+    if not entries or lines[-1] != _closing_line(b"".join(entries)):
+        return f"{_CHECKSUMS} is corrupt"
+
+    for entry in entries:
+        checksum, name = entry.decode().rstrip("\n").split("  ", 1)
+        try:
             if files.sha256(folder / name) != checksum:
                 return f"{name} fails its checksum"
-    except OSError as error:
-        return f"{name} cannot be read: {error.strerror}"
+        except OSError as error:
+            return f"{name} cannot be read: {error.strerror}"
     return None

@@ -20,13 +20,16 @@ def describe(name: str, node: Any) -> dict[str, str]:
     Functions are left out, and with them whatever an optax transformation closes over.
     """
     if is_array(node) and not is_key(node):
-        if not eqx.is_array(node) or node.shape != ():
+        is_known_scalar = eqx.is_array(node) and node.shape == ()
+        if not is_known_scalar:
             return {name: signature(node)}
-        with np.printoptions(legacy=False):
+        with np.printoptions(legacy=False):  # A user's print options must not change the text.
             node = str(np.asarray(node))
     if node is None or isinstance(node, bool | int | float | str):
         return {name: plainly(str(node))}
-    found = {name: short_name(type(node))} if _is_instance(node) else {}
+    found = {}
+    if _is_instance(node):
+        found[name] = short_name(type(node))
     for key, child in _children(node):
         found |= describe(f"{name}.{key}", child)
     return found
@@ -50,6 +53,7 @@ def _is_instance(node: Any) -> bool:
 
 
 def _children(node: Any) -> Iterator[tuple[Any, Any]]:
+    """Each child with its name or index, except PRNG keys, which differ from seed to seed."""
     if _is_instance(node):
         for field in dataclasses.fields(node):
             child = getattr(node, field.name)

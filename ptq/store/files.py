@@ -15,6 +15,8 @@ import filelock
 
 # How a file system such as NFS or Lustre says that it does not offer something.
 _NOT_OFFERED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK}
+# Some have yet other ways to say that they do not sync a folder.
+_NOT_OFFERED_FOR_FOLDERS = _NOT_OFFERED | {errno.EACCES, errno.EPERM, errno.EBADF}
 
 
 def sync(path: Path) -> None:
@@ -27,7 +29,7 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     except OSError as error:
         # Any other error on a file means that its data may not have been stored.
-        refusals = _NOT_OFFERED | ({errno.EACCES, errno.EPERM, errno.EBADF} if is_folder else set())
+        refusals = _NOT_OFFERED_FOR_FOLDERS if is_folder else _NOT_OFFERED
         if error.errno not in refusals:
             raise
         warnings.warn(
@@ -74,8 +76,9 @@ def write_json(path: Path, content: Any) -> None:
 
 def copy_over(source: Path, target: Path) -> None:
     """Replace `target` with a copy of `source` in one step."""
-    shutil.copyfile(source, _draft(target))
-    _draft(target).replace(target)
+    draft = _draft(target)
+    shutil.copyfile(source, draft)
+    draft.replace(target)
 
 
 def sha256(path: Path) -> str:
@@ -85,7 +88,8 @@ def sha256(path: Path) -> str:
 
 def unused(path: Path) -> Path:
     """`path`, or the first of `path-2`, `path-3`, ... that does not exist."""
-    candidate, number = path, 1
+    candidate = path
+    number = 1
     while candidate.exists():
         number += 1
         candidate = path.with_name(f"{path.name}-{number}")
@@ -93,4 +97,5 @@ def unused(path: Path) -> Path:
 
 
 def _draft(path: Path) -> Path:
+    """A hidden name in the same folder, since only a rename within a file system is atomic."""
     return path.with_name(f".{path.name}.partial")

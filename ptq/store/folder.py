@@ -18,10 +18,23 @@ from ptq._core.errors import ArgumentError, ConfigError
 from ptq.store import files
 from ptq.store.format import ADJUSTABLE, FORMAT_VERSION, read_config
 
-_PACKAGES = ("ptq", "jax", "jaxlib", "equinox", "optax", "orbax-checkpoint", "numpy")
-_PACKAGES += ("craftax", "gymnax", "gymnasium", "continual-foragax")
+# The packages whose versions a run records, if they are installed.
+_PACKAGES = (
+    "ptq",
+    "jax",
+    "jaxlib",
+    "equinox",
+    "optax",
+    "orbax-checkpoint",
+    "numpy",
+    "craftax",
+    "gymnax",
+    "gymnasium",
+    "continual-foragax",
+)
+# A folder with any of these holds a run.
 _CONTENTS = ("config.json", "episodes.csv", "metrics.csv", "summary.json", "checkpoints")
-_FLAGS = {"resume": "--resume", "out": "--out"}
+_MOST_CHANGES_SHOWN = 3
 # `Path` has made one slash of a URL's two. A scheme of one letter is a drive of Windows.
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):([/\\]|$)")
 
@@ -31,8 +44,9 @@ class RunFolder:
 
     def __init__(self, path: str | Path | None) -> None:
         self._unnamed = path is None
-        self.path = Path(path if path is not None else f"runs/{time.strftime('%Y%m%d-%H%M%S')}")
-        self.path = Path(os.path.expanduser(self.path))  # Path's own method refuses "~draft".
+        if path is None:
+            path = f"runs/{time.strftime('%Y%m%d-%H%M%S')}"
+        self.path = Path(os.path.expanduser(Path(path)))  # Path's own method refuses "~draft".
         url = _URL.match(str(self.path))
         if url:
             raise ConfigError(
@@ -42,12 +56,14 @@ class RunFolder:
 
     @property
     def has_begun(self) -> bool:
+        """Whether the folder holds a checkpoint."""
         return not self._unnamed and any(self.path.glob("checkpoints/[0-9]*"))
 
     def require_writable(self) -> None:
         """Raise `ConfigError` unless the folder could be made and written in."""
         with self._writing():
-            nearest = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
+            candidates = [self.path, *self.path.absolute().parents]
+            nearest = next(folder for folder in candidates if folder.exists())
             tempfile.TemporaryFile(dir=nearest).close()
 
     def inspect(self, resume: bool) -> dict[str, Any] | None:
@@ -57,11 +73,13 @@ class RunFolder:
             ConfigError: The folder is unwritable, in use, or holds a run that may not be resumed.
         """
         if resume and self._unnamed:
-            raise ArgumentError("`resume=True` needs `out`, the folder to continue", **_FLAGS)
+            raise _refusal("`resume=True` needs `out`, the folder to continue")
         self.require_writable()
         if self._unnamed:
             return None
-        with self._lock() if (self.path / ".lock").exists() else contextlib.nullcontext():
+        if not (self.path / ".lock").exists():  # Taking the lock would create its file.
+            return self._stored(resume)
+        with self._lock():
             return self._stored(resume)
 
     @contextlib.contextmanager
@@ -77,52 +95,58 @@ class RunFolder:
     def write_config(
         self, config: Mapping[str, Any], parts: dict[str, str], device: Any, **sections: Any
     ) -> None:
-        versions = {"python": platform.python_version()}
-        for name in _PACKAGES:
-            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-                versions[name] = importlib.metadata.version(name)
-        device = f"{device.platform}: {device.device_kind}"
+        """Write `config.json`.
+
+        Args:
+            config: The run's settings.
+            parts: The description of its agent and environment.
+            device: The device that it runs on.
+            sections: More entries for the top level of the file.
+        """
         content = {
+            "format_version": FORMAT_VERSION,
             "config": dict(config),
-            "versions": versions,
-            "device": device,
-            **sections,
-            "parts": parts,
+            "versions": _versions(),
+            "device": f"{device.platform}: {device.device_kind}",
         }
+        content |= sections
+        content["parts"] = parts  # Last, since it is by far the longest.
         with self._writing():
-            files.write_json(
-                self.path / "config.json", {"format_version": FORMAT_VERSION, **content}
-            )
+            files.write_json(self.path / "config.json", content)
 
     def write_blueprint(self, content: Any) -> None:
         files.write_json(self.path / "blueprint.json", content)
 
     def set_aside(self, path: Path) -> Path:
         """Move something of the run's out of the way, and return its new place."""
-        (self.path / "damaged").mkdir(exist_ok=True)
-        return Path(shutil.move(path, files.unused(self.path / "damaged" / path.name)))
+        damaged = self.path / "damaged"
+        damaged.mkdir(exist_ok=True)
+        target = files.unused(damaged / path.name)
+        return Path(shutil.move(path, target))
 
     def _stored(self, resume: bool) -> dict[str, Any] | None:
         present = [name for name in _CONTENTS if (self.path / name).exists()]
         if not present:
             return None
         if not resume:
-            raise ArgumentError(
+            raise _refusal(
                 f"{self.path} already holds a run ({present[0]}): "
-                "pass `resume=True` to continue it, or choose another `out`",
-                **_FLAGS,
+                "pass `resume=True` to continue it, or choose another `out`"
             )
         return read_config(self.path)
 
     def _make_new(self) -> None:
+        """Create a folder that no other run has, with a number after its name if need be."""
         base = self.path
         while True:
             self.path = files.unused(base)
             with contextlib.suppress(FileExistsError):  # Another run took the name just now.
-                return self.path.mkdir(parents=True)
+                self.path.mkdir(parents=True)
+                return
 
     @contextlib.contextmanager
     def _lock(self) -> Iterator[None]:
+        # Through a stack, so that only errors in taking the lock are reworded, not the caller's.
         with contextlib.ExitStack() as stack:
             with self._writing():
                 try:
@@ -144,12 +168,32 @@ class RunFolder:
 def refuse_changes(
     stored: Mapping[str, Any], now: Mapping[str, Any], label: Callable[[str], str] = str
 ) -> None:
-    """Raise if a setting that both have differs, unless it is adjustable."""
-    changes = [
-        f"{label(name)} was {stored[name]} and is now {value}"
-        for name, value in now.items()
-        if name not in ADJUSTABLE and stored.get(name, value) != value
-    ]
-    if changes:
-        more = f"; and {len(changes) - 3} more" if len(changes) > 3 else ""
-        raise ConfigError(f"cannot resume with changed settings: {'; '.join(changes[:3])}{more}")
+    """Raise if a setting that both have differs, unless it is adjustable.
+
+    Args:
+        stored: The settings that the run was started with.
+        now: The settings that it is to be resumed with.
+        label: How the message spells the name of a setting.
+    """
+    changes = []
+    for name, value in now.items():
+        if name in stored and name not in ADJUSTABLE and stored[name] != value:
+            changes.append(f"{label(name)} was {stored[name]} and is now {value}")
+    if not changes:
+        return
+    shown = changes[:_MOST_CHANGES_SHOWN]
+    if len(changes) > _MOST_CHANGES_SHOWN:
+        shown.append(f"and {len(changes) - _MOST_CHANGES_SHOWN} more")
+    raise ConfigError(f"cannot resume with changed settings: {'; '.join(shown)}")
+
+
+def _refusal(message: str) -> ArgumentError:
+    return ArgumentError(message, resume="--resume", out="--out")
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions

@@ -27,6 +27,9 @@ _WHOLE = (
     "log_every",
 )
 
+_EXCERPT = 40  # The characters on each side of a syntax error that its message quotes.
+_SCIENTIFIC = re.compile(r"-?\d+(\.\d+)?e[-+]\d+")
+
 
 def read_config(folder: Path) -> dict[str, Any]:
     """The contents of a run folder's `config.json`."""
@@ -43,7 +46,8 @@ def read_json(path: Path) -> Any:
         raise ConfigError(f"{path} cannot be read: it is nested too deeply") from None
     except json.JSONDecodeError as error:
         line = text.split("\n")[error.lineno - 1]
-        near = line[max(error.colno - 40, 0) : error.colno + 40].strip()
+        start = max(error.colno - _EXCERPT, 0)
+        near = line[start : error.colno + _EXCERPT].strip()
         raise ConfigError(f"{path} cannot be read as JSON: {error}: {near!r}") from error
     except ValueError as error:
         raise ConfigError(f"{path} cannot be read: {error}") from error
@@ -68,14 +72,16 @@ def check_format(stored: Any, path: Path) -> dict[str, Any]:
             raise ConfigError(f"{path} is not the config.json of a ptq run: it has no {section}")
     config = dict(stored["config"])
     # An experiment has no parts, and its own settings may use these names for other things.
-    for name in _WHOLE if stored["parts"] else ():
-        if config.get(name) is not None:
-            config[name] = _whole(config[name], f"{path}: {name}")
+    if stored["parts"]:
+        for name in _WHOLE:
+            if config.get(name) is not None:
+                config[name] = _whole(config[name], f"{path}: {name}")
     parts = {name: plainly(str(part)) for name, part in stored["parts"].items()}
     return stored | {"format_version": version, "config": config, "parts": parts}
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON object as a dict. `json` alone would let the later of two equal names win."""
     table = {}
     for name, value in pairs:
         if name in table:
@@ -86,7 +92,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _whole(value: Any, label: str) -> int:
     """A whole number, which an editor may have saved as 0.0, 1e6 or "0"."""
-    if type(value) is int:
+    if type(value) is int:  # `isinstance` would accept True.
         return value
     with contextlib.suppress(ValueError):
         number = float(str(value))
@@ -97,12 +103,15 @@ def _whole(value: Any, label: str) -> int:
 
 def plainly(text: str) -> str:
     """One spelling for each real number. NumPy's changes with its version, as 5e+08 did."""
-    return str(float(text)) if re.fullmatch(r"-?\d+(\.\d+)?e[-+]\d+", text) else text
+    if _SCIENTIFIC.fullmatch(text):
+        return str(float(text))
+    return text
 
 
 def seeds_of(config: Mapping[str, Any]) -> range:
     """The seeds of a run with these settings."""
-    return range(config["seed"], config["seed"] + config.get("num_seeds", 1))
+    first = config["seed"]
+    return range(first, first + config.get("num_seeds", 1))
 
 
 def as_text(cell: str) -> str:

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 def effective_parts(parts: Mapping[str, str]) -> dict[str, str]:
     """The parts without the horizons of constant schedules, which have no effect."""
-    idle = {
-        f"{path}.horizon"
-        for path in linear_schedules(parts)
-        if parts.get(f"{path}.start") == parts.get(f"{path}.end")
-    }
+    idle = set()
+    for path in linear_schedules(parts):
+        is_constant = parts.get(f"{path}.start") == parts.get(f"{path}.end")
+        if is_constant:
+            idle.add(f"{path}.horizon")
     return {path: text for path, text in parts.items() if path not in idle}
 
 

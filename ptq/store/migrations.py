@@ -19,6 +19,12 @@ class Correction(NamedTuple):
     subject: str
     needs: str | None = None  # A setting that must be given too.
 
+    def concerns(self, stored: Mapping[str, Any]) -> bool:
+        """Whether it changes what the agent of this `config.json` learns."""
+        if not self.classes <= set(stored["parts"].values()):
+            return False
+        return self.needs is None or bool(stored["config"].get(self.needs))
+
 
 _CORRECTIONS = (
     Correction(2, frozenset({"Novelty"}), "the transient's share of the novelty bonus"),
@@ -32,17 +38,68 @@ _CORRECTIONS = (
 # Runs of revision 1 do not list their unused flags. In ptq's recipes of that time, each of these
 # flags changes the `parts` wherever it has an effect, so the parts can speak for it.
 _FIRST_RECIPES = (
-    "continual_minatar craftax_benchmark craftax_online gem_continuous gem_discrete gem_tabular "
-    "gymnax_online image_mdp"
+    "continual_minatar",
+    "craftax_benchmark",
+    "craftax_online",
+    "gem_continuous",
+    "gem_discrete",
+    "gem_tabular",
+    "gymnax_online",
+    "image_mdp",
 )
 _SHOWN_BY_PARTS = (
-    "action_levels band_length batch_size consolidate_every crop decay depth entropy epsilon_end "
-    "epsilon_horizon epsilon_start ewc_strength filters input_norm kappa kernels layer_norm lr "
-    "lr_end lr_horizon lr_power maturity max_grad_norm minibatches mirror nec_entries "
-    "nec_neighbours nec_temperature nec_threshold num_bins num_slots num_tables pixel_levels "
-    "radius replacement_rate replay_capacity rho selectivity stretch_length strides target_every "
-    "tau temperature temperature_end tiles tilings tokens transient_depth transient_lr "
-    "transient_width under_weight width"
+    "action_levels",
+    "band_length",
+    "batch_size",
+    "consolidate_every",
+    "crop",
+    "decay",
+    "depth",
+    "entropy",
+    "epsilon_end",
+    "epsilon_horizon",
+    "epsilon_start",
+    "ewc_strength",
+    "filters",
+    "input_norm",
+    "kappa",
+    "kernels",
+    "layer_norm",
+    "lr",
+    "lr_end",
+    "lr_horizon",
+    "lr_power",
+    "maturity",
+    "max_grad_norm",
+    "minibatches",
+    "mirror",
+    "nec_entries",
+    "nec_neighbours",
+    "nec_temperature",
+    "nec_threshold",
+    "num_bins",
+    "num_slots",
+    "num_tables",
+    "pixel_levels",
+    "radius",
+    "replacement_rate",
+    "replay_capacity",
+    "rho",
+    "selectivity",
+    "stretch_length",
+    "strides",
+    "target_every",
+    "tau",
+    "temperature",
+    "temperature_end",
+    "tiles",
+    "tilings",
+    "tokens",
+    "transient_depth",
+    "transient_lr",
+    "transient_width",
+    "under_weight",
+    "width",
 )
 
 
@@ -50,9 +107,9 @@ def unused_of(stored: Mapping[str, Any]) -> list[str]:
     """The flags that make no second method, as long as the parts are the same."""
     if "unused" in stored:
         return stored["unused"]
-    return (
-        _SHOWN_BY_PARTS.split() if stored["config"].get("recipe") in _FIRST_RECIPES.split() else []
-    )
+    if stored["config"].get("recipe") in _FIRST_RECIPES:
+        return list(_SHOWN_BY_PARTS)
+    return []
 
 
 def revision_of(stored: Mapping[str, Any]) -> int:
@@ -62,13 +119,11 @@ def revision_of(stored: Mapping[str, Any]) -> int:
 
 def corrections(stored: Mapping[str, Any], until: int = REVISION) -> list[str]:
     """What was corrected in this run's agent after the run was started, up to a revision."""
-    classes = set(stored["parts"].values())
+    started_with = revision_of(stored)
     return [
         correction.subject
         for correction in _CORRECTIONS
-        if revision_of(stored) < correction.revision <= until
-        and correction.classes <= classes
-        and (correction.needs is None or stored["config"].get(correction.needs))
+        if started_with < correction.revision <= until and correction.concerns(stored)
     ]
 
 
@@ -76,18 +131,19 @@ def with_defaults(stored: Mapping[str, Any], known: Iterable[Mapping[str, Any]])
     """A `config.json` with the flags and fields that it lacks, from `defaults` sections."""
     config = dict(stored["config"])
     parts = dict(stored["parts"])
-    own = stored.get("defaults", {}).get("parts", {})
+    declared_by_run = stored.get("defaults", {}).get("parts", {})
     for defaults in known:
         for name, value in defaults.get("config", {}).items():
             config.setdefault(name, value)
         for path, declared in defaults.get("parts", {}).items():
             if parts.get(path) != declared["class"]:
                 continue
+            known_to_run = declared_by_run.get(path, {}).get("fields", {})
             for field, described in declared["fields"].items():
                 # A run that knew the field and does not describe it held a function there.
-                if field not in own.get(path, {}).get("fields", {}):
+                if field not in known_to_run:
                     _fill(parts, f"{path}.{field}", described)
-    return {**stored, "config": config, "parts": parts}
+    return dict(stored) | {"config": config, "parts": parts}
 
 
 def binding_parts(stored: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, str]:
@@ -97,19 +153,23 @@ def binding_parts(stored: Mapping[str, Any], defaults: Mapping[str, Any]) -> dic
         return parts
     # The first adapters did not record their options, and called every grid in [0, 1] binary.
     # Neither changes an observation.
-    adapters = [path for path, name in parts.items() if name in ("Gymnax", "Gymnasium")]
-    free = tuple(
-        f"{path}.{field}" for path in adapters for field in ("options", "observations.layout.cell.")
-    )
-    recorded_options = {f"{path}.options" for path in adapters} & stored["parts"].keys()
+    free_prefixes = []
+    options = set()
+    for path, name in parts.items():
+        if name in ("Gymnax", "Gymnasium"):
+            free_prefixes.append(f"{path}.options")
+            free_prefixes.append(f"{path}.observations.layout.cell.")
+            options.add(f"{path}.options")
+    recorded_options = options & stored["parts"].keys()
     return {
         path: text
         for path, text in parts.items()
-        if path in recorded_options or not path.startswith(free)
+        if path in recorded_options or not path.startswith(tuple(free_prefixes))
     }
 
 
 def _fill(parts: dict[str, str], path: str, described: Mapping[str, str]) -> None:
+    """Put a field's description under `path`, unless something is described there already."""
     if path in parts or any(name.startswith(f"{path}.") for name in parts):
         return
     for suffix, text in described.items():

@@ -21,6 +21,7 @@ from ptq.system.progress import notice
 _PLAIN = re.compile(r"[\w /.,=+@~()-]+")
 _INDEX = "manifest.ocdbt"
 _OWN_STORE = "ocdbt.process_0"  # Where a process writes, before Orbax indexes it in `state`.
+_LONGEST_CAUSE = 300  # In characters.
 
 
 def write(path: Path, arrays: Arrays) -> None:
@@ -30,19 +31,28 @@ def write(path: Path, arrays: Arrays) -> None:
     with _plainly_named(path.parent) as parent, _failing_quietly():
         if hosts.count() == 1:
             orbax.v1.save(str(parent / path.name), arrays)  # pyright: ignore[reportArgumentType]
-            return
-        # That function waits for every process, whatever it is told. The older one can work alone.
-        alone = orbax.options.MultiprocessingOptions(active_processes={0})
-        handlers = orbax.handlers.DefaultCheckpointHandlerRegistry()
-        trees = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
-        handlers.add("state", orbax.args.PyTreeSave, trees)
-        handler = orbax.CompositeCheckpointHandler(
-            composite_options=orbax.CompositeOptions(multiprocessing_options=alone),
-            handler_registry=handlers,
-        )
-        with orbax.Checkpointer(handler, multiprocessing_options=alone) as writer:
-            content = orbax.args.Composite(state=orbax.args.PyTreeSave(arrays))
-            writer.save(parent / path.name, content)
+        else:
+            _write_alone(parent / path.name, arrays)
+
+
+def _write_alone(path: Path, arrays: Arrays) -> None:
+    """Save from the leader only, through Orbax's older interface.
+
+    `orbax.v1.save` waits for every process, whatever it is told.
+    """
+    import orbax.checkpoint as orbax
+
+    alone = orbax.options.MultiprocessingOptions(active_processes={0})
+    tree_handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    registry = orbax.handlers.DefaultCheckpointHandlerRegistry()
+    registry.add("state", orbax.args.PyTreeSave, tree_handler)
+    handler = orbax.CompositeCheckpointHandler(
+        composite_options=orbax.CompositeOptions(multiprocessing_options=alone),
+        handler_registry=registry,
+    )
+    with orbax.Checkpointer(handler, multiprocessing_options=alone) as writer:
+        content = orbax.args.Composite(state=orbax.args.PyTreeSave(arrays))
+        writer.save(path, content)
 
 
 def read(path: Path, blanks: Arrays) -> Arrays:
@@ -53,16 +63,21 @@ def read(path: Path, blanks: Arrays) -> Arrays:
     if hosts.count() > 1:  # By default Orbax waits for every process.
         context.multiprocessing.active_processes = {0}
     indexed = (path / "state" / _INDEX).exists()
-    with _plainly_named(path) if indexed else _with_index(path) as readable, context:
+    view = _plainly_named(path) if indexed else _with_index(path)
+    with view as readable, context:
         return ocp.load(str(readable), blanks)  # pyright: ignore[reportReturnType]
 
 
 def cause(error: Exception) -> str:
-    """TensorStore puts the system's error last, after many paths."""
+    """Why a read or a write failed, in one line."""
+    # TensorStore puts the system's error last, after many paths.
     found = re.search(r"os_error_code='(\d+)'", str(error))
     if found:
         return os.strerror(int(found[1]))
-    return (str(error).splitlines() or [type(error).__name__])[0][:300]
+    lines = str(error).splitlines()
+    if not lines:
+        return type(error).__name__
+    return lines[0][:_LONGEST_CAUSE]
 
 
 def _is_plain(folder: Path) -> bool:
@@ -75,7 +90,8 @@ def _is_plain(folder: Path) -> bool:
 def _scratch() -> Generator[Path]:
     """A temporary folder with a plain path. The usual place may itself be in a project's folder."""
     usual = Path(tempfile.gettempdir()).resolve()
-    with tempfile.TemporaryDirectory(dir=usual if _is_plain(usual) else "/tmp") as folder:
+    parent = usual if _is_plain(usual) else Path("/tmp")
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
         yield Path(folder)
 
 
@@ -108,7 +124,8 @@ def _with_index(path: Path) -> Generator[Path]:
         for entry in path.iterdir():
             if entry.is_file():
                 (view / entry.name).symlink_to(entry)
-        for entry in (path / "state" / "_METADATA", *store.iterdir()):
+        (view / "state" / "_METADATA").symlink_to(path / "state" / "_METADATA")
+        for entry in store.iterdir():
             (view / "state" / entry.name).symlink_to(entry)
         yield view
 
@@ -127,13 +144,13 @@ def _stray_store(path: Path) -> Path:
 def _failing_quietly() -> Generator[None]:
     """A failed write raises once. Orbax and TensorStore would also print it for every array."""
 
-    def keep(record: logging.LogRecord) -> bool:
+    def is_below_error(record: logging.LogRecord) -> bool:
         return record.levelno < logging.ERROR
 
     hook = sys.unraisablehook
     logger = logging.getLogger("absl")
     sys.unraisablehook = lambda _: None
-    logger.addFilter(keep)
+    logger.addFilter(is_below_error)
     try:
         yield
     except Exception:
@@ -141,4 +158,4 @@ def _failing_quietly() -> Generator[None]:
         raise
     finally:
         sys.unraisablehook = hook
-        logger.removeFilter(keep)
+        logger.removeFilter(is_below_error)

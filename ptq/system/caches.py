@@ -4,16 +4,26 @@ import contextlib
 import functools
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from ptq._core.deferred import compilation_cache, jax
 
 LIMITS = {"xla": 2 * 2**30, "traces": 2**28, "classifiers": 2**28}  # In bytes.
 
 
+class _Entry(NamedTuple):
+    """A file of the cache. Entries sort by their last use."""
+
+    last_used: float
+    size: int
+    path: Path
+
+
 def cache_folder() -> Path | None:
     """ptq's cache folder, or `None` if that place cannot be written."""
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ptq")
+        root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        folder = Path(root, "ptq")
         folder.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError):  # RuntimeError: there is no home folder.
         return None
@@ -28,7 +38,7 @@ def use_compilation_cache() -> None:
     folder = cache_folder()
     if folder and jax.config.values["jax_compilation_cache_dir"] is None:
         compilation_cache.set_cache_dir(str(folder / "xla"))
-        compilation_cache.reset_cache()
+        compilation_cache.reset_cache()  # JAX may have settled on having no cache.
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         # Building an agent compiles dozens of small programs, which add up to seconds.
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
@@ -40,15 +50,18 @@ def trim(folder: Path, limit: int) -> None:
     for path in folder.glob("*"):
         with contextlib.suppress(OSError):  # Another process may be trimming too.
             status = path.stat()
-            entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))
-    excess = sum(size for _, size, _ in entries) - limit
-    for _, size, path in sorted(entries):
+            last_used = max(status.st_atime, status.st_mtime)  # Some mounts record no reads.
+            entries.append(_Entry(last_used=last_used, size=status.st_size, path=path))
+
+    excess = sum(entry.size for entry in entries) - limit
+    for entry in sorted(entries):
         if excess <= 0:
             return
-        if size:  # An empty file is a lock, which another process may hold.
-            with contextlib.suppress(OSError):
-                path.unlink()
-            excess -= size
+        if entry.size == 0:  # An empty file is a lock, which another process may hold.
+            continue
+        with contextlib.suppress(OSError):
+            entry.path.unlink()
+        excess -= entry.size
 
 
 @functools.lru_cache(maxsize=1)

@@ -16,6 +16,8 @@ from ptq._core.deferred import jax
 from ptq._core.errors import ConfigError
 
 _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
+_COPIES_HELD = 3  # A run's arrays exist as built, in training, and while being saved.
+_GIB = 2**30
 
 
 def tune_xla() -> None:
@@ -27,7 +29,9 @@ def tune_xla() -> None:
 
 def usable_cores() -> int:
     """The cores that this process may use, which in a cluster job are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):  # Only on Linux.
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def share_cores(count: int) -> list[set[int] | None]:
@@ -58,48 +62,77 @@ def add_cpu_devices(num_seeds: int, num_devices: int | None) -> None:
     Seeds then use the cores as separate processes would, but share one compilation. By default
     there are the fewest devices that divide the seeds evenly and leave no core idle.
     """
-    least = min(usable_cores(), num_seeds)
-    count = num_devices or next(n for n in range(least, num_seeds + 1) if num_seeds % n == 0)
-    forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if count > 1 and not forced and jax.config.values["jax_num_cpu_devices"] < 0:
-        with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", count)
+    count = num_devices or _least_divisor(num_seeds, at_least=min(usable_cores(), num_seeds))
+    set_by_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if count <= 1 or set_by_flag:
+        return
+    if jax.config.values["jax_num_cpu_devices"] >= 0:  # The user has chosen.
+        return
+    with contextlib.suppress(RuntimeError):  # JAX has run already.
+        jax.config.update("jax_num_cpu_devices", count)
+
+
+def _least_divisor(number: int, at_least: int) -> int:
+    return next(divisor for divisor in range(at_least, number + 1) if number % divisor == 0)
 
 
 def require_memory(shapes: Any, device: Any, copies: float = 1) -> None:
-    """Refuse arrays that would not fit three times: as built, in training and being saved."""
+    """Refuse arrays that would not fit three times: as built, in training and being saved.
+
+    Args:
+        shapes: A pytree of arrays, or of their descriptions.
+        device: Where they will be.
+        copies: How many such trees share that device's memory, such as one for each seed.
+    """
     arrays = named_arrays(shapes)
-    sizes = {name: math.prod(x.shape) * x.dtype.itemsize for name, x in arrays.items()}
-    needed, available = 3 * copies * sum(sizes.values()), _available_bytes(device)
+    sizes = {name: math.prod(array.shape) * array.dtype.itemsize for name, array in arrays.items()}
+    needed = _COPIES_HELD * copies * sum(sizes.values())
+    available = _available_bytes(device)
     if needed > available:
-        name = max(sizes, key=sizes.__getitem__)
+        largest = max(sizes, key=lambda name: sizes[name])
         raise ConfigError(
-            f"too large for memory: the run needs about {needed / 2**30:,.1f} GiB and "
-            f"{available / 2**30:,.1f} GiB is available; its largest array is {name}, "
-            f"{signature(arrays[name])}"
+            f"too large for memory: the run needs about {needed / _GIB:,.1f} GiB and "
+            f"{available / _GIB:,.1f} GiB is available; its largest array is {largest}, "
+            f"{signature(arrays[largest])}"
         )
 
 
 def _available_bytes(device: Any) -> int:
-    if limit := (device.memory_stats() or {}).get("bytes_limit"):
-        return limit
-    limits = [psutil.virtual_memory().available]
-    with contextlib.suppress(OSError):  # A container's or a cluster job's limit, on Linux.
-        group = Path("/proc/self/cgroup").read_text().splitlines()[-1].split(":", 2)[-1]
-        for folder in (Path(group), *Path(group).parents):
-            with contextlib.suppress(OSError, ValueError):
-                limits.append(int(Path(f"/sys/fs/cgroup{folder}", "memory.max").read_text()))
+    statistics = device.memory_stats() or {}  # A CPU has none.
+    if statistics.get("bytes_limit"):
+        return statistics["bytes_limit"]
+    limits = _control_group_limits()
+    limits.append(psutil.virtual_memory().available)
     return min(limits)
+
+
+def _control_group_limits() -> list[int]:
+    """The limits on memory of a container or a cluster job, on Linux."""
+    try:
+        entries = Path("/proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return []
+    group = Path(entries[-1].split(":", 2)[-1])  # An entry is "hierarchy:controllers:path".
+    limits = []
+    for folder in [group, *group.parents]:  # A limit on any group above this one binds too.
+        with contextlib.suppress(OSError, ValueError):  # A group with no limit says "max".
+            text = Path(f"/sys/fs/cgroup{folder}", "memory.max").read_text()
+            limits.append(int(text))
+    return limits
 
 
 @contextlib.contextmanager
 def deferred_signals() -> Iterator[list[int]]:
     """Collect SIGINT and SIGTERM in a list, for the caller to act on at a safe point."""
     received: list[int] = []
+
+    def collect(number: int, frame: Any) -> None:
+        received.append(number)
+
     previous = {}
-    if threading.current_thread() is threading.main_thread():
+    if threading.current_thread() is threading.main_thread():  # No other may set a handler.
         for number in (signal.SIGINT, signal.SIGTERM):
-            previous[number] = signal.signal(number, lambda number, _: received.append(number))
+            previous[number] = signal.signal(number, collect)
     try:
         yield received
     finally:

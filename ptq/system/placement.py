@@ -14,6 +14,7 @@ from ptq._core.mesh import ENVS
 from ptq.system import hosts
 
 _SEEDS = "seeds"
+# The fields of a run's state whose arrays may have a row for each environment.
 _PER_ENVIRONMENT = ("view", "env_states", "returns", "lengths")
 
 
@@ -23,6 +24,8 @@ class Placement:
     With several seeds, every array of the state has a leading axis that runs over them.
 
     Args:
+        num_seeds: Seeds that run side by side.
+        num_envs: Parallel environments of each seed.
         num_devices: By default all of them if there are several processes, and otherwise as many
             as the seeds can be dealt among evenly.
         home: The device of a run that uses only one.
@@ -30,90 +33,139 @@ class Placement:
     Attributes:
         vectorized: A device's seeds advance together under `vmap`. On a CPU they take turns, which
             is faster: there `vmap` turns branches into copies of the tables.
+        splits_envs: The environments of a single seed are dealt among several devices.
+        seeds_per_memory: How many seeds share one memory: a device's, or on a CPU, a process's.
     """
 
     def __init__(self, num_seeds: int, num_envs: int, num_devices: int | None, home: Any) -> None:
         devices = jax.devices(home.platform)
-        if hosts.count() > 1 and num_devices not in (None, len(devices)):
-            raise ConfigError(f"a run over several processes uses all their {len(devices)} devices")
-        if num_devices is None:
-            even = max(n for n in range(1, len(devices) + 1) if num_seeds % n == 0)
-            num_devices = len(devices) if hosts.count() > 1 else even
-        if num_devices > len(devices):
+        num_devices = _count_devices(num_devices, devices, num_seeds=num_seeds)
+        if num_seeds > 1:
+            self._axis = _SEEDS
+            num_dealt = num_seeds
+        else:
+            self._axis = ENVS
+            num_dealt = num_envs
+        if num_dealt % num_devices != 0:
             raise ConfigError(
-                f"num_devices is {num_devices}, but JAX has only {len(devices)} ({home.platform})"
+                f"num_{self._axis} ({num_dealt}) cannot be dealt evenly among {num_devices} devices"
             )
-        self._axis, size = (_SEEDS, num_seeds) if num_seeds > 1 else (ENVS, num_envs)
-        if size % num_devices:
-            raise ConfigError(
-                f"num_{self._axis} ({size}) cannot be dealt evenly among {num_devices} devices"
-            )
-        self.home, self.num_seeds, self._num_envs = home, num_seeds, num_envs
-        self.vectorized = num_seeds > num_devices and home.platform != "cpu"
+
+        on_cpu = home.platform == "cpu"
+        num_memories = hosts.count() if on_cpu else num_devices
+        self.home = home
+        self.num_seeds = num_seeds
+        self.vectorized = num_seeds > num_devices and not on_cpu
         self.splits_envs = num_seeds == 1 and num_devices > 1
-        self.seeds_per_memory = num_seeds / (
-            hosts.count() if home.platform == "cpu" else num_devices
-        )
+        self.seeds_per_memory = num_seeds / num_memories
+        self._num_envs = num_envs
         self._mesh = Mesh(devices[:num_devices], (self._axis,)) if num_devices > 1 else None
 
     def __str__(self) -> str:
-        return f"{self._axis} over {self._mesh.size} devices" if self._mesh else "one device"
+        if self._mesh is None:
+            return "one device"
+        return f"{self._axis} over {self._mesh.size} devices"
 
     def describe(self, shapes: Arrays, shared: bool = False) -> Arrays:
-        """One seed's shapes as the run's, with their shardings. `shared` arrays are never split."""
-        seeds = (self.num_seeds,) if self.num_seeds > 1 else ()
+        """One seed's shapes as the run's, with their shardings.
+
+        `shared` arrays serve all of a seed's environments, and so are never split among them.
+        """
         described = {}
-        for name, x in shapes.items():
-            own = name.partition(".")[0] in _PER_ENVIRONMENT and x.shape[:1] == (self._num_envs,)
-            sharding = self._sharding(split=bool(seeds) or (own and not shared))
-            described[name] = jax.ShapeDtypeStruct((*seeds, *x.shape), x.dtype, sharding=sharding)
+        for name, array in shapes.items():
+            if self.num_seeds > 1:
+                shape = (self.num_seeds, *array.shape)
+                split = True
+            else:
+                shape = array.shape
+                split = not shared and self._has_row_per_env(name, array)
+            sharding = self._sharding(split)
+            described[name] = jax.ShapeDtypeStruct(shape, array.dtype, sharding=sharding)
         return described
 
     def stack(self, per_seed: list[Arrays]) -> Arrays:
         """Each seed's arrays as the run's, on the host."""
         if self.num_seeds == 1:
             return jax.device_get(per_seed[0])
-        return jax.tree.map(lambda *xs: np.stack(xs), *per_seed)
+        return jax.tree.map(lambda *arrays: np.stack(arrays), *per_seed)
 
     def unstack(self, tree: Any) -> list[Any]:
         """The inverse of `stack`."""
         if self.num_seeds == 1:
             return [tree]
-        return [jax.tree.map(lambda x, i=i: x[i, ...], tree) for i in range(self.num_seeds)]
+
+        def of_seed(index: int) -> Any:
+            # With the ellipsis, NumPy gives an array with no axes where it would give a scalar.
+            return jax.tree.map(lambda array: array[index, ...], tree)
+
+        return [of_seed(index) for index in range(self.num_seeds)]
 
     def over_seeds(self, loop: Callable[..., Any]) -> Callable[..., Any]:
         """One seed's `loop(state, env, count)` as the run's."""
         if self.num_seeds == 1:
             return loop
 
-        def own_seeds(state: Arrays, env: Arrays, count: Any) -> Any:
+        def own_seeds(states: Arrays, envs: Arrays, count: Any) -> Any:
             if self.vectorized:
-                return jax.vmap(loop, (0, 0, None))(state, env, count)
-            return jax.lax.map(lambda pair: loop(*pair, count), (state, env))
+                return jax.vmap(loop, in_axes=(0, 0, None))(states, envs, count)
+
+            def one_seed(pair: tuple[Arrays, Arrays]) -> Any:
+                state, env = pair
+                return loop(state, env, count)
+
+            return jax.lax.map(one_seed, (states, envs))
 
         if self._mesh is None:
             return own_seeds
-        rows = PartitionSpec(_SEEDS)
-        specs = rows, rows, PartitionSpec()
+        by_seed = PartitionSpec(_SEEDS)
+        whole = PartitionSpec()
         return jax.shard_map(
-            own_seeds, mesh=self._mesh, in_specs=specs, out_specs=rows, check_vma=False
+            own_seeds,
+            mesh=self._mesh,
+            in_specs=(by_seed, by_seed, whole),
+            out_specs=by_seed,
+            check_vma=False,  # Parts do not mark which of their values vary by device.
         )
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         """While this is open, the functions of `ptq._core.mesh` lay out what is traced."""
         return jax.set_mesh(self._mesh) if self.splits_envs else contextlib.nullcontext()
 
+    def _has_row_per_env(self, name: str, array: Any) -> bool:
+        field = name.partition(".")[0]
+        return field in _PER_ENVIRONMENT and array.shape[:1] == (self._num_envs,)
+
     def _sharding(self, split: bool) -> jax.sharding.Sharding:
         if self._mesh is None:
             return SingleDeviceSharding(self.home)
-        return NamedSharding(self._mesh, PartitionSpec(self._axis) if split else PartitionSpec())
+        layout = PartitionSpec(self._axis) if split else PartitionSpec()
+        return NamedSharding(self._mesh, layout)
+
+
+def _count_devices(wanted: int | None, devices: list[Any], num_seeds: int) -> int:
+    """How many of the devices a run uses."""
+    available = len(devices)
+    if hosts.count() > 1:
+        if wanted not in (None, available):
+            raise ConfigError(f"a run over several processes uses all their {available} devices")
+        return available
+    if wanted is None:
+        return max(count for count in range(1, available + 1) if num_seeds % count == 0)
+    if wanted > available:
+        raise ConfigError(
+            f"num_devices is {wanted}, but JAX has only {available} ({devices[0].platform})"
+        )
+    return wanted
 
 
 def place(arrays: Arrays, described: Arrays) -> Arrays:
     """Copy whole NumPy arrays, which every process holds, to the devices described."""
-    return {
-        name: jax.make_array_from_callback(
-            x.shape, x.sharding, lambda index, whole=arrays[name]: np.array(whole[index])
-        )
-        for name, x in described.items()
-    }
+    return {name: _place_one(arrays[name], like) for name, like in described.items()}
+
+
+def _place_one(whole: np.ndarray, like: Any) -> jax.Array:
+    def shard(index: Any) -> np.ndarray:
+        # A copy, since a CPU device may adopt the memory, and the loop writes over its state.
+        return np.array(whole[index])
+
+    return jax.make_array_from_callback(like.shape, like.sharding, shard)

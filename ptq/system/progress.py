@@ -19,26 +19,30 @@ class Progress:
     """Steps done, steps per second, time left, and a recent score."""
 
     def __init__(self, step: int, total: int, visible: bool) -> None:
-        self._first, self._total, self._visible = step, total, visible
-        self._began, self._last_line = time.monotonic(), -math.inf
+        self._first_step = step
+        self._total = total
+        self._visible = visible
+        self._began = time.monotonic()
+        self._last_line_at = -math.inf
         self._bar = None
         if visible and sys.stderr.isatty():
             layout = "{percentage:3.0f}%|{bar}| {desc}"
             self._bar = tqdm(total=total, initial=step, bar_format=layout, dynamic_ncols=True)
 
     def update(self, step: int, name: str, score: float | None) -> None:
+        """Show that the run has come to `step`, with a score called `name` if it has one yet."""
         now = time.monotonic()
-        rate = (step - self._first) / max(now - self._began, 1e-9)
+        rate = (step - self._first_step) / max(now - self._began, 1e-9)
         left = tqdm.format_interval((self._total - step) / rate)
         recent = "-" if score is None else f"{score:.2f}"
         line = f"step {step:,}/{self._total:,}, {rate:,.0f} steps/s, {left} left, {name} {recent}"
         if self._bar is not None:
             self._bar.set_description_str(line, refresh=False)
             self._bar.update(step - self._bar.n)
-        elif self._visible and (
-            now - self._last_line >= _SECONDS_BETWEEN_LINES or step == self._total
-        ):
-            self._last_line = now
+            return
+        line_is_due = now - self._last_line_at >= _SECONDS_BETWEEN_LINES or step == self._total
+        if self._visible and line_is_due:
+            self._last_line_at = now
             notice(line)
 
     def close(self) -> None:
