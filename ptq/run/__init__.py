@@ -1,1 +1,1 @@
-"""The training loop, the run folder and the command line."""
+"""The training loop, and what a run logs as it goes."""

@@ -3,8 +3,10 @@
 import signal
 import time
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from ptq._core.arrays import Arrays
+from ptq._core.integers import round_up
 from ptq.run.ledger import Ledger
 from ptq.run.program import Program
 from ptq.system import hosts, machine
@@ -12,6 +14,7 @@ from ptq.system.progress import notice
 
 _SECONDS_PER_CALL = 1.0  # How long a signal or the progress bar may have to wait.
 _SECONDS_PER_CHECKPOINT = 120.0
+_NO_SIGNAL = 0
 
 
 def drive(
@@ -23,36 +26,68 @@ def drive(
     show: Callable[[], None],
     early_signals: Sequence[int] = (),
 ) -> Arrays:
-    """Advance to step `total`, calling `show` on the way. A signal to any process stops all."""
-    per_rollout = program.rollout_steps
-    interval = -(-(checkpoint_every or total) // per_rollout) * per_rollout
-    count, stop = 1, 0
+    """Advance to step `total`, and return the state. A signal to any process stops all.
+
+    Args:
+        program: The compiled loop.
+        state: Its state at `ledger.step`. It is used up.
+        ledger: Takes the logs and the checkpoints.
+        total: The last step, which is at the end of a rollout.
+        checkpoint_every: Steps between checkpoints, or `None` to go by the clock.
+        show: Called after each call of the program.
+        early_signals: Signals that came before this call.
+    """
+    interval = round_up(checkpoint_every or total, program.rollout_steps)
+    rollouts_per_call = 1  # Until a call has been timed.
+    stop_signal = _NO_SIGNAL
     with machine.deferred_signals() as signals:
         signals.extend(early_signals)
-        saved_at = clock = time.monotonic()
-        while ledger.step < total and not stop:
-            due = min(total, (ledger.step // interval + 1) * interval)
-            rollouts = min(count, (due - ledger.step) // per_rollout)
+        last_call_at = time.monotonic()
+        last_save_at = last_call_at
+        while ledger.step < total and stop_signal == _NO_SIGNAL:
+            next_checkpoint = min(total, round_up(ledger.step + 1, interval))
+            rollouts_left = (next_checkpoint - ledger.step) // program.rollout_steps
+            rollouts = min(rollouts_per_call, rollouts_left)
+
             began = time.monotonic()
             state, traces = program.advance(state, rollouts)
             ledger.record(traces)
             now = time.monotonic()
-            ledger.seconds["training"] += now - clock
-            clock = now
+            ledger.seconds["training"] += now - last_call_at
+            last_call_at = now
             show()
-            pace = rollouts * _SECONDS_PER_CALL / max(now - began, 1e-6)
-            count, overdue, stop = hosts.largest(
-                max(1, min(int(pace), program.capacity)),
-                checkpoint_every is None and now - saved_at > _SECONDS_PER_CHECKPOINT,
-                signals[0] if signals else 0,
+
+            rollouts_per_call = _next_call_size(program, rollouts, seconds=now - began)
+            overdue = checkpoint_every is None and now - last_save_at > _SECONDS_PER_CHECKPOINT
+            # Each process has its own clock and signals, but all must make the same calls.
+            rollouts_per_call, overdue, stop_signal = hosts.largest(
+                rollouts_per_call, overdue, _first(signals)
             )
-            if ledger.step == due or overdue:
+            if ledger.step == next_checkpoint or overdue:
                 ledger.save(state)
-                saved_at = now
+                last_save_at = now
         ledger.save(state)
-    (stop,) = hosts.largest(signals[0] if signals else 0)
-    if stop:
-        name = signal.Signals(stop).name
-        notice(f"{name}: saved step {ledger.step:,} in {ledger.folder.path}; resume to continue")
-        raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
+
+    (stop_signal,) = hosts.largest(_first(signals))  # One may have come during the last save.
+    if stop_signal != _NO_SIGNAL:
+        _stop(stop_signal, ledger)
     return state
+
+
+def _next_call_size(program: Program, rollouts: int, seconds: float) -> int:
+    """How many rollouts fill the next call, if these took so long."""
+    fitting = int(rollouts * _SECONDS_PER_CALL / max(seconds, 1e-6))
+    return max(1, min(fitting, program.capacity))
+
+
+def _first(signals: Sequence[int]) -> int:
+    return signals[0] if signals else _NO_SIGNAL
+
+
+def _stop(number: int, ledger: Ledger) -> NoReturn:
+    """End as the signal would have ended the process, now that the run is saved."""
+    name = signal.Signals(number).name
+    notice(f"{name}: saved step {ledger.step:,} in {ledger.folder.path}; resume to continue")
+    if number == signal.SIGINT:
+        raise KeyboardInterrupt
+    raise SystemExit(128 + number)  # The status that a shell gives to death by a signal.

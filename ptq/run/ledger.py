@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from ptq._core.arrays import Arrays, digest
 from ptq._core.errors import ConfigError, RunError
 from ptq.envs.base import AbstractEnvironment
-from ptq.run.logs import Logs
+from ptq.run.logs import Logs, last_tenth_start
 from ptq.run.loop import Trace
 from ptq.run.program import Program
 from ptq.run.scores import over_seeds, score
@@ -22,7 +22,18 @@ from ptq.system import hosts
 from ptq.system.placement import place
 from ptq.system.progress import notice
 
+# `summarize(agent, env)` gives more figures for the summary.
 Summarize = Callable[[Any, Any], Mapping[str, float]]
+
+_BLOCK_BYTES = 2**20
+
+
+class _Fault(NamedTuple):
+    """A metric that was not finite. Faults sort by their rollout."""
+
+    rollout: int
+    seed: int
+    metric: str
 
 
 class Ledger:
@@ -30,11 +41,17 @@ class Ledger:
 
     Each checkpoint holds a copy of the logs as they were at its step. Resuming puts that copy
     back, so no row is lost or written twice, wherever the run was killed.
+
+    Attributes:
+        step: The steps of each seed that have been logged.
+        saved_step: The step of the newest checkpoint, if there is one.
+        seconds: The time spent on `training` and on `compiling`, over all resumes.
     """
 
     def __init__(self, folder: RunFolder, program: Program, config: Mapping[str, Any]) -> None:
         self.folder = folder
-        self._program, self._seeds = program, seeds_of(config)
+        self._program = program
+        self._seeds = seeds_of(config)
         self.logs = Logs(folder.path, program.trace, self._seeds, config["log_every"])
         self.step = 0
         self.saved_step: int | None = None
@@ -46,7 +63,8 @@ class Ledger:
     def restore(self, total: int) -> Arrays | None:
         """Go back to the newest sound checkpoint, if there is one. A refusal changes nothing."""
         described = self._program.state
-        arrays = {name: np.zeros(x.shape, x.dtype) for name, x in described.items()}
+        # Every process needs arrays of these shapes, to receive the leader's.
+        arrays = {name: np.zeros(like.shape, like.dtype) for name, like in described.items()}
         self.saved_step = hosts.lead(lambda: self._restore_into(arrays, total))
         if self.saved_step is None:
             return None
@@ -55,27 +73,21 @@ class Ledger:
 
     def record(self, traces: Sequence[Trace]) -> None:
         """Log each seed's trace, stopping at a rollout with a non-finite metric."""
-        faults = [
-            (int(rollout), seed, name)
-            for seed, trace in zip(self._seeds, traces, strict=True)
-            for name, values in trace["metrics"].items()
-            for rollout in np.flatnonzero(~np.isfinite(values))
-        ]
-        sound = min(faults)[0] if faults else len(traces[0]["done"])
-        rows = jax.tree.map(lambda rows: rows[:sound], traces)
-        hosts.lead(lambda: self.logs.append(rows, self.step))
-        self.step += sound * self._program.rollout_steps
-        if faults:
-            raise self._diverged(*min(faults)[1:], self.step + self._program.rollout_steps)
+        fault = self._first_fault(traces)
+        sound_rollouts = len(traces[0]["done"]) if fault is None else fault.rollout
+        sound = jax.tree.map(lambda rows: rows[:sound_rollouts], traces)
+        hosts.lead(lambda: self.logs.append(sound, self.step))
+        self.step += sound_rollouts * self._program.rollout_steps
+        if fault is not None:
+            step = self.step + self._program.rollout_steps
+            raise self._diverged(fault.metric, seed=fault.seed, step=step)
 
     def save(self, state: Arrays) -> None:
+        """Write a checkpoint of this step, unless there is one or the agent has diverged."""
         if self.saved_step == self.step:
             return
         state = hosts.fetch(state)
-        for seed, arrays in zip(self._seeds, self._program.placement.unstack(state), strict=True):
-            for name, array in arrays.items():
-                if name.startswith("agent.") and not np.isfinite(array).all():
-                    raise self._diverged(seed, name, self.step)
+        self._require_finite_agents(state)
         notes = {"logs": self.logs.snapshot(), "seconds": self.seconds}
         hosts.lead(lambda: self._checkpoints.save(self.step, state, self.logs.paths, notes))
         self.saved_step = self.step
@@ -88,43 +100,66 @@ class Ledger:
         state = hosts.fetch(state)
         return hosts.lead(lambda: self._summarise(state, env, extras))
 
+    def _first_fault(self, traces: Sequence[Trace]) -> _Fault | None:
+        faults = []
+        for seed, trace in zip(self._seeds, traces, strict=True):
+            for name, values in trace["metrics"].items():
+                for rollout in np.flatnonzero(~np.isfinite(values)):
+                    faults.append(_Fault(rollout=int(rollout), seed=seed, metric=name))
+        return min(faults, default=None)
+
+    def _require_finite_agents(self, state: Arrays) -> None:
+        states = self._program.placement.unstack(state)
+        for seed, arrays in zip(self._seeds, states, strict=True):
+            for name, array in arrays.items():
+                if name.startswith("agent.") and not np.isfinite(array).all():
+                    raise self._diverged(name, seed=seed, step=self.step)
+
     def _summarise(
         self, state: Arrays, env: AbstractEnvironment, extras: Sequence[Mapping[str, float]]
     ) -> dict[str, Any]:
         self.logs.end_interval(self.step)
-        results = [
-            {"episodes": episodes, "final_episodes": late, **score(env, means)}
-            for episodes, late, means in self.logs.episode_means(after=self.step * 9 // 10)
-        ]
-        figures = [
-            {name: float(value) for name, value in extra.items()} | rewards
-            for extra, rewards in zip(extras, self.logs.reward_means(self.step), strict=True)
-        ]
-        lifetimes = [score(env, means) for _, _, means in self.logs.episode_means(after=0)]
-        if all("crafter_score" in lifetime for lifetime in lifetimes):
-            for own, lifetime in zip(figures, lifetimes, strict=True):
-                own["crafter_score_all_episodes"] = lifetime["crafter_score"]
-        summary = {
-            "steps": self.step,
-            "episodic": env.episodic,
-            **over_seeds(results),
-            **jax.tree.map(lambda *means: sum(means) / len(means), *figures),
-            "steps_per_second": len(results) * self.step / self.seconds["training"],
-            "compile_seconds": self.seconds["compiling"],
-            "state_digest": digest(state),
-        }
-        if len(results) > 1:
+        scores = self._final_scores(env)
+        figures = self._figures(env, extras)
+
+        summary: dict[str, Any] = {"steps": self.step, "episodic": env.episodic}
+        summary |= over_seeds(scores)
+        summary |= jax.tree.map(lambda *values: sum(values) / len(values), *figures)
+        summary["steps_per_second"] = len(self._seeds) * self.step / self.seconds["training"]
+        summary["compile_seconds"] = self.seconds["compiling"]
+        summary["state_digest"] = digest(state)
+        if len(self._seeds) > 1:
             states = self._program.placement.unstack(state)
             summary["seeds"] = {
-                str(seed): result | own | {"state_digest": digest(arrays)}
-                for seed, result, own, arrays in zip(
-                    self._seeds, results, figures, states, strict=True
-                )
+                str(seed): scores[index] | figures[index] | {"state_digest": digest(states[index])}
+                for index, seed in enumerate(self._seeds)
             }
         files.write_json(self._summary, summary)
         return summary
 
+    def _final_scores(self, env: AbstractEnvironment) -> list[dict[str, Any]]:
+        """Each seed's score, from the episodes that ended in the last tenth of the run."""
+        scores = []
+        for episodes in self.logs.episode_means(after=last_tenth_start(self.step)):
+            counts = {"episodes": episodes.total_count, "final_episodes": episodes.late_count}
+            scores.append(counts | score(env, episodes.late_means))
+        return scores
+
+    def _figures(
+        self, env: AbstractEnvironment, extras: Sequence[Mapping[str, float]]
+    ) -> list[dict[str, float]]:
+        """Each seed's other numbers: the user's, its rewards, and a score over all episodes."""
+        figures = []
+        for extra, rewards in zip(extras, self.logs.reward_means(self.step), strict=True):
+            figures.append({name: float(value) for name, value in extra.items()} | rewards)
+        lifetimes = [score(env, seed.late_means) for seed in self.logs.episode_means(after=0)]
+        if all("crafter_score" in lifetime for lifetime in lifetimes):
+            for own, lifetime in zip(figures, lifetimes, strict=True):
+                own["crafter_score_all_episodes"] = lifetime["crafter_score"]
+        return figures
+
     def _restore_into(self, arrays: Arrays, total: int) -> int | None:
+        """Fill `arrays` from the newest sound checkpoint, and return its step."""
         checkpoint, damaged = self._checkpoints.newest_sound()
         if checkpoint is None:
             if self.logs.has_rows():  # Step 0 is saved before any row is written.
@@ -137,6 +172,7 @@ class Ledger:
         arrays |= checkpoint.load(arrays)
         self.logs.restore(checkpoint.notes["logs"])
 
+        # Nothing can refuse the resume now, so the folder may change.
         self._summary.unlink(missing_ok=True)
         for path, fault in damaged.items():
             aside = self.folder.set_aside(path)
@@ -148,16 +184,18 @@ class Ledger:
 
     def _restore_log(self, path: Path, checkpoint: Checkpoint) -> None:
         copy = checkpoint.path / path.name
-        if path.exists() and not _starts_with(path, copy):
-            notice(f"{path.name} was changed; moved it to {self.folder.set_aside(path)}")
+        # Rows after the checkpoint will be written again. Any other difference is a user's edit.
+        if path.exists() and not _starts_with(path, prefix=copy):
+            aside = self.folder.set_aside(path)
+            notice(f"{path.name} was changed; moved it to {aside}")
         files.copy_over(copy, path)
 
-    def _diverged(self, seed: int, name: str, step: int) -> RunError:
+    def _diverged(self, name: str, seed: int, step: int) -> RunError:
         kept = "" if self.saved_step is None else f"; checkpoint {self.saved_step} is sound"
         return RunError(f"values turned non-finite ({name}, seed {seed}) by step {step}{kept}")
 
 
 def _starts_with(path: Path, prefix: Path) -> bool:
     with path.open("rb") as whole, prefix.open("rb") as start:
-        blocks = iter(lambda: start.read(2**20), b"")
+        blocks = iter(lambda: start.read(_BLOCK_BYTES), b"")
         return all(whole.read(len(block)) == block for block in blocks)

@@ -4,18 +4,28 @@ import collections
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ptq._core.counter import join_words
 from ptq._core.errors import ConfigError
+from ptq._core.integers import round_up
 from ptq.run.loop import Trace
 from ptq.store.format import as_text
 
 _EPISODE_COLUMNS = ("seed", "step", "env", "return", "length")
 _METRIC_COLUMNS = ("seed", "step")
+_RECENT = 100  # How many episodes or rollouts the progress bar averages.
+
+
+class EpisodeMeans(NamedTuple):
+    """One seed's episodes. The late ones are those that ended after a given step."""
+
+    total_count: int
+    late_count: int
+    late_means: dict[str, float]  # By column. Empty if there are no late episodes.
 
 
 class Logs:
@@ -32,18 +42,27 @@ class Logs:
         self.episodes = folder / "episodes.csv"
         self.metrics = folder / "metrics.csv"
         self._seeds = seeds
-        self._info, self._names = list(trace["info"]), list(trace["metrics"])
-        self._columns = (*_METRIC_COLUMNS, "task") if "task" in self._info else _METRIC_COLUMNS
-        for ours, theirs in ((_EPISODE_COLUMNS, self._info), (self._columns, self._names)):
-            if taken := set(ours) & set(theirs):
-                raise ConfigError(f"the column name {taken.pop()!r} is reserved by the run's logs")
-        period, self._num_envs = trace["done"].shape[-2:]
-        self._rollout_steps = period * self._num_envs
-        self._interval = -(-log_every // self._rollout_steps) * self._rollout_steps
-        self._sums, self._rollouts = np.zeros((len(self._names), len(seeds))), 0
-        self._recent: collections.deque[float] = collections.deque(maxlen=100)
-        self._recent_rewards: collections.deque[float] = collections.deque(maxlen=100)
-        self._tasks = [[] for _ in seeds]  # For each seed, the task at the latest step, if any.
+        self._info_names = list(trace["info"])
+        self._metric_names = list(trace["metrics"])
+        self._has_tasks = "task" in self._info_names
+        self._metric_columns = list(_METRIC_COLUMNS)
+        if self._has_tasks:
+            self._metric_columns.append("task")
+        _refuse_reserved(self._info_names, reserved=_EPISODE_COLUMNS)
+        _refuse_reserved(self._metric_names, reserved=self._metric_columns)
+
+        period, num_envs = trace["done"].shape[-2:]
+        self._num_envs = num_envs
+        self._rollout_steps = period * num_envs
+        self._interval = round_up(log_every, self._rollout_steps)
+
+        # Each metric's sum for each seed, over the rollouts since the last row.
+        self._sums = np.zeros((len(self._metric_names), len(seeds)))
+        self._rollouts = 0
+        # For each seed, the cells of the `task` column: the task at the latest step, or none.
+        self._tasks: list[list[int]] = [[] for _ in seeds]
+        self._recent_returns: collections.deque[float] = collections.deque(maxlen=_RECENT)
+        self._recent_rewards: collections.deque[float] = collections.deque(maxlen=_RECENT)
 
     @property
     def paths(self) -> tuple[Path, Path]:
@@ -51,94 +70,157 @@ class Logs:
 
     def recent(self, episodic: bool) -> tuple[str, float | None]:
         """The mean return of the last 100 episodes, or the mean reward of the last 100 rollouts."""
-        name, values = ("return", self._recent) if episodic else ("reward", self._recent_rewards)
-        return name, float(np.mean(values)) if values else None
+        name = "return" if episodic else "reward"
+        values = self._recent_returns if episodic else self._recent_rewards
+        mean = float(np.mean(values)) if values else None
+        return name, mean
 
     def begin(self) -> None:
         """Start both files with their headers."""
-        _write(self.episodes, [[*_EPISODE_COLUMNS, *map(as_text, self._info)]], "w")
-        _write(self.metrics, [[*self._columns, *map(as_text, self._names)]], "w")
+        episode_header = list(_EPISODE_COLUMNS) + [as_text(name) for name in self._info_names]
+        metric_header = self._metric_columns + [as_text(name) for name in self._metric_names]
+        _write(self.episodes, [episode_header], mode="w")
+        _write(self.metrics, [metric_header], mode="w")
 
     def has_rows(self) -> bool:
+        """Whether either file has more than its header."""
         return any(path.exists() and next(_read(path), None) for path in self.paths)
 
     def snapshot(self) -> dict[str, Any]:
         """What a checkpoint needs besides the files."""
-        sums = dict(zip(self._names, self._sums.tolist(), strict=True))
-        recent, tasks = list(self._recent), self._tasks
-        return {"sums": sums, "rollouts": self._rollouts, "recent": recent, "tasks": tasks}
+        return {
+            "sums": dict(zip(self._metric_names, self._sums.tolist(), strict=True)),
+            "rollouts": self._rollouts,
+            "recent": list(self._recent_returns),
+            "tasks": self._tasks,
+        }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
-        if list(snapshot["sums"]) != self._names:
+        """The inverse of `snapshot`."""
+        stored_names = list(snapshot["sums"])
+        if stored_names != self._metric_names:
             raise ConfigError(
-                f"cannot resume: metrics were {list(snapshot['sums'])} and are now {self._names}"
+                f"cannot resume: metrics were {stored_names} and are now {self._metric_names}"
             )
-        self._sums = np.reshape([*snapshot["sums"].values()], self._sums.shape)
-        self._rollouts, self._tasks = snapshot["rollouts"], snapshot["tasks"]
-        self._recent.extend(snapshot["recent"])
+        self._sums = np.reshape(list(snapshot["sums"].values()), self._sums.shape)
+        self._rollouts = snapshot["rollouts"]
+        self._tasks = snapshot["tasks"]
+        self._recent_returns.extend(snapshot["recent"])
 
     def append(self, traces: Sequence[Trace], step: int) -> None:
         """Log each seed's rollouts, held in NumPy arrays, that began at `step`."""
-        # Episode fields become [rollouts, period, seeds, envs], and metrics [rollouts, seeds].
-        trace = jax.tree.map(lambda *xs: np.stack(xs, axis=min(xs[0].ndim, 2)), *traces)
-        ended = rollouts, ticks, seeds, envs = np.nonzero(trace["done"])
-        steps = step + rollouts * self._rollout_steps + (ticks + 1) * self._num_envs
-        values = [
-            trace["returns"],
-            join_words(*trace["lengths"]),
-            *(trace["info"][name] for name in self._info),
-        ]
-        columns = [self._seeds.start + seeds, steps, envs, *(column[ended] for column in values)]
-        _write(self.episodes, zip(*map(_cells, columns), strict=True))
-        self._recent.extend(filter(np.isfinite, trace["returns"][ended].tolist()))
-        self._recent_rewards.extend(trace["metrics"]["reward"].mean(axis=1).tolist())
+        trace = jax.tree.map(_stack_seeds, *traces)
+        self._append_episodes(trace, step)
+        self._append_metrics(trace, step)
 
+    def end_interval(self, step: int) -> None:
+        """Write the means over the rollouts since the last row, if there were any."""
+        if self._rollouts > 0:
+            means = self._sums.T / self._rollouts
+            rows = []
+            for seed, task, own_means in zip(self._seeds, self._tasks, means, strict=True):
+                rows.append([seed, step, *task, *_cells(own_means)])
+            _write(self.metrics, rows)
+        self._sums = np.zeros_like(self._sums)
+        self._rollouts = 0
+
+    def episode_means(self, after: int) -> list[EpisodeMeans]:
+        """For each seed: how many episodes ended, how many after a step, and the latter's means."""
+        names = ["return", "length", *self._info_names]
+        counts = collections.Counter[int]()
+        late_counts = collections.Counter[int]()
+        sums = {seed: np.zeros(len(names)) for seed in self._seeds}
+        for seed_text, step_text, _, *values in _read(self.episodes):
+            seed = int(seed_text)
+            counts[seed] += 1
+            if int(step_text) > after:
+                late_counts[seed] += 1
+                sums[seed] += np.array(values, float)
+
+        results = []
+        for seed in self._seeds:
+            late_count = late_counts[seed]
+            means = {}
+            if late_count > 0:
+                means = dict(zip(names, (sums[seed] / late_count).tolist(), strict=True))
+            results.append(
+                EpisodeMeans(total_count=counts[seed], late_count=late_count, late_means=means)
+            )
+        return results
+
+    def reward_means(self, steps: int) -> list[dict[str, float]]:
+        """For each seed, the reward per step over all `steps`, and over the last tenth of them."""
+        column = len(self._metric_columns) + self._metric_names.index("reward")
+        late_start = last_tenth_start(steps)
+        previous_end = dict.fromkeys(self._seeds, 0)
+        totals = dict.fromkeys(self._seeds, 0.0)
+        late_totals = dict.fromkeys(self._seeds, 0.0)
+        for row in _read(self.metrics):
+            # A row holds the mean since the seed's last row, so it is weighted by those steps.
+            seed = int(row[0])
+            start = previous_end[seed]
+            end = int(row[1])
+            reward = float(row[column])
+            late_steps = max(0, end - max(start, late_start))
+            totals[seed] += reward * (end - start)
+            late_totals[seed] += reward * late_steps
+            previous_end[seed] = end
+        return [
+            {
+                "lifetime_reward": totals[seed] / steps,
+                "final_reward": late_totals[seed] / (steps - late_start),
+            }
+            for seed in self._seeds
+        ]
+
+    def _append_episodes(self, trace: Any, step: int) -> None:
+        ended = np.nonzero(trace["done"])  # Its order is that of the rows: step, seed, environment.
+        rollouts, ticks, seed_indices, envs = ended
+        steps = step + rollouts * self._rollout_steps + (ticks + 1) * self._num_envs
+        returns = trace["returns"][ended]
+        high, low = trace["lengths"]
+        lengths = join_words(high[ended], low[ended])
+
+        columns = [self._seeds.start + seed_indices, steps, envs, returns, lengths]
+        columns += [trace["info"][name][ended] for name in self._info_names]
+        cells = [_cells(column) for column in columns]
+        _write(self.episodes, zip(*cells, strict=True))
+        # These go into a checkpoint's notes, and JSON has no NaN.
+        self._recent_returns.extend(returns[np.isfinite(returns)].tolist())
+
+    def _append_metrics(self, trace: Any, step: int) -> None:
+        self._recent_rewards.extend(trace["metrics"]["reward"].mean(axis=1).tolist())
+        # One rollout at a time, so that the sums round alike however the run is cut into calls.
         for rollout in range(len(trace["done"])):
-            for sums, name in zip(self._sums, self._names, strict=True):
-                sums += trace["metrics"][name][rollout]
+            for index, name in enumerate(self._metric_names):
+                self._sums[index] += trace["metrics"][name][rollout]
             self._rollouts += 1
-            if "task" in self._info:
+            if self._has_tasks:
+                # That of each seed's first environment, at the rollout's last step.
                 self._tasks = trace["info"]["task"][rollout, -1, :, :1].astype(int).tolist()
             step += self._rollout_steps
             if step % self._interval == 0:
                 self.end_interval(step)
 
-    def end_interval(self, step: int) -> None:
-        """Write the means over the rollouts since the last row, if there were any."""
-        if self._rollouts:
-            rows = zip(self._seeds, self._tasks, self._sums.T / self._rollouts, strict=True)
-            _write(self.metrics, [[seed, step, *task, *_cells(row)] for seed, task, row in rows])
-        self._sums, self._rollouts = np.zeros_like(self._sums), 0
 
-    def episode_means(self, after: int) -> list[tuple[int, int, dict[str, float]]]:
-        """For each seed: how many episodes ended, how many after a step, and the latter's means."""
-        names = ["return", "length", *self._info]
-        episodes, late = collections.Counter(), collections.Counter()
-        sums = {seed: np.zeros(len(names)) for seed in self._seeds}
-        for seed, step, _, *values in _read(self.episodes):
-            episodes[seed := int(seed)] += 1
-            if int(step) > after:
-                late[seed] += 1
-                sums[seed] += np.array(values, float)
-        means = {s: dict(zip(names, (sums[s] / n).tolist(), strict=True)) for s, n in late.items()}
-        return [(episodes[seed], late[seed], means.get(seed, {})) for seed in self._seeds]
+def last_tenth_start(steps: int) -> int:
+    """The step after which a run's final figures are taken."""
+    return steps * 9 // 10
 
-    def reward_means(self, steps: int) -> list[dict[str, float]]:
-        """For each seed, the reward per step over all `steps`, and over the last tenth of them."""
-        column, tenth = len(self._columns) + self._names.index("reward"), steps * 9 // 10
-        starts, totals = collections.Counter(), {seed: np.zeros(2) for seed in self._seeds}
-        for row in _read(self.metrics):
-            seed, end = int(row[0]), int(row[1])
-            spans = end - starts[seed], max(0, end - max(starts[seed], tenth))
-            totals[seed] += float(row[column]) * np.array(spans)
-            starts[seed] = end
-        return [
-            {"lifetime_reward": float(whole / steps), "final_reward": float(late / (steps - tenth))}
-            for whole, late in totals.values()
-        ]
+
+def _refuse_reserved(names: Sequence[str], reserved: Sequence[str]) -> None:
+    for name in names:
+        if name in reserved:
+            raise ConfigError(f"the column name {name!r} is reserved by the run's logs")
+
+
+def _stack_seeds(*arrays: np.ndarray) -> np.ndarray:
+    """Episode fields become `[rollouts, period, seeds, envs]`, and metrics `[rollouts, seeds]`."""
+    return np.stack(arrays, axis=min(arrays[0].ndim, 2))
 
 
 def _cells(values: np.ndarray) -> list[Any]:
+    """Truth values and integers as whole numbers, and floats to single precision."""
     if values.dtype.kind in "biu":
         return values.astype(np.int64).tolist()
     return [f"{value:.7g}" for value in values.tolist()]
@@ -152,5 +234,5 @@ def _write(path: Path, rows: Iterable[Iterable[Any]], mode: str = "a") -> None:
 def _read(path: Path) -> Iterator[list[str]]:
     with path.open(newline="", encoding="utf-8", errors="replace") as file:
         rows = csv.reader(file)
-        next(rows, None)
+        next(rows, None)  # The header.
         yield from rows

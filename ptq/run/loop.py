@@ -1,7 +1,7 @@
 """Training as pure functions from one state to the next."""
 
 from collections.abc import Callable
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import equinox as eqx
 import jax
@@ -36,21 +36,39 @@ class Trace(TypedDict):
     metrics: dict[str, Float[Array, "*rollouts"]]
 
 
+class _StepOutput(NamedTuple):
+    """What one step of every environment leaves for the end of its rollout."""
+
+    record: Any  # The agent's own.
+    reward: Float[Array, "*period envs"]
+    done: Bool[Array, "*period envs"]
+    returns: Float[Array, "*period envs"]  # Up to and including this step.
+    lengths: Counter
+    info: dict[str, Shaped[Array, "*period envs"]]
+
+
 @eqx.filter_jit
 def initial_state(
     agent: AbstractAgent, env: AbstractEnvironment, num_envs: int, key: PRNGKeyArray
 ) -> RunState:
+    """The state before the first step: fresh environments, and an agent that has seen them."""
     if agent.continuous != env.continuous:
-        kinds = "numbered", "continuous"
         raise ConfigError(
-            f"{type(agent).__name__} takes {kinds[agent.continuous]} actions, but the "
-            f"environment's are {kinds[env.continuous]}"
+            f"{type(agent).__name__} takes {_action_kind(agent.continuous)} actions, but the "
+            f"environment's are {_action_kind(env.continuous)}"
         )
     reset_key, key = jax.random.split(key)
     env_states, obs = env.reset_batch(num_envs, reset_key)
     agent, view = agent.start(obs)
-    returns, lengths = jnp.zeros(num_envs, jnp.float32), Counter(shape=(num_envs,))
-    return strongly_typed(RunState(agent, view, env_states, returns, lengths, key))
+    state = RunState(
+        agent=agent,
+        view=view,
+        env_states=env_states,
+        returns=jnp.zeros(num_envs, jnp.float32),
+        lengths=Counter(shape=(num_envs,)),
+        key=key,
+    )
+    return strongly_typed(state)
 
 
 def rollout(
@@ -63,26 +81,58 @@ def rollout(
     What `measure` reads from the agent after each step is added to the trace's `info`.
     """
 
-    def step(state: RunState, keys: Array) -> tuple[RunState, Any]:
-        actions = state.agent.act(state.view, keys[0])
-        env_states, transition, info = env.step_batch(state.env_states, actions, keys[1])
+    def step(state: RunState, keys: PRNGKeyArray) -> tuple[RunState, _StepOutput]:
+        action_key = keys[0]
+        env_key = keys[1]
+        actions = state.agent.act(state.view, action_key)
+        env_states, transition, info = env.step_batch(state.env_states, actions, env_key)
         agent, view, record = state.agent.learn(state.view, transition)
         done = transition.done
-        for name, value in (measure(agent) if measure else {}).items():
-            info[name] = jnp.broadcast_to(value, (len(done), *value.shape))
-        totals = state.returns + transition.reward, state.lengths.add(1)
-        returns, lengths = jax.tree.map(lambda total: jnp.where(done, 0, total), totals)
-        state = RunState(agent, view, env_states, returns, lengths, state.key)
-        return state, (record, transition.reward, (done, totals, info))
+        if measure is not None:
+            for name, value in measure(agent).items():
+                # `info` has a row for each environment.
+                info[name] = jnp.broadcast_to(value, (len(done), *value.shape))
 
-    key, steps_key, end_key = jax.random.split(state.key, 3)
-    keys = jax.random.split(steps_key, (state.agent.period, 2))
-    state, (records, rewards, (done, (returns, lengths), info)) = scan(step, state, keys)
-    agent, view, metrics = state.agent.end_rollout(state.view, records, end_key)
-    state = replace(state, agent=agent, view=view, key=key)
+        def restart(total: Array) -> Array:
+            return jnp.where(done, 0, total)
+
+        returns = state.returns + transition.reward
+        lengths = state.lengths.add(1)
+        next_state = RunState(
+            agent=agent,
+            view=view,
+            env_states=env_states,
+            returns=restart(returns),
+            lengths=jax.tree.map(restart, lengths),
+            key=state.key,
+        )
+        output = _StepOutput(
+            record=record,
+            reward=transition.reward,
+            done=done,
+            returns=returns,
+            lengths=lengths,
+            info=info,
+        )
+        return next_state, output
+
+    next_key, steps_key, end_key = jax.random.split(state.key, 3)
+    step_keys = jax.random.split(steps_key, (state.agent.period, 2))
+    state, steps = scan(step, state, step_keys)
+    agent, view, metrics = state.agent.end_rollout(state.view, steps.record, end_key)
+    state = replace(state, agent=agent, view=view, key=next_key)
+
     if "reward" in metrics:
         raise ConfigError("the column name 'reward' is reserved by the run's logs")
-    metrics = metrics | {"reward": rewards.mean()}
-    words = lengths.high, lengths.low
-    trace = Trace(done=done, returns=returns, lengths=words, info=info, metrics=metrics)
+    trace = Trace(
+        done=steps.done,
+        returns=steps.returns,
+        lengths=(steps.lengths.high, steps.lengths.low),
+        info=steps.info,
+        metrics=metrics | {"reward": steps.reward.mean()},
+    )
     return strongly_typed((state, trace))
+
+
+def _action_kind(continuous: bool) -> str:
+    return "continuous" if continuous else "numbered"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from ptq.store.identity import effective_parts, linear_schedules
 
 _FAR_SHORTER = 10  # How many times the run's length a horizon must exceed.
+# The fields that make an agent wait some steps, and what a shorter run then means.
 _WAITS = {"learn_after": "learns nothing", "consolidate_every": "never consolidates"}
 
 
@@ -13,6 +14,11 @@ def unreached(parts: Mapping[str, str], steps: int) -> Iterator[str]:
     parts = {
         path: text for path, text in effective_parts(parts).items() if path.startswith("agent.")
     }
+    yield from _long_schedules(parts, steps)
+    yield from _long_waits(parts, steps)
+
+
+def _long_schedules(parts: Mapping[str, str], steps: int) -> Iterator[str]:
     horizons = {}
     for path in linear_schedules(parts):
         if path.endswith(".tables.lr"):  # Its horizon counts one entry's updates.
@@ -26,6 +32,9 @@ def unreached(parts: Mapping[str, str], steps: int) -> Iterator[str]:
             f"Note: this run has {steps:,} steps, and its schedules are far longer ({listed}), "
             "so those rates will stay near their first values"
         )
+
+
+def _long_waits(parts: Mapping[str, str], steps: int) -> Iterator[str]:
     for path, text in parts.items():
         name = _last_field(path)
         if name in _WAITS and _number(text) > steps:

@@ -1,6 +1,6 @@
 """The compiled training loop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -16,7 +16,11 @@ from ptq.run.loop import Trace, initial_state, rollout
 from ptq.system import caches, hosts, machine, trace_cache
 from ptq.system.placement import Placement, place
 
-_STEPS_PER_CALL = 16_384
+_STEPS_PER_CALL = 16_384  # This sizes the buffers of a call's trace.
+_ANY_COUNT = np.int32(0)  # For tracing, where only the type of the number of rollouts matters.
+
+# `loop(state, env_arrays, count)` runs that many rollouts, and gives the state and their trace.
+_Loop = Callable[[Arrays, Arrays, Int[Array, ""]], tuple[Arrays, Trace]]
 
 
 class Start(NamedTuple):
@@ -36,6 +40,7 @@ class Program:
 
     Args:
         starts: One for each seed. They differ only in the contents of their arrays.
+        num_envs: Parallel environments of each seed.
         num_devices: As in `Placement`. A run on one device stays on its agent's.
         identity: If given, a JSON value that with the source code decides the agent's and the
             environment's structure. The traced loop is then kept on disk under it.
@@ -43,6 +48,7 @@ class Program:
     Attributes:
         state: The shapes of the state, which is a `RunState` as named arrays.
         trace: The shapes of one seed's trace in a call.
+        rollout_steps: The steps of one seed in a rollout, summed over environments.
         capacity: The most rollouts that one call can run.
     """
 
@@ -53,52 +59,47 @@ class Program:
         num_devices: int | None = None,
         identity: Any = None,
     ) -> None:
-        self._starts, self._num_envs = list(starts), num_envs
-        self._agent, self._env, self._key = starts[0]
-        array = next(leaf for leaf in jax.tree.leaves(starts[0]) if isinstance(leaf, jax.Array))
-        home = min(array.devices(), key=lambda device: device.id)
-        self.placement = placement = Placement(len(starts), num_envs, num_devices, home)
-        self.rollout_steps = self._agent.period * num_envs
-        self.capacity = max(1, _STEPS_PER_CALL // self.rollout_steps)
+        self._starts = list(starts)
+        self._first = starts[0]  # It stands for all of them wherever only structure matters.
+        self._num_envs = num_envs
         self._compiled = None
+        self.placement = Placement(
+            num_seeds=len(starts),
+            num_envs=num_envs,
+            num_devices=num_devices,
+            home=_home_device(self._first),
+        )
+        self.rollout_steps = self._first.agent.period * num_envs
+        self.capacity = max(1, _STEPS_PER_CALL // self.rollout_steps)
 
+        # The environment's arrays are an argument of the loop, so each seed can have its own.
         env_arrays = [named_arrays(start.env) for start in starts]
         self._env_shapes = jax.eval_shape(lambda: env_arrays[0])
-        described = placement.describe(self._env_shapes, shared=True)
-        self._env_arrays = place(placement.stack(env_arrays), described)
+        described = self.placement.describe(self._env_shapes, shared=True)
+        self._env_arrays = place(self.placement.stack(env_arrays), described)
 
-        # A stored trace can be called, but no longer batched or laid out.
-        storable = not (placement.vectorized or placement.splits_envs or self._env.on_host)
-        if storable and identity is not None and (cache := caches.cache_folder()):
-            identity = [identity, num_envs, home.platform]
-            exported = trace_cache.exported(cache / "traces", identity, self._export)
-            loop = exported.call
-            shapes, self.trace = exported.out_tree.unflatten(exported.out_avals)
-            self._require_memory(shapes)
-        else:
-            loop, shapes = self._define()
-            with placement.active():
-                shapes, self.trace = jax.eval_shape(loop, shapes, self._env_shapes, np.int32(0))
-        self.state: Arrays = placement.describe(shapes)
-        shardings = {name: x.sharding for name, x in self.state.items()}
+        loop, shapes, self.trace = self._stored_loop(identity) or self._fresh_loop()
+        self.state: Arrays = self.placement.describe(shapes)
+        shardings = {name: like.sharding for name, like in self.state.items()}
+        # With the state donated and returned in the same layout, XLA updates the tables in place.
         self._loop = jax.jit(
-            placement.over_seeds(loop), donate_argnums=0, out_shardings=(shardings, None)
+            self.placement.over_seeds(loop), donate_argnums=0, out_shardings=(shardings, None)
         )
 
     def start(self, agents: Sequence[AbstractAgent] | None = None) -> Arrays:
         """The state at step 0, from these agents or those of `starts`. They stay as they are."""
-        states = [
-            named_arrays(initial_state(agent, env, self._num_envs, key))
-            for agent, (_, env, key) in zip(
-                agents or [start.agent for start in self._starts], self._starts, strict=True
-            )
-        ]
+        agents = agents or [start.agent for start in self._starts]
+        states = []
+        for agent, start in zip(agents, self._starts, strict=True):
+            state = initial_state(agent, start.env, self._num_envs, start.key)
+            states.append(named_arrays(state))
         return place(self.placement.stack(states), self.state)
 
     def compile(self) -> jax.stages.Compiled:
+        """The compiled loop. Only the first call compiles."""
         if self._compiled is None:
             with self.placement.active():
-                lowered = self._loop.lower(self.state, self._env_arrays, np.int32(0))
+                lowered = self._loop.lower(self.state, self._env_arrays, _ANY_COUNT)
             self._compiled = lowered.compile()
         return self._compiled
 
@@ -106,56 +107,94 @@ class Program:
         """Run `count` rollouts. `state` is used up. Each seed's trace comes back on the host."""
         if not 0 <= count <= self.capacity:
             raise ValueError(f"one call runs 0 to {self.capacity} rollouts, not {count}")
-        state, traces = self.compile()(state, self._env_arrays, np.int32(count))
-        traces = self.placement.unstack(hosts.fetch(traces))
-        return state, jax.tree.map(lambda rows: rows[:count], traces)
+        loop = self.compile()
+        state, buffers = loop(state, self._env_arrays, np.int32(count))
+        by_seed = self.placement.unstack(hosts.fetch(buffers))
+        traces = jax.tree.map(lambda rows: rows[:count], by_seed)
+        return state, traces
 
     def agents(self, state: Arrays) -> list[AbstractAgent]:
         """Each seed's agent, on the device that it was built on."""
-        arrays = hosts.fetch({name: x for name, x in state.items() if name.startswith("agent.")})
-        return [
-            from_named_arrays({"agent": self._agent}, jax.device_put(own, self.placement.home))[
-                "agent"
-            ]
-            for own in self.placement.unstack(arrays)
-        ]
+        arrays = {name: array for name, array in state.items() if name.startswith("agent.")}
+        like = {"agent": self._first.agent}  # So that its arrays are named as in the state.
+        agents = []
+        for on_host in self.placement.unstack(hosts.fetch(arrays)):
+            on_device = jax.device_put(on_host, self.placement.home)
+            agents.append(from_named_arrays(like, on_device)["agent"])
+        return agents
 
-    def _define(self) -> tuple[Any, Arrays]:
-        """One seed's loop, and the shapes of its state."""
-        like = eqx.filter_eval_shape(
-            initial_state, self._agent, self._env, self._num_envs, self._key
+    def _fresh_loop(self) -> tuple[_Loop, Arrays, Trace]:
+        """One seed's loop, with the shapes of its state and of its trace."""
+        loop, shapes = self._define()
+        with self.placement.active():
+            shapes, trace = jax.eval_shape(loop, shapes, self._env_shapes, _ANY_COUNT)
+        return loop, shapes, trace
+
+    def _stored_loop(self, identity: Any) -> tuple[_Loop, Arrays, Trace] | None:
+        """The same through the cache of traces, if this program can be kept there."""
+        # A stored trace can be called, but no longer batched or laid out, and cannot call Python.
+        needs_python = (
+            self.placement.vectorized or self.placement.splits_envs or self._first.env.on_host
         )
-        shapes = named_arrays(like)
+        if identity is None or needs_python:
+            return None
+        cache = caches.cache_folder()
+        if cache is None:
+            return None
+        identity = [identity, self._num_envs, self.placement.home.platform]
+        exported = trace_cache.exported(cache / "traces", identity, self._export)
+        shapes, trace = exported.out_tree.unflatten(exported.out_avals)
         self._require_memory(shapes)
-
-        @jax.jit
-        def step(arrays: Arrays, env_arrays: Arrays) -> tuple[Arrays, Trace]:
-            env = from_named_arrays(self._env, env_arrays)
-            state, trace = rollout(from_named_arrays(like, arrays), env)
-            return named_arrays(state), trace
-
-        def loop(arrays: Arrays, env_arrays: Arrays, count: Int[Array, ""]) -> tuple[Arrays, Trace]:
-            def body(index: Array, carry: tuple[Arrays, Trace]) -> tuple[Arrays, Trace]:
-                arrays, trace = step(carry[0], env_arrays)
-                return arrays, jax.tree.map(lambda xs, x: xs.at[index].set(x), carry[1], trace)
-
-            row = jax.eval_shape(step, arrays, env_arrays)[1]
-            rows = jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape), x.dtype), row)
-            return jax.lax.fori_loop(0, count, body, (arrays, rows))
-
-        return loop, shapes
+        return exported.call, shapes, trace
 
     def _export(self) -> jax.export.Exported:
         loop, shapes = self._define()
-        return jax.export.export(jax.jit(loop))(shapes, self._env_shapes, np.int32(0))
+        export = jax.export.export(jax.jit(loop))
+        return export(shapes, self._env_shapes, _ANY_COUNT)
+
+    def _define(self) -> tuple[_Loop, Arrays]:
+        """One seed's loop, and the shapes of its state."""
+        agent, env, key = self._first
+        like = eqx.filter_eval_shape(initial_state, agent, env, self._num_envs, key)
+        shapes = named_arrays(like)
+        self._require_memory(shapes)
+
+        @jax.jit  # So that it is traced once, for the shapes of a trace and for the loop.
+        def step(arrays: Arrays, env_arrays: Arrays) -> tuple[Arrays, Trace]:
+            own_env = from_named_arrays(env, env_arrays)
+            state, trace = rollout(from_named_arrays(like, arrays), own_env)
+            return named_arrays(state), trace
+
+        def empty_buffer(row: jax.ShapeDtypeStruct) -> Array:
+            return jnp.zeros((self.capacity, *row.shape), row.dtype)
+
+        def loop(arrays: Arrays, env_arrays: Arrays, count: Int[Array, ""]) -> tuple[Arrays, Trace]:
+            def body(index: Array, carry: tuple[Arrays, Trace]) -> tuple[Arrays, Trace]:
+                arrays, buffers = carry
+                arrays, trace = step(arrays, env_arrays)
+                buffers = jax.tree.map(lambda rows, row: rows.at[index].set(row), buffers, trace)
+                return arrays, buffers
+
+            # `scan` would stack the traces itself, but its length is part of the program.
+            _, trace_shapes = jax.eval_shape(step, arrays, env_arrays)
+            buffers = jax.tree.map(empty_buffer, trace_shapes)
+            return jax.lax.fori_loop(0, count, body, (arrays, buffers))
+
+        return loop, shapes
 
     def _require_memory(self, shapes: Arrays) -> None:
-        """The state, and a rollout's records, taken to be as large as its views."""
-        records = {
-            f"rollout.{name}": jax.ShapeDtypeStruct((self._agent.period, *x.shape), x.dtype)
-            for name, x in shapes.items()
-            if name.partition(".")[0] == "view"
-        }
+        """The state must fit, with a rollout's records, taken to be as large as its views."""
+        records = {}
+        for name, like in shapes.items():
+            if name.partition(".")[0] == "view":
+                shape = (self._first.agent.period, *like.shape)
+                records[f"rollout.{name}"] = jax.ShapeDtypeStruct(shape, like.dtype)
         machine.require_memory(
-            shapes | records, self.placement.home, self.placement.seeds_per_memory
+            shapes | records, self.placement.home, copies=self.placement.seeds_per_memory
         )
+
+
+def _home_device(start: Start) -> Any:
+    """The device that a seed was built on. There is always an array to ask: its key."""
+    array = next(leaf for leaf in jax.tree.leaves(start) if isinstance(leaf, jax.Array))
+    return min(array.devices(), key=lambda device: device.id)

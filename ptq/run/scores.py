@@ -12,20 +12,34 @@ _COUNTS = ("episodes", "final_episodes")
 
 def score(env: AbstractEnvironment, means: dict[str, float]) -> dict[str, Any]:
     """The mean return and the task's own figures, from the means of some episodes' columns."""
-    return {"mean_return": means.get("return"), **(env.score(means) if means else {})}
+    result = {"mean_return": means.get("return")}
+    if means:  # There are none if no episode ended.
+        result |= env.score(means)
+    return result
 
 
 def over_seeds(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Counts are added up, and figures are averaged over the seeds that have a score."""
-    counts = {name: sum(r[name] for r in results) for name in _COUNTS if name in results[0]}
-    scored = [result for result in results if result["mean_return"] is not None] or results[:1]
+    counts = {}
+    for name in _COUNTS:
+        if name in results[0]:
+            counts[name] = sum(result[name] for result in results)
 
-    def mean(*values: Any) -> Any:
-        return values[0] if isinstance(values[0], str) else sum(values) / len(values)
-
+    scored = [result for result in results if result["mean_return"] is not None]
+    if not scored:
+        return results[0] | counts
     if len(scored) == 1:
         return scored[0] | counts
-    shared = [name for name in scored[0] if all(name in result for result in scored)]
-    return {
-        name: jax.tree.map(mean, *(result[name] for result in scored)) for name in shared
-    } | counts
+    means = {}
+    for name in scored[0]:
+        if all(name in result for result in scored):
+            # A figure may be a table of its own, such as the rate of each achievement.
+            figures = [result[name] for result in scored]
+            means[name] = jax.tree.map(_mean, *figures)
+    return means | counts
+
+
+def _mean(*values: Any) -> Any:
+    if isinstance(values[0], str):  # Text is the same for every seed.
+        return values[0]
+    return sum(values) / len(values)

@@ -20,36 +20,55 @@ def make_starts(agent: Any, env: Any, key: Any, seed: int, num_seeds: int | None
     count = as_size("num_seeds", num_seeds)
     if seed + count > 2**32:
         raise ConfigError(f"seeds must be below 2**32, but the last is {seed + count - 1}")
-    if key is None:
-        key = [jax.random.key(seed + index) for index in range(count)]
-    elif not isinstance(key, Sequence):
-        if jax.random.key_data(key).ndim > 1:
-            key = list(key)
-        elif count > 1:
-            key = list(jax.random.split(key, count))
-    columns = [x if isinstance(x, Sequence) else [x] * count for x in (agent, env, key)]
-    for name, column in zip(Start._fields, columns, strict=True):
-        if len(column) != count:
-            raise ConfigError(f"{name} has {len(column)} entries for {count} seeds")
-    return [Start(*row) for row in zip(*columns, strict=True)]
+    agents = _per_seed("agent", agent, count)
+    envs = _per_seed("env", env, count)
+    keys = _per_seed("key", _keys(key, seed=seed, count=count), count)
+    return [Start(agent=agents[i], env=envs[i], key=keys[i]) for i in range(count)]
 
 
 def describe_starts(starts: Sequence[Start]) -> dict[str, str]:
     """The parts as built, and the keys. One program runs all seeds, so they must be alike."""
-
-    def parts(start: Start) -> dict[str, str]:
-        return describe("agent", start.agent) | describe("env", start.env)
-
-    def structure(start: Start) -> dict[str, str]:
-        arrays = named_arrays({"agent": start.agent, "env": start.env})
-        return parts(start) | signatures(arrays)
-
-    first, *others = map(structure, starts)
-    for other in others:
-        if found := first_difference(first, other):
+    first = _structure(starts[0])
+    for start in starts[1:]:
+        difference = first_difference(theirs=first, ours=_structure(start))
+        if difference:
+            name, in_first, in_other = difference
             raise ConfigError(
-                "the seeds of a run must be built alike, but {} is {} in one and {} in "
-                "another".format(*found)
+                f"the seeds of a run must be built alike, but {name} is {in_first} in one and "
+                f"{in_other} in another"
             )
-    keys = " ".join(str(np.asarray(jax.random.key_data(s.key)).tolist()) for s in starts)
-    return parts(starts[0]) | {"key": keys}
+    words = [np.asarray(jax.random.key_data(start.key)).tolist() for start in starts]
+    return _parts(starts[0]) | {"key": " ".join(str(own) for own in words)}
+
+
+def _keys(key: Any, seed: int, count: int) -> Sequence[Any]:
+    """A list of keys, from no key, one key, an array of keys or a list of them."""
+    if key is None:
+        return [jax.random.key(seed + index) for index in range(count)]
+    if isinstance(key, Sequence):
+        return key
+    is_array_of_keys = jax.random.key_data(key).ndim > 1
+    if is_array_of_keys:
+        return list(key)
+    if count == 1:
+        return [key]
+    return list(jax.random.split(key, count))
+
+
+def _per_seed(name: str, value: Any, count: int) -> Sequence[Any]:
+    """A value for each seed, from a list of them or from one that all share."""
+    if not isinstance(value, Sequence):
+        return [value] * count
+    if len(value) != count:
+        raise ConfigError(f"{name} has {len(value)} entries for {count} seeds")
+    return value
+
+
+def _parts(start: Start) -> dict[str, str]:
+    return describe("agent", start.agent) | describe("env", start.env)
+
+
+def _structure(start: Start) -> dict[str, str]:
+    """The parts, with each array's type and shape in place of any value."""
+    arrays = named_arrays({"agent": start.agent, "env": start.env})
+    return _parts(start) | signatures(arrays)

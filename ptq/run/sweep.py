@@ -4,16 +4,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from ptq._core.checks import as_size, as_table
 from ptq._core.errors import ConfigError, RunError
+from ptq._core.integers import ceil_div
 from ptq._core.kernel import compile_for_short_rows
 from ptq._core.trees import scan
 from ptq.agents.base import AbstractAgent
@@ -21,7 +22,17 @@ from ptq.envs.base import AbstractEnvironment
 from ptq.run.loop import RunState, initial_state, rollout
 from ptq.system import machine
 
-_STEPS_PER_BLOCK = 64
+_STEPS_PER_BLOCK = 64  # Episodes are recorded, and the runs checked for their end, this often.
+_MOST_BLOCKS = 2**31 - 1  # They are counted in an int32.
+
+
+class _Progress(NamedTuple):
+    """How far one run has come."""
+
+    blocks: Int[Array, ""] | int
+    episodes: Int[Array, ""] | int
+    arrays: Any  # Those of its `RunState`.
+    records: dict[str, Array]  # A row for each episode.
 
 
 @dataclass(frozen=True)
@@ -62,73 +73,122 @@ def sweep(
         measure: Named arrays to read from the agent after an episode's last update, and before any
             consolidation that follows it. It runs on every step, so keep it cheap.
         max_steps: Give up, with a `RunError`, on a run that needs more steps than this.
+
+    Example:
+        ```python
+        result = ptq.sweep(make_agent, env, {"lr": [0.01, 0.1]}, seeds=range(30), episodes=200)
+        mean_returns = result.episodes["return"].mean(axis=(1, 2))  # One for each rate.
+        ```
     """
     episodes = as_size("episodes", episodes)
     columns = {name: as_table(name, values) for name, values in settings.items()}
-    shapes = {column.shape for column in columns.values()} or {(1,)}
-    if len(shapes) > 1 or len(min(shapes)) != 1 or not min(shapes)[0] or not len(seeds):
+    num_settings = _common_length(columns)
+    if num_settings == 0 or len(seeds) == 0:
         raise ConfigError("a sweep needs seeds, and settings that are sequences of one length")
-    (size,) = shapes.pop()
     for extreme in (np.min, np.max):  # Under `vmap` the constructors could not check the rates.
         make_agent(**{name: float(extreme(column)) for name, column in columns.items()})
-    keys = jax.vmap(jax.random.key)(np.array([as_size("seed", s, 0) for s in seeds], np.uint32))
-
-    def run(values: dict[str, Array], key: Array) -> tuple[Array, dict[str, Array]]:
-        state = initial_state(make_agent(**values), env, 1, key)
-        return _until(episodes, state, env, measure, as_size("max_steps", max_steps))
-
-    over_seeds = jax.vmap(run, (None, 0), axis_name="seeds")
-    grid = jax.jit(jax.vmap(over_seeds, (0, None), axis_name="settings", axis_size=size))
     rates = {name: column.astype(np.float32) for name, column in columns.items()}
-    # These arrays are too small for XLA to share among cores, so each core takes some seeds.
-    cores = machine.usable_cores() if jax.default_backend() == "cpu" else 1
-    groups = jnp.split(keys, max(n for n in range(1, cores + 1) if len(keys) % n == 0))
-    traced = grid.trace(rates, groups[0])
-    machine.require_memory({"episodes": [traced.out_info[1]] * len(groups)}, jax.devices()[0])
+    seed_array = np.array([as_size("seed", seed, low=0) for seed in seeds], np.uint32)
+    key_groups = _share_among_cores(jax.vmap(jax.random.key)(seed_array))
+    step_limit = as_size("max_steps", max_steps)
+
+    def run(values: dict[str, Array], key: PRNGKeyArray) -> tuple[Array, dict[str, Array]]:
+        state = initial_state(make_agent(**values), env, num_envs=1, key=key)
+        return _run_episodes(state, env, measure, episodes=episodes, max_steps=step_limit)
+
+    over_seeds = jax.vmap(run, in_axes=(None, 0), axis_name="seeds")
+    grid = jax.vmap(over_seeds, in_axes=(0, None), axis_name="settings", axis_size=num_settings)
+    traced = jax.jit(grid).trace(rates, key_groups[0])
+    _, record_shapes = traced.out_info
+    machine.require_memory({"episodes": [record_shapes] * len(key_groups)}, jax.devices()[0])
     compiled = compile_for_short_rows(traced.lower())
+
     began = time.perf_counter()
-    with ThreadPoolExecutor(len(groups)) as pool:
-        parts = pool.map(lambda group: jax.device_get(compiled(rates, group)), groups)
-    counts, records = jax.tree.map(lambda *xs: np.concatenate(xs, axis=1), *parts)
+    with ThreadPoolExecutor(len(key_groups)) as pool:
+        results = pool.map(lambda keys: jax.device_get(compiled(rates, keys)), key_groups)
+    counts, records = jax.tree.map(lambda *groups: np.concatenate(groups, axis=1), *results)
     if counts.min() < episodes:
         raise RunError(
             f"a run ended only {counts.min()} of {episodes} episodes in max_steps = {max_steps:g}"
         )
-    return SweepResult(records, time.perf_counter() - began)
+    return SweepResult(episodes=records, seconds=time.perf_counter() - began)
 
 
-def _until(
-    episodes: int, state: RunState, env: AbstractEnvironment, measure: Any, max_steps: int
+def _common_length(columns: Mapping[str, np.ndarray]) -> int:
+    """How many settings there are, or 0 unless the columns are sequences of one length."""
+    if not columns:
+        return 1
+    first, *others = columns.values()
+    if first.ndim != 1 or any(other.shape != first.shape for other in others):
+        return 0
+    return len(first)
+
+
+def _share_among_cores(keys: PRNGKeyArray) -> list[PRNGKeyArray]:
+    """The seeds' keys in groups of one size, so that one compiled program serves them all.
+
+    A sweep's arrays are too small for XLA to share among cores, so each core takes a group.
+    """
+    cores = machine.usable_cores() if jax.default_backend() == "cpu" else 1
+    num_groups = max(count for count in range(1, cores + 1) if len(keys) % count == 0)
+    return jnp.split(keys, num_groups)
+
+
+def _run_episodes(
+    state: RunState,
+    env: AbstractEnvironment,
+    measure: Callable[[Any], dict[str, Array]] | None,
+    episodes: int,
+    max_steps: int,
 ) -> tuple[Array, dict[str, Array]]:
     """Go on until every run has ended enough episodes. Returns this run's count and records."""
-    rollouts = max(1, _STEPS_PER_BLOCK // state.agent.period)
-    blocks = min(-(-max_steps // (rollouts * state.agent.period)), 2**31 - 1)
+    period = state.agent.period
+    rollouts_per_block = max(1, _STEPS_PER_BLOCK // period)
+    steps_per_block = rollouts_per_block * period
+    max_blocks = min(ceil_div(max_steps, steps_per_block), _MOST_BLOCKS)
     arrays, static = eqx.partition(state, eqx.is_array)
 
-    def step(state: RunState, _: Any) -> tuple[RunState, tuple[Array, dict[str, Array]]]:
+    def one_rollout(state: RunState, _: Any) -> tuple[RunState, tuple[Array, dict[str, Array]]]:
         state, trace = rollout(state, env, measure)
-        rows = {"return": trace["returns"], "length": trace["lengths"][1], **trace["info"]}
+        _, lengths = trace["lengths"]  # The low word is enough here.
+        rows = {"return": trace["returns"], "length": lengths} | trace["info"]
         return state, (trace["done"], rows)
 
-    @jax.jit
-    def block(arrays: Any) -> tuple[Any, Any]:
-        state, rows = scan(step, eqx.combine(arrays, static), jnp.arange(rollouts))
-        flat = jax.tree.map(lambda x: x.reshape(rollouts * x.shape[1], *x.shape[3:]), rows)
-        return eqx.filter(state, eqx.is_array), flat
+    def by_step(array: Array) -> Array:
+        """From `[rollouts, period, 1, ...]`, with its one environment, to `[steps, ...]`."""
+        return array.reshape(steps_per_block, *array.shape[3:])
 
-    def unfinished(carry: tuple[Any, ...]) -> Array:
+    @jax.jit  # So that it is traced once, for the shapes of the records and for the loop.
+    def one_block(arrays: Any) -> tuple[Any, Array, dict[str, Array]]:
+        state = eqx.combine(arrays, static)
+        state, (done, rows) = scan(one_rollout, state, jnp.arange(rollouts_per_block))
+        return eqx.filter(state, eqx.is_array), by_step(done), jax.tree.map(by_step, rows)
+
+    def unfinished(progress: _Progress) -> Bool[Array, ""]:
         # One answer for all runs. With one each, `vmap` would copy every state on every turn.
-        fewest = jax.lax.pmin(jax.lax.pmin(carry[1], "seeds"), "settings")
-        return (fewest < episodes) & (carry[0] < blocks)
+        fewest = jax.lax.pmin(progress.episodes, "seeds")
+        fewest = jax.lax.pmin(fewest, "settings")
+        return (fewest < episodes) & (progress.blocks < max_blocks)
 
-    def body(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        turn, count, arrays, records = carry
-        arrays, (done, rows) = block(arrays)
-        places = jnp.where(done, count + jnp.cumsum(done) - 1, episodes)
-        records = jax.tree.map(lambda xs, x: xs.at[places].set(x, mode="drop"), records, rows)
-        return turn + 1, count + done.sum(), arrays, records
+    def advance(progress: _Progress) -> _Progress:
+        arrays, done, rows = one_block(progress.arrays)
+        # A step that ends no episode points past the last row, where writes are dropped.
+        indices = jnp.where(done, progress.episodes + jnp.cumsum(done) - 1, episodes)
+        records = jax.tree.map(
+            lambda old, new: old.at[indices].set(new, mode="drop"), progress.records, rows
+        )
+        return _Progress(
+            blocks=progress.blocks + 1,
+            episodes=progress.episodes + jnp.count_nonzero(done),
+            arrays=arrays,
+            records=records,
+        )
 
-    shapes = jax.eval_shape(block, arrays)[1][1]
-    records = jax.tree.map(lambda x: jnp.zeros((episodes, *x.shape[1:]), x.dtype), shapes)
-    _, count, _, records = jax.lax.while_loop(unfinished, body, (0, 0, arrays, records))
-    return count, records
+    def empty_record(rows: jax.ShapeDtypeStruct) -> Array:
+        return jnp.zeros((episodes, *rows.shape[1:]), rows.dtype)
+
+    _, _, row_shapes = jax.eval_shape(one_block, arrays)
+    records = jax.tree.map(empty_record, row_shapes)
+    start = _Progress(blocks=0, episodes=0, arrays=arrays, records=records)
+    end = jax.lax.while_loop(unfinished, advance, start)
+    return jnp.asarray(end.episodes), end.records

@@ -12,15 +12,17 @@ from typing import Any
 import jax
 from jaxtyping import PRNGKeyArray
 
-from ptq._core.arrays import from_named_arrays, named_arrays
+from ptq._core.arrays import Arrays, from_named_arrays, named_arrays
 from ptq._core.checks import as_size
 from ptq._core.errors import RunError
+from ptq._core.integers import round_up
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment, host_errors
 from ptq.run import notices
 from ptq.run.drive import drive
+from ptq.run.feed import Feed
 from ptq.run.ledger import Ledger, Summarize
-from ptq.run.loggers import AbstractLogger, Feed
+from ptq.run.loggers import AbstractLogger
 from ptq.run.program import Program, Start
 from ptq.run.settings import RecipeSettings
 from ptq.run.starts import describe_starts, make_starts
@@ -44,6 +46,29 @@ class RunResult:
     summary: dict[str, Any]
     out: Path
     agents: tuple[AbstractAgent, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What a run is to be. Making one changes nothing on disk but the caches.
+
+    Attributes:
+        starts: What each seed begins with.
+        settings: The `config` section of `config.json`.
+        parts: Its `parts` section.
+        defaults: Its `defaults` section, by which a later version compares this run with its own.
+        unused: The flags that have no effect, if the settings are a recipe's.
+        program: The loop, not yet compiled.
+        total: The last step: `steps`, rounded up to whole rollouts.
+    """
+
+    starts: list[Start]
+    settings: dict[str, Any]
+    parts: dict[str, str]
+    defaults: dict[str, Any]
+    unused: list[str] | None
+    program: Program
+    total: int
 
 
 def train(
@@ -101,12 +126,20 @@ def train(
     Raises:
         ConfigError: A setting or the folder cannot be used. Nothing stored has been changed.
         RunError: Values turned non-finite, or something could not be saved.
+
+    Example:
+        ```python
+        result = ptq.train(agent, env, steps=1e6, num_envs=16, out="runs/first", resume=True)
+        print(result.summary["mean_return"])
+        values = result.agent.values(obs)
+        ```
     """
     began = time.monotonic()
-    starts = make_starts(agent, env, key, seed := as_size("seed", seed, low=0), num_seeds)
-    settings = json.loads(json.dumps(dict(config or {}), default=str, allow_nan=False)) | {
+    seed = as_size("seed", seed, low=0)
+    starts = make_starts(agent=agent, env=env, key=key, seed=seed, num_seeds=num_seeds)
+    settings = _as_stored(config) | {
         "steps": as_size("steps", steps),
-        "num_envs": (num_envs := as_size("num_envs", num_envs)),
+        "num_envs": as_size("num_envs", num_envs),
         "seed": seed,
         "num_seeds": len(starts),
         "init_from": None if init_from is None else str(init_from),
@@ -114,130 +147,221 @@ def train(
         "keep_checkpoints": as_size("keep_checkpoints", keep_checkpoints),
         "log_every": as_size("log_every", log_every),
     }
-    folder, leader = RunFolder(out), hosts.is_leader()
-    say = notice if progress and leader else lambda message: None
-    agents = [start.agent for start in starts]
+    visible = progress and hosts.is_leader()
+
+    # All that can refuse a new run comes before its folder is made.
+    folder = RunFolder(out)
     hosts.lead(lambda: folder.inspect(resume))
-    # A run that has begun no longer needs its source, which may be gone by then.
-    if init_from is not None and not hosts.lead(lambda: folder.has_begun):
-        agents = _initialised(agents, init_from)
-
+    first_agents = _first_agents(starts, init_from, folder)
     caches.use_compilation_cache()
-    parts = describe_starts(starts)
-    sections = _sections(config, starts[0])
-    cached = cache_trace and trace_cache.is_safe(settings.get("recipe"))
-    identity = [settings, parts, str(starts[0].key.dtype)] if cached else None
-    program = Program(starts, num_envs, _optional_size("num_devices", num_devices), identity)
-    total = -(-settings["steps"] // program.rollout_steps) * program.rollout_steps
+    plan = _make_plan(starts, settings, config, num_devices, cache_trace)
 
-    with contextlib.ExitStack() as stack:
-        early_signals = []
-        if jax.distributed.is_initialized():
-            # JAX's own handler would swallow a SIGTERM that comes while the loop compiles.
-            early_signals = stack.enter_context(machine.deferred_signals())
-        stored = hosts.lead(lambda: stack.enter_context(folder.claim(resume)))
-        folder.path = Path(hosts.lead(lambda: str(folder.path)))
-        stack.enter_context(_reporting_write_errors(folder))
-        stack.enter_context(host_errors())
-        ledger, state = Ledger(folder, program, settings), None
-        if stored is not None:
-            defaults = sections["defaults"]
-            sections["revision"] = migrations.revision_of(stored)
-            refuse_changes(migrations.with_defaults(stored, [defaults])["config"], settings)
-            refuse_changes(migrations.binding_parts(stored, defaults), parts)
-            with ThreadPoolExecutor(1) as pool:
-                if not hosts.lead((folder.path / "checkpoints" / str(total)).exists):
-                    # Loading the compiled loop takes seconds, so it overlaps the restore.
-                    pool.submit(program.compile)
-                state = ledger.restore(total)
-        feed = Feed(loggers, folder.path, settings)
-        stack.callback(feed.close)
-        hosts.lead(feed.open)  # First, so that a failed login leaves the folder free.
-        hosts.lead(lambda: _write_config(folder, settings, parts, sections, starts[0], program))
-        action = "Starting" if state is None else f"Resuming at step {ledger.step:,} in"
-        seeds = seeds_of(settings)
-        many = f", seeds {seeds[0]}-{seeds[-1]}" if len(seeds) > 1 else ""
-        say(f"{action} {folder.path}{many} ({program.placement})")
-        if leader and ledger.step < total:
-            _give_notices(parts, total, stored)
-        if state is None:
-            hosts.lead(ledger.logs.begin)
-        if ledger.step < total:
-            say("Compiling, which can take a minute the first time...")
-            program.compile()
-        state = program.start(agents) if state is None else state
-        ledger.seconds["compiling"] += time.monotonic() - began
-        ledger.save(state)
+    with _early_signals() as early_signals, _claim(folder, resume) as stored:
+        ledger = Ledger(folder, plan.program, settings)
+        state = None if stored is None else _resume(plan, ledger, stored)
+        with contextlib.closing(Feed(loggers, folder.path, settings)) as feed:
+            hosts.lead(feed.open)  # First, so that a failed login leaves the folder free.
+            hosts.lead(lambda: _write_config(plan, folder, stored))
+            if visible:
+                _announce(plan, ledger)
+            if hosts.is_leader() and ledger.step < plan.total:
+                _give_notices(plan, stored)
+            if state is None:
+                hosts.lead(ledger.logs.begin)
+            if ledger.step < plan.total:
+                _compile(plan.program, visible)
+            if state is None:
+                state = plan.program.start(first_agents)
+            ledger.seconds["compiling"] += time.monotonic() - began
+            ledger.save(state)
 
-        with contextlib.closing(Progress(ledger.step, total, progress and leader)) as bar:
+            state = _run_to_end(plan, state, ledger, feed, visible, early_signals)
+            result = _finish(plan, state, ledger, summarize)
+            hosts.lead(feed.send)  # The last row of metrics may cover a part of an interval.
+            return result
 
-            def show() -> None:
-                bar.update(ledger.step, *ledger.logs.recent(starts[0].env.episodic))
-                hosts.lead(feed.send)
 
-            every = settings["checkpoint_every"]
-            state = drive(program, state, ledger, total, every, show, early_signals)
-        agents = program.agents(state)
-        pairs = zip(agents, starts, strict=True)
-        extras = [summarize(agent, start.env) if summarize else {} for agent, start in pairs]
-        summary = ledger.finish(state, starts[0].env, extras)
-        hosts.lead(feed.send)
-        return RunResult(agents[0], summary, folder.path, tuple(agents))
+def _as_stored(config: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The settings as they would be read back from JSON, so that a resume can compare them."""
+    text = json.dumps(dict(config or {}), default=str, allow_nan=False)
+    return json.loads(text)
 
 
 def _optional_size(name: str, value: Any) -> int | None:
     return None if value is None else as_size(name, value)
 
 
-def _initialised(agents: list[AbstractAgent], source: str | Path) -> list[AbstractAgent]:
-    """The leader reads the weights and passes them on."""
+def _first_agents(
+    starts: Sequence[Start], init_from: str | Path | None, folder: RunFolder
+) -> list[AbstractAgent]:
+    """The agents of step 0: as built, or with the permanent parts of the run in `init_from`."""
+    agents = [start.agent for start in starts]
+    # A run that has begun no longer needs its source, which may be gone by then.
+    if init_from is None or hosts.lead(lambda: folder.has_begun):
+        return agents
 
-    def read() -> None:
-        nonlocal agents
-        agents = with_weights(agents, source)
+    def read_weights() -> None:
+        nonlocal agents  # `lead` could not return them, since JSON does not hold arrays.
+        agents = with_weights(agents, init_from)
 
-    hosts.lead(read)
+    hosts.lead(read_weights)
     if hosts.count() == 1:
         return agents
     arrays = hosts.broadcast(jax.device_get(named_arrays(agents)))
     return from_named_arrays(agents, jax.device_put(arrays))
 
 
-def _sections(config: Mapping[str, Any] | None, start: Start) -> dict[str, Any]:
-    """What lets a later version compare this run with its own."""
-    declared = part_defaults("agent", start.agent) | part_defaults("env", start.env)
-    defaults: dict[str, Any] = {"parts": declared}
-    sections = {"revision": migrations.REVISION, "defaults": defaults}
+def _make_plan(
+    starts: list[Start],
+    settings: dict[str, Any],
+    config: Mapping[str, Any] | None,
+    num_devices: int | None,
+    cache_trace: bool,
+) -> _Plan:
+    """Describe the parts and trace the loop, which checks that they fit each other and memory."""
+    first = starts[0]
+    parts = describe_starts(starts)
+    defaults = {"parts": part_defaults("agent", first.agent) | part_defaults("env", first.env)}
+    unused = None
     if isinstance(config, RecipeSettings):
         defaults["config"] = config.defaults
-        sections["unused"] = config.unused
-    return sections
+        unused = config.unused
+
+    identity = None
+    if cache_trace and trace_cache.is_safe(settings.get("recipe")):
+        identity = [settings, parts, str(first.key.dtype)]
+    program = Program(
+        starts,
+        num_envs=settings["num_envs"],
+        num_devices=_optional_size("num_devices", num_devices),
+        identity=identity,
+    )
+    return _Plan(
+        starts=starts,
+        settings=settings,
+        parts=parts,
+        defaults=defaults,
+        unused=unused,
+        program=program,
+        total=round_up(settings["steps"], program.rollout_steps),
+    )
 
 
-def _give_notices(parts: dict[str, str], steps: int, stored: dict[str, Any] | None) -> None:
-    for line in notices.unreached(parts, steps):
-        notice(line)
-    for subject in migrations.corrections(stored) if stored else ():
-        notice(f"Note: this run began before a correction to {subject}, and goes on with it")
-
-
-def _write_config(
-    folder: RunFolder,
-    settings: dict[str, Any],
-    parts: dict[str, str],
-    sections: dict[str, Any],
-    start: Start,
-    program: Program,
-) -> None:
-    env = start.env
-    task = {name: getattr(env, name) for name in ("achievements", "max_return", "episodic")}
-    folder.write_config(settings, parts, program.placement.home, task=task, **sections)
-    folder.write_blueprint({"agent": blueprint.draw(start.agent), "env": blueprint.draw(env)})
+def _early_signals() -> contextlib.AbstractContextManager[list[int]]:
+    """The signals that come before the first step, in a run over several processes."""
+    if jax.distributed.is_initialized():
+        # JAX's own handler would swallow a SIGTERM that comes while the loop compiles.
+        return machine.deferred_signals()
+    return contextlib.nullcontext([])
 
 
 @contextlib.contextmanager
-def _reporting_write_errors(folder: RunFolder) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RunError(f"could not write to {folder.path}: {error}") from error
+def _claim(folder: RunFolder, resume: bool) -> Iterator[dict[str, Any] | None]:
+    """Have the leader make and lock the folder. Yields its `config.json`, if it holds a run."""
+    with contextlib.ExitStack() as stack:
+        stored = hosts.lead(lambda: stack.enter_context(folder.claim(resume)))
+        # Only the leader knows which name a new folder got.
+        folder.path = Path(hosts.lead(lambda: str(folder.path)))
+        try:
+            with host_errors():
+                yield stored
+        except OSError as error:
+            raise RunError(f"could not write to {folder.path}: {error}") from error
+
+
+def _resume(plan: _Plan, ledger: Ledger, stored: dict[str, Any]) -> Arrays | None:
+    """The state of the newest checkpoint, if there is one. The stored run must be this one."""
+    stored_settings = migrations.with_defaults(stored, [plan.defaults])["config"]
+    refuse_changes(stored=stored_settings, now=plan.settings)
+    refuse_changes(stored=migrations.binding_parts(stored, plan.defaults), now=plan.parts)
+
+    last_checkpoint = ledger.folder.path / "checkpoints" / str(plan.total)
+    with ThreadPoolExecutor(1) as pool:
+        if not hosts.lead(last_checkpoint.exists):
+            # Loading the compiled loop takes seconds, so it overlaps the restore.
+            pool.submit(plan.program.compile)
+        return ledger.restore(plan.total)
+
+
+def _write_config(plan: _Plan, folder: RunFolder, stored: dict[str, Any] | None) -> None:
+    """Write `config.json` and `blueprint.json`. A resumed run keeps its first revision."""
+    agent, env, _ = plan.starts[0]
+    sections = {
+        "task": {
+            "achievements": env.achievements,
+            "max_return": env.max_return,
+            "episodic": env.episodic,
+        },
+        "revision": migrations.REVISION if stored is None else migrations.revision_of(stored),
+        "defaults": plan.defaults,
+    }
+    if plan.unused is not None:
+        sections["unused"] = plan.unused
+    folder.write_config(plan.settings, plan.parts, plan.program.placement.home, **sections)
+    folder.write_blueprint({"agent": blueprint.draw(agent), "env": blueprint.draw(env)})
+
+
+def _announce(plan: _Plan, ledger: Ledger) -> None:
+    """Say where the run is, and what it runs on."""
+    if ledger.saved_step is None:
+        line = f"Starting {ledger.folder.path}"
+    else:
+        line = f"Resuming at step {ledger.step:,} in {ledger.folder.path}"
+    seeds = seeds_of(plan.settings)
+    if len(seeds) > 1:
+        line += f", seeds {seeds[0]}-{seeds[-1]}"
+    notice(f"{line} ({plan.program.placement})")
+
+
+def _give_notices(plan: _Plan, stored: dict[str, Any] | None) -> None:
+    for line in notices.unreached(plan.parts, plan.total):
+        notice(line)
+    if stored is not None:
+        for subject in migrations.corrections(stored):
+            notice(f"Note: this run began before a correction to {subject}, and goes on with it")
+
+
+def _compile(program: Program, visible: bool) -> None:
+    """Compile now, so that the time is not counted as training."""
+    if visible:
+        notice("Compiling, which can take a minute the first time...")
+    program.compile()
+
+
+def _run_to_end(
+    plan: _Plan,
+    state: Arrays,
+    ledger: Ledger,
+    feed: Feed,
+    visible: bool,
+    early_signals: Sequence[int],
+) -> Arrays:
+    """Train up to the last step, and keep the progress bar and the loggers up to date."""
+    episodic = plan.starts[0].env.episodic
+    with contextlib.closing(Progress(step=ledger.step, total=plan.total, visible=visible)) as bar:
+
+        def show() -> None:
+            name, score = ledger.logs.recent(episodic)
+            bar.update(ledger.step, name, score)
+            hosts.lead(feed.send)
+
+        return drive(
+            plan.program,
+            state,
+            ledger,
+            total=plan.total,
+            checkpoint_every=plan.settings["checkpoint_every"],
+            show=show,
+            early_signals=early_signals,
+        )
+
+
+def _finish(plan: _Plan, state: Arrays, ledger: Ledger, summarize: Summarize | None) -> RunResult:
+    """Take the trained agents out of the state, and write `summary.json`."""
+    agents = plan.program.agents(state)
+    extras = [
+        summarize(agent, start.env) if summarize else {}
+        for agent, start in zip(agents, plan.starts, strict=True)
+    ]
+    summary = ledger.finish(state, plan.starts[0].env, extras)
+    return RunResult(agent=agents[0], summary=summary, out=ledger.folder.path, agents=tuple(agents))

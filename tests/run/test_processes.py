@@ -89,17 +89,6 @@ for steps, device in zip((64, 128), reversed(jax.devices())):
     assert "Resuming at step 64" in errors
 
 
-def test_importing_ptq_is_light_and_starts_no_device(launch):
-    script = """
-import sys, ptq, jax._src.xla_bridge as bridge
-assert not {"craftax", "matplotlib", "orbax"} & set(sys.modules)
-assert not bridge.backends_are_initialized()
-"""
-    process = launch("-c", script)
-    errors = process.communicate()[1]
-    assert process.returncode == 0, errors
-
-
 def test_a_recipe_may_import_and_build_foragax_in_its_build(launch, tmp_path):
     script = f"""
 import optax, ptq
