@@ -101,6 +101,7 @@ from .run.loggers import (
     TensorBoardLogger as TensorBoardLogger,
     WandbLogger as WandbLogger,
 )
+from .run.stepper import Stepper as Stepper
 from .run.sweep import SweepResult as SweepResult, sweep as sweep
 from .run.train import RunResult as RunResult, train as train
 from .transient.base import AbstractTransient as AbstractTransient
