@@ -12,7 +12,9 @@ from ptq.envs.gymnasium import Gymnasium
 from ptq.envs.gymnax_games import unknown_environment
 from ptq.envs.wrappers import FrameStack
 
-_FRAMES, _SKIP, _SIDE = 108_000, 4, 84
+_MAX_FRAMES = 108_000
+_FRAME_SKIP = 4
+_SCREEN_SIDE = 84
 
 
 def atari(game: str, sticky: float | int = 0.0) -> FrameStack:
@@ -35,9 +37,11 @@ def atari(game: str, sticky: float | int = 0.0) -> FrameStack:
     if name not in known:
         raise unknown_environment(name, list(known))
     as_rate("sticky", sticky, high=1)
-    env = Gymnasium(_Game, time_limit=_FRAMES // _SKIP, rom=known[name], sticky=float(sticky))
+    time_limit = _MAX_FRAMES // _FRAME_SKIP
+    env = Gymnasium(_Game, time_limit=time_limit, rom=known[name], sticky=float(sticky))
     # The name holds both options.
-    return FrameStack(replace(env, name=f"ALE/{name}, sticky {sticky:g}", options=""), 4)
+    env = replace(env, name=f"ALE/{name}, sticky {sticky:g}", options="")
+    return FrameStack(env, frames=4)
 
 
 class _Game:
@@ -54,20 +58,22 @@ class _Game:
             rom,
             num_envs=1,
             num_threads=1,
-            max_num_frames_per_episode=_FRAMES,
+            max_num_frames_per_episode=_MAX_FRAMES,
             repeat_action_probability=sticky,
-            frameskip=_SKIP,
+            frameskip=_FRAME_SKIP,
             stack_num=1,
             reward_clipping=False,
             use_fire_reset=False,
         )
         # JAX's caches outlive the interpreter, and ALE would list its emulator as leaked at exit.
         weakref.finalize(self, vars(self._games).clear)
-        self.observation_space = Box(0, 255, (_SIDE, _SIDE), np.uint8)
-        self.action_space, self.unwrapped = self._games.single_action_space, self
+        self.observation_space = Box(0, 255, shape=(_SCREEN_SIDE, _SCREEN_SIDE), dtype=np.uint8)
+        self.action_space = self._games.single_action_space
+        self.unwrapped = self
 
     def reset(self, seed: int) -> tuple[np.ndarray, dict[str, Any]]:
-        return self._games.reset(seed=seed % 2**31)[0][0, 0], {}
+        obs, _ = self._games.reset(seed=seed % 2**31)  # ALE's seed is a signed 32-bit integer.
+        return obs[0, 0], {}
 
     def step(self, action: int) -> tuple[Any, ...]:
         obs, reward, terminated, truncated, _ = self._games.step(np.array([action], np.int32))

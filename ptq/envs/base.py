@@ -94,6 +94,7 @@ class Transition(eqx.Module):
 
     @property
     def done(self) -> Bool[Array, "*batch"]:
+        """The episode ended, in either way."""
         return jnp.logical_or(self.terminated, self.truncated)
 
     @property
@@ -107,6 +108,27 @@ class AbstractEnvironment(eqx.Module):
 
     Set `cheap_reset` if starting an episode costs no more than a step. A batch then starts one
     for every environment and keeps those it needs, which under `vmap` is faster than a branch.
+
+    Example:
+        ```python
+        class Corridor(ptq.envs.AbstractEnvironment):
+            layout = ptq.envs.Layout(extras=(ptq.envs.OneHot("position", 5),))
+            num_actions = 2
+
+            def reset(self, key):
+                position = jnp.int32(0)
+                return position, jax.nn.one_hot(position, 5)
+
+            def step(self, position, action, key):
+                position = jnp.clip(position + 2 * action - 1, 0, 4)
+                at_goal = position == 4
+                reward = jnp.where(at_goal, 1.0, 0.0)
+                obs = jax.nn.one_hot(position, 5)
+                return position, ptq.envs.Outcome(obs, reward, terminated=at_goal)
+
+
+        ptq.envs.check(Corridor())
+        ```
     """
 
     cheap_reset: ClassVar[bool] = False
@@ -124,7 +146,7 @@ class AbstractEnvironment(eqx.Module):
 
     @property
     def action_names(self) -> tuple[str, ...]:
-        return tuple(map(str, range(self.num_actions)))
+        return tuple(str(action) for action in range(self.num_actions))
 
     @property
     def achievements(self) -> tuple[str, ...]:
@@ -169,13 +191,15 @@ class AbstractEnvironment(eqx.Module):
     def random_action(self, key: PRNGKeyArray) -> Shaped[Array, "..."]:
         """An action drawn uniformly."""
         if self.continuous:
-            return jax.random.uniform(key, (self.num_actions,), jnp.float32, -1, 1)
-        return jax.random.randint(key, (), 0, self.num_actions, jnp.int32)
+            return jax.random.uniform(key, (self.num_actions,), jnp.float32, minval=-1, maxval=1)
+        return jax.random.randint(key, (), minval=0, maxval=self.num_actions, dtype=jnp.int32)
 
     def reset_batch(self, num_envs: int, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
         """States and observations for `num_envs` environments."""
-        pool, keys = self.pool_size(num_envs), jax.random.split(key, num_envs)
-        return jax.lax.map(lambda key: self.reset(key), keys, batch_size=pool if pool > 1 else None)
+        pool = self.pool_size(num_envs)
+        batch_size = pool if pool > 1 else None  # With `None`, `map` uses no `vmap` at all.
+        keys = jax.random.split(key, num_envs)
+        return jax.lax.map(lambda key: self.reset(key), keys, batch_size=batch_size)
 
     def step_batch(
         self, states: Any, actions: Shaped[ArrayLike, "envs ..."], key: PRNGKeyArray
@@ -186,32 +210,46 @@ class AbstractEnvironment(eqx.Module):
             The new states, the transition, and each outcome's `info`.
         """
         actions = jnp.asarray(actions)
-        return per_device(self._step_each)(
-            states, actions, *jax.random.split(key, (2, len(actions)))
-        )
+        step_keys, reset_keys = jax.random.split(key, (2, len(actions)))
+        return per_device(self._step_and_restart)(states, actions, step_keys, reset_keys)
 
-    def _step_each(
+    def _step_and_restart(
         self, states: Any, actions: Shaped[Array, "envs ..."], step_keys: Array, reset_keys: Array
     ) -> tuple[Any, Transition, dict[str, Shaped[Array, " envs"]]]:
         states, outcome = self._step_all(states, actions, step_keys)
-        ends = outcome.terminated, outcome.truncated
-        states, next_obs = self._restart(ends[0] | ends[1], (states, outcome.obs), reset_keys)
+        done = outcome.terminated | outcome.truncated
+        states, next_obs = self._restart(done, states, obs=outcome.obs, keys=reset_keys)
         transition = Transition(
-            actions, outcome.reward, *ends, outcome.obs, next_obs, outcome.task_ended
+            action=actions,
+            reward=outcome.reward,
+            terminated=outcome.terminated,
+            truncated=outcome.truncated,
+            reached_obs=outcome.obs,
+            next_obs=next_obs,
+            task_ended=outcome.task_ended,
         )
         return states, transition, outcome.info
 
     def _step_all(self, states: Any, actions: Array, keys: Array) -> tuple[Any, Any]:
         return jax.vmap(self.step)(states, actions, keys)
 
-    def _restart(self, done: Bool[Array, " envs"], batch: tuple[Any, Array], keys: Array) -> Any:
+    def _restart(
+        self, done: Bool[Array, " envs"], states: Any, obs: Array, keys: Array
+    ) -> tuple[Any, Array]:
         """The states and observations, with new episodes where `done` is set."""
         if self.cheap_reset:
-            fresh = jax.vmap(self.next_episode)(batch[0], keys)
-            return jax.tree.map(lambda *pair: jax.vmap(jnp.where)(done, *pair), fresh, batch)
+
+            def choose(new: Array, old: Array) -> Array:
+                return jax.vmap(jnp.where)(done, new, old)
+
+            fresh = jax.vmap(self.next_episode)(states, keys)
+            return jax.tree.map(choose, fresh, (states, obs))
 
         def restart(row: Array, batch: Any) -> Any:
+            states, _ = batch
+            state = jax.tree.map(lambda x: x[row], states)
             # Each environment uses its own key, so no two share a world, whatever the pool.
-            return self.next_episode(jax.tree.map(lambda x: x[row], batch[0]), keys[row])
+            return self.next_episode(state, keys[row])
 
-        return redo_rows(done, restart, batch, self.pool_size(len(done)))
+        # A loop over the rows that ended, so that a step on which none did builds no world.
+        return redo_rows(done, restart, (states, obs), self.pool_size(len(done)))

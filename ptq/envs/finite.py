@@ -20,7 +20,7 @@ class _State(eqx.Module):
     task: Int[Array, ""]
     episode: Int[Array, ""]  # Within the task.
     time: Int[Array, ""]  # Within the episode.
-    place: Int[Array, ""]
+    place: Int[Array, ""]  # The MDP's state, s.
 
 
 class FiniteTasks(AbstractEnvironment):
@@ -38,6 +38,19 @@ class FiniteTasks(AbstractEnvironment):
         terminal: Which states end an episode. They are made absorbing, with no further reward.
         time_limit: Steps after which an episode is truncated.
         task_probs: If given, each task is drawn from these. Otherwise tasks cycle in order.
+
+    Example:
+        ```python
+        # Two states and one action, which leads to the terminal state. It pays 1, and later −1.
+        env = ptq.envs.FiniteTasks(
+            transitions=[[[0, 1]], [[0, 1]]],
+            rewards=np.reshape([1, -1], (2, 1, 1, 1)),
+            observations=np.eye(2),
+            start=[1, 0],
+            episodes_per_task=10,
+            terminal=[False, True],
+        )
+        ```
     """
 
     cheap_reset: ClassVar[bool] = True
@@ -67,24 +80,34 @@ class FiniteTasks(AbstractEnvironment):
                 "transitions must be [(tasks,) states, actions, states], and observations "
                 f"[(tasks,) states, obs]; got {np.shape(transitions)} and {np.shape(observations)}"
             )
-        tasks = max(len(x) if np.ndim(x) == 4 else 1 for x in (transitions, rewards))
+        tasks = max(len(table) if np.ndim(table) == 4 else 1 for table in (transitions, rewards))
         states, actions = np.shape(transitions)[-3:-1]
-        shape = tasks, states, actions, states
-        ends = as_table("terminal", terminal, (states,)).astype(bool)
-        stay = ends[:, None, None]
-        moves = np.where(stay, np.eye(states)[:, None], as_table("transitions", transitions, shape))
-        self.transitions = jnp.asarray(as_probabilities("transitions", moves), jnp.float32)
-        self.rewards = jnp.asarray(~stay * as_table("rewards", rewards, shape), jnp.float32)
-        seen = as_table("observations", observations, (tasks, states, np.shape(observations)[-1]))
-        self.observations = jnp.asarray(seen, jnp.float32)
-        first = as_probabilities("start", as_table("start", start, (tasks, states)))
-        self.start = jnp.asarray(first, jnp.float32)
-        self.terminal = jnp.asarray(ends)
-        if task_probs is not None:
-            task_probs = as_probabilities(
-                "task_probs", as_table("task_probs", task_probs, (tasks,))
-            )
-        self.task_probs = None if task_probs is None else jnp.asarray(task_probs, jnp.float32)
+        shape = (tasks, states, actions, states)
+
+        terminal = as_table("terminal", terminal, (states,)).astype(bool)
+        self.terminal = jnp.asarray(terminal)
+        absorbing = terminal[:, None, None]
+
+        transitions = as_table("transitions", transitions, shape)
+        self_loops = np.eye(states)[:, None]
+        transitions = np.where(absorbing, self_loops, transitions)
+        self.transitions = jnp.asarray(as_probabilities("transitions", transitions), jnp.float32)
+
+        rewards = as_table("rewards", rewards, shape)
+        self.rewards = jnp.asarray(np.where(absorbing, 0.0, 1.0) * rewards, jnp.float32)
+
+        obs_size = np.shape(observations)[-1]
+        observations = as_table("observations", observations, (tasks, states, obs_size))
+        self.observations = jnp.asarray(observations, jnp.float32)
+
+        start = as_table("start", start, (tasks, states))
+        self.start = jnp.asarray(as_probabilities("start", start), jnp.float32)
+
+        if task_probs is None:
+            self.task_probs = None
+        else:
+            task_probs = as_table("task_probs", task_probs, (tasks,))
+            self.task_probs = jnp.asarray(as_probabilities("task_probs", task_probs), jnp.float32)
         self.episodes_per_task = as_size("episodes_per_task", episodes_per_task)
         self.time_limit = None if time_limit is None else as_size("time_limit", time_limit)
 
@@ -100,73 +123,93 @@ class FiniteTasks(AbstractEnvironment):
 
     @property
     def expected_rewards(self) -> Float[Array, "tasks states actions"]:
+        """R[task, s, a] = Σ_s′ P(s′ | task, s, a) · r(task, s, a, s′)."""
         return (self.transitions * self.rewards).sum(axis=-1)
 
     def matrices(self, policy: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """P[task, s, s′] and the expected R[task, s] under `policy[s, a]`, by default uniform."""
-        chances, rewards = self._joint(policy), np.asarray(self.rewards)
-        return chances.sum(axis=2), (chances * rewards).sum(axis=(2, 3))
+        joint = self._joint(policy)
+        transitions = joint.sum(axis=2)
+        rewards = (joint * np.asarray(self.rewards)).sum(axis=(2, 3))
+        return transitions, rewards
 
     def under(self, policy: Any = None) -> "FiniteTasks":
         """The same tasks with one action, which follows `policy`. Its values are state values."""
-        chances = self._joint(policy)
-        moves = chances.sum(axis=2, keepdims=True)
-        paid = (chances * np.asarray(self.rewards)).sum(axis=2, keepdims=True)
-        rewards = np.divide(paid, moves, out=np.zeros_like(paid), where=moves > 0)
-        return replace(self, transitions=jnp.float32(moves), rewards=jnp.float32(rewards))
+        joint = self._joint(policy)
+        transitions = joint.sum(axis=2, keepdims=True)
+        # The mean reward of the actions that lead from s to s′, each weighted by its probability.
+        weighted = (joint * np.asarray(self.rewards)).sum(axis=2, keepdims=True)
+        rewards = np.divide(
+            weighted, transitions, out=np.zeros_like(weighted), where=transitions > 0
+        )
+        return replace(self, transitions=jnp.float32(transitions), rewards=jnp.float32(rewards))
 
     def seen_through(self, *features: AbstractFeatures) -> "FiniteTasks":
         """The same tasks, whose observation is these features of the old one, side by side.
 
         Features that are looked up cost a sweep far less than ones that it must compute.
         """
-        tables = [jax.vmap(jax.vmap(f))(self.observations) for f in features]
+        tables = [jax.vmap(jax.vmap(feature))(self.observations) for feature in features]
         return replace(self, observations=jnp.concatenate(tables, axis=-1))
 
     def reset(self, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
-        last = jnp.int32(len(self.start) - 1), jnp.int32(self.episodes_per_task - 1)
-        return self.next_episode(_State(*last, time=jnp.int32(0), place=jnp.int32(0)), key)
+        # As if the last episode of the last task had just ended, so that the first task follows.
+        before_start = _State(
+            task=jnp.int32(len(self.start) - 1),
+            episode=jnp.int32(self.episodes_per_task - 1),
+            time=jnp.int32(0),
+            place=jnp.int32(0),
+        )
+        return self.next_episode(before_start, key)
 
     def next_episode(self, state: _State, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
-        draws = jax.random.uniform(key, (2,))
+        draws = jax.random.uniform(key, (2,))  # One for the task, and one for the first state.
         episode = (state.episode + 1) % self.episodes_per_task
         if self.task_probs is None:
-            following = (state.task + 1) % len(self.start)
+            next_task = (state.task + 1) % len(self.start)
         else:
-            following = _pick(_cumulative(self.task_probs), draws[0])
-        task = jnp.where(episode == 0, following, state.task)
-        place = _pick(_cumulative(self.start)[task], draws[1])
-        return _State(task, episode, jnp.int32(0), place), self.observations[task, place]
+            next_task = _sample(_cumulative(self.task_probs), draws[0])
+        task = jnp.where(episode == 0, next_task, state.task)
+        place = _sample(_cumulative(self.start)[task], draws[1])
+        state = _State(task=task, episode=episode, time=jnp.int32(0), place=place)
+        return state, self.observations[task, place]
 
     def step(
         self, state: _State, action: Int[ArrayLike, ""], key: PRNGKeyArray
     ) -> tuple[_State, Outcome]:
-        row = state.task, state.place, action
-        place = _pick(_cumulative(self.transitions)[row], jax.random.uniform(key))
+        # Summing the whole table before indexing it lets XLA move the sum out of the loop.
+        cumulative = _cumulative(self.transitions)[state.task, state.place, action]
+        place = _sample(cumulative, jax.random.uniform(key))
+        time = state.time + 1
         terminated = self.terminal[place]
-        truncated = self.time_limit is not None and state.time + 1 >= self.time_limit
-        return replace(state, place=place, time=state.time + 1), Outcome(
-            self.observations[state.task, place],
-            self.rewards[(*row, place)],
-            terminated,
-            truncated,
+        truncated = False if self.time_limit is None else time >= self.time_limit
+        last_episode = state.episode == self.episodes_per_task - 1
+        outcome = Outcome(
+            obs=self.observations[state.task, place],
+            reward=self.rewards[state.task, state.place, action, place],
+            terminated=terminated,
+            truncated=truncated,
             info={"task": state.task},
-            task_ended=(terminated | truncated) & (state.episode == self.episodes_per_task - 1),
+            task_ended=(terminated | truncated) & last_episode,
         )
+        return replace(state, place=place, time=time), outcome
 
     def _joint(self, policy: Any) -> np.ndarray:
         """P(a, s′ | task, s)."""
-        policy = 1 / self.num_actions if policy is None else policy
-        policy = as_probabilities("policy", as_table("policy", policy, self.transitions.shape[1:3]))
-        chances = policy[:, :, None] * np.asarray(self.transitions, np.float64)
-        return chances / chances.sum(axis=(2, 3), keepdims=True)  # Undo float32's rounding.
+        if policy is None:
+            policy = 1 / self.num_actions
+        policy = as_table("policy", policy, self.transitions.shape[1:3])
+        policy = as_probabilities("policy", policy)
+        joint = policy[:, :, None] * np.asarray(self.transitions, np.float64)
+        return joint / joint.sum(axis=(2, 3), keepdims=True)  # Undo float32's rounding.
 
 
-def _cumulative(chances: Float[Array, "*rows outcomes"]) -> Float[Array, "*rows outcomes"]:
+def _cumulative(probabilities: Float[Array, "*rows outcomes"]) -> Float[Array, "*rows outcomes"]:
     """Running sums that end at exactly 1, so that rounding cannot pick an impossible outcome."""
-    sums = jnp.cumsum(chances, axis=-1)
+    sums = jnp.cumsum(probabilities, axis=-1)
     return jnp.where(sums >= sums[..., -1:], 1.0, sums)
 
 
-def _pick(cumulative: Float[Array, " outcomes"], draw: Float[Array, ""]) -> Int[Array, ""]:
+def _sample(cumulative: Float[Array, " outcomes"], draw: Float[Array, ""]) -> Int[Array, ""]:
+    """The first outcome whose running sum is above a uniform draw: the count of those before it."""
     return (cumulative <= draw).sum(dtype=jnp.int32)

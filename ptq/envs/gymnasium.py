@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from ptq._core.checks import Size, as_size
 from ptq._core.errors import ConfigError
@@ -31,6 +31,16 @@ class _State(eqx.Module):
     checksum: UInt32[Array, ""]  # Of the latest observation.
 
 
+class _Reply(NamedTuple):
+    """The host's answer to a reset or a step."""
+
+    obs: Float[Array, " obs"]
+    checksum: UInt32[Array, ""]
+    reward: Float[Array, ""]
+    terminated: Bool[Array, ""]
+    truncated: Bool[Array, ""]
+
+
 class Gymnasium(AbstractEnvironment):
     """A Gymnasium environment, called from the compiled loop at each step.
 
@@ -48,6 +58,11 @@ class Gymnasium(AbstractEnvironment):
         action_levels: Continuous actions are cut into this many values along each axis. With
             `None` they stay continuous.
         options: For `gymnasium.make`, or for the function.
+
+    Example:
+        ```python
+        env = ptq.envs.Gymnasium("FrozenLake-v1", is_slippery=False)
+        ```
     """
 
     host: Host = eqx.field(static=True)
@@ -106,16 +121,24 @@ class Gymnasium(AbstractEnvironment):
         return True
 
     def reset(self, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
-        nothing = (
-            jnp.zeros(2, jnp.uint32),
-            jnp.zeros((self.time_limit, self.host.words), jnp.uint32),
+        blank = _State(
+            seed=jnp.zeros(2, jnp.uint32),
+            actions=jnp.zeros((self.time_limit, self.host.words), jnp.uint32),
+            time=jnp.int32(0),
+            checksum=jnp.uint32(0),
         )
-        return self.next_episode(_State(*nothing, jnp.int32(0), jnp.uint32(0)), key)
+        return self.next_episode(blank, key)
 
     def next_episode(self, state: _State, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
         seed = jax.random.bits(key, (2,), jnp.uint32)
-        obs, checksum, *_ = self._call(self.host.reset, state, seed)
-        return _State(seed, jnp.zeros_like(state.actions), jnp.int32(0), checksum), obs
+        reply = self._call(self.host.reset, state, next_seed=seed)
+        state = _State(
+            seed=seed,
+            actions=jnp.zeros_like(state.actions),
+            time=jnp.int32(0),
+            checksum=reply.checksum,
+        )
+        return state, reply.obs
 
     def step(self, state: _State, action: Action, key: PRNGKeyArray) -> tuple[_State, Outcome]:
         numbers = self.actions(action)
@@ -123,20 +146,35 @@ class Gymnasium(AbstractEnvironment):
             numbers = jnp.round(numbers)  # The cast alone would round toward 0.
         words = numbers.astype(self.host.wire).ravel().view(jnp.uint32)
         actions = state.actions.at[state.time].set(words)
-        state = _State(state.seed, actions, state.time + 1, state.checksum)
-        obs, checksum, reward, terminated, truncated = self._call(self.host.step, state, state.seed)
-        state = replace(state, checksum=checksum)
-        return state, Outcome(obs, reward, terminated, truncated | (state.time >= self.time_limit))
+        state = replace(state, actions=actions, time=state.time + 1)
+        reply = self._call(self.host.step, state, next_seed=state.seed)
+        outcome = Outcome(
+            obs=reply.obs,
+            reward=reply.reward,
+            terminated=reply.terminated,
+            truncated=reply.truncated | (state.time >= self.time_limit),
+        )
+        return replace(state, checksum=reply.checksum), outcome
 
-    def _call(self, function: Callable[..., Any], state: _State, seed: Array) -> tuple[Any, ...]:
-        # One array each way, because a callback pays for every array that crosses.
+    def _call(self, function: Callable[..., Any], state: _State, next_seed: Array) -> _Reply:
+        """Call the host with one array each way, since a callback pays for every array.
+
+        Out go the time, the checksum, the seed, the next episode's seed and the actions. Back come
+        a checksum and then, as floats, the reward, terminated, truncated and the observation.
+        """
         head = jnp.array([state.time.astype(jnp.uint32), state.checksum])
-        message = jnp.concatenate([head, state.seed, seed, state.actions.ravel()])
-        shape = jax.ShapeDtypeStruct((sum(self.host.sizes) + 4,), jnp.uint32)
-        reply = jax.pure_callback(function, shape, message, vmap_method="sequential")
-        numbers = jax.lax.bitcast_convert_type(reply[1:], jnp.float32)
-        obs = self.observations(jnp.split(numbers[3:], np.cumsum(self.host.sizes)[:-1]))
-        return obs, reply[0], numbers[0], numbers[1] > 0, numbers[2] > 0
+        message = jnp.concatenate([head, state.seed, next_seed, state.actions.ravel()])
+        shape = jax.ShapeDtypeStruct((4 + sum(self.host.sizes),), jnp.uint32)
+        words = jax.pure_callback(function, shape, message, vmap_method="sequential")
+        floats = jax.lax.bitcast_convert_type(words[1:], jnp.float32)
+        obs_parts = jnp.split(floats[3:], np.cumsum(self.host.sizes)[:-1])
+        return _Reply(
+            obs=self.observations(obs_parts),
+            checksum=words[0],
+            reward=floats[0],
+            terminated=floats[1] > 0,
+            truncated=floats[2] > 0,
+        )
 
 
 def _own_limit(env: Any, limits: list[int]) -> int:

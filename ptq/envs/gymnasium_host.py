@@ -9,7 +9,7 @@ import math
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, no_type_check
+from typing import Any, NamedTuple, no_type_check
 
 import numpy as np
 from jaxtyping import UInt32
@@ -20,6 +20,15 @@ from ptq.envs.gymnasium_values import Reply, action_in, read_reset, read_step
 from ptq.envs.spaces import are_whole_numbers, is_whole, named_leaves
 
 _TRIAL_STEPS = 100
+
+
+class _Request(NamedTuple):
+    """What the compiled loop sends: an episode so far, and the seed of the one to follow it."""
+
+    checksum: Any
+    seed: np.ndarray
+    next_seed: np.ndarray
+    actions: np.ndarray
 
 
 class Host:
@@ -105,21 +114,26 @@ class Host:
             self._frozen = False
 
     def reset(self, message: Any) -> UInt32[np.ndarray, " reply"]:
-        _, seed, new_seed, actions = self._unpack(message)
-        old = self._busy.pop(_place(seed, actions), None)
+        """Free the object of the episode that ended, and start the next episode."""
+        request = self._unpack(message)
+        old = self._busy.pop(_episode_key(request.seed, request.actions), None)
         if old is not None:
             self._idle.append(old)
-        env, reply = self._begin(new_seed)
-        self._busy[_place(new_seed, actions[:0])] = env
+        env, reply = self._begin(request.next_seed)
+        no_actions = request.actions[:0]
+        self._busy[_episode_key(request.next_seed, no_actions)] = env
         return _pack(reply)
 
     @no_type_check
     def step(self, message: Any) -> UInt32[np.ndarray, " reply"]:
-        checksum, seed, _, actions = self._unpack(message)
-        env = self._busy.pop(_place(seed, actions[:-1]), None)
-        if env is None:
-            env, reply = self._replay(seed, actions[:-1])
-            if reply.terminated or reply.truncated or _pack(reply)[0] != checksum:
+        """Take the episode's last action, in the object that has taken those before it."""
+        request = self._unpack(message)
+        earlier_actions = request.actions[:-1]
+        env = self._busy.pop(_episode_key(request.seed, earlier_actions), None)
+        if env is None:  # As after a resume.
+            env, reply = self._replay(request.seed, earlier_actions)
+            checksum = _pack(reply)[0]
+            if reply.terminated or reply.truncated or checksum != request.checksum:
                 warnings.warn(
                     "replaying the episode from its seed gave another observation, so it is "
                     "truncated: this environment does not resume exactly",
@@ -127,8 +141,8 @@ class Host:
                 )
                 self._idle.append(env)
                 return _pack(Reply(reply.obs, truncated=True))
-        reply = self._advance(env, actions[-1])
-        self._busy[_place(seed, actions)] = env
+        reply = self._advance(env, request.actions[-1])
+        self._busy[_episode_key(request.seed, request.actions)] = env
         return _pack(reply)
 
     def _replay(self, seed: np.ndarray, actions: np.ndarray) -> tuple[Any, Reply]:
@@ -184,6 +198,7 @@ class Host:
                 wrapper.update_running_mean = True
 
     def _adopt(self, env: Any) -> Any:
+        """Give a new object the time limits and the statistics that all share."""
         if self._limits_lifted:
             for wrapper in time_limits(env):
                 wrapper._max_episode_steps = math.inf
@@ -197,19 +212,23 @@ class Host:
         return " and ".join(names + other_normalizers(self.first))
 
     @no_type_check
-    def _unpack(self, message: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
-        """The checksum, the seed, the next episode's seed and the actions so far."""
+    def _unpack(self, message: Any) -> _Request:
         words = np.asarray(message)
-        return words[1], words[2:4], words[4:6], words[6:].reshape(-1, self.words)[: words[0]]
+        time = words[0]
+        actions = words[6:].reshape(-1, self.words)[:time]
+        return _Request(checksum=words[1], seed=words[2:4], next_seed=words[4:6], actions=actions)
 
 
 @no_type_check
 def _pack(reply: Reply) -> UInt32[np.ndarray, " reply"]:
-    flat = np.concatenate(reply.obs)
+    """The observation's checksum, and then the bits of the reply's numbers as floats."""
+    obs = np.concatenate(reply.obs)
+    checksum = np.uint32(zlib.crc32(obs.data))
     head = np.array([reply.reward, reply.terminated, reply.truncated], np.float32)
-    return np.append(np.uint32(zlib.crc32(flat.data)), np.concatenate([head, flat]).view(np.uint32))
+    return np.append(checksum, np.concatenate([head, obs]).view(np.uint32))
 
 
 @no_type_check
-def _place(seed: np.ndarray, actions: np.ndarray) -> tuple[bytes, int, int]:
+def _episode_key(seed: np.ndarray, actions: np.ndarray) -> tuple[bytes, int, int]:
+    """Stands for an episode, and the step that it has reached."""
     return seed.tobytes(), len(actions), zlib.crc32(actions.data)

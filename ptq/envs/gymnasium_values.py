@@ -78,7 +78,10 @@ def _observation(space: Any, value: Any, name: str) -> list[np.ndarray]:
         listed = isinstance(value, tuple | list) or np.ndim(value) > 0
         if not listed or len(value) != len(keys):
             raise ConfigError(f"{name} must be a tuple of {len(keys)}, and is {_shown(value)}")
-    return [x for key in keys for x in _observation(children[key], value[key], f"{name}[{key!r}]")]
+    parts = []
+    for key in keys:
+        parts += _observation(children[key], value[key], f"{name}[{key!r}]")
+    return parts
 
 
 @no_type_check

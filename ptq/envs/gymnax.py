@@ -52,6 +52,11 @@ class Gymnax(AbstractEnvironment):
         params: Changes to the environment's default parameters, such as `gravity=20.0`, or a whole
             set of them as `params=`. With a name, also options of its constructor, such as
             `size=5`. `time_limit` stands for `max_steps_in_episode`.
+
+    Example:
+        ```python
+        env = ptq.envs.Gymnax("CartPole-v1", gravity=20.0, time_limit=200)
+        ```
     """
 
     params: Any
@@ -64,7 +69,9 @@ class Gymnax(AbstractEnvironment):
 
     def __init__(self, env: Any, *, action_levels: Size | None = 3, **params: Any) -> None:
         self.name = env if isinstance(env, str) else type(env).__name__
-        whole_set = params.pop("params") if dataclasses.is_dataclass(params.get("params")) else None
+        whole_set = None
+        if dataclasses.is_dataclass(params.get("params")):
+            whole_set = params.pop("params")
         if isinstance(env, str):
             self.game, self.options, params = _named_game(env, params)
         else:
@@ -112,7 +119,8 @@ class Gymnax(AbstractEnvironment):
             return _as_arrays(state), self.observations(obs)
         obs, inner = self.game.reset(key, self.params)
         obs = self.observations(obs)
-        return {"inner": _as_arrays(inner), "obs": obs, "restarted": jnp.array(False)}, obs
+        state = {"inner": _as_arrays(inner), "obs": obs, "restarted": jnp.array(False)}
+        return state, obs
 
     def next_episode(self, state: Any, key: PRNGKeyArray) -> tuple[Any, Float[Array, " obs"]]:
         fresh, obs = self.reset(key)
@@ -168,7 +176,9 @@ class _MinAtar(Gymnax):
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, " obs"]]:
         state, obs = super().reset(key)
         # Space Invaders keeps this switch in its state, and turns it on at each reset.
-        return state.replace(ramping=jnp.array(False)) if hasattr(state, "ramping") else state, obs
+        if hasattr(state, "ramping"):
+            state = state.replace(ramping=jnp.array(False))
+        return state, obs
 
 
 def minatar(game: str, sticky: ArrayLike = 0.1) -> AbstractEnvironment:
@@ -180,10 +190,14 @@ def minatar(game: str, sticky: ArrayLike = 0.1) -> AbstractEnvironment:
     if game not in MINATAR:
         raise ConfigError(f"unknown game {game!r}; choose from {', '.join(MINATAR)}")
     env = gymnax_games.make_game(MINATAR[game], {"use_minimal_action_set": False})
-    params: dict[str, Any] = {} if game == "freeway" else {"max_steps_in_episode": 2**31 - 1}
-    params |= {"ramping": False} if hasattr(env.default_params, "ramping") else {}
+    params: dict[str, Any] = {}
+    if game != "freeway":
+        params["max_steps_in_episode"] = 2**31 - 1
+    if hasattr(env.default_params, "ramping"):
+        params["ramping"] = False
     # Its only option is the set of actions, which a run sees in `actions`.
-    return StickyActions(replace(_MinAtar(env, **params), options=""), sticky)
+    adapter = replace(_MinAtar(env, **params), options="")
+    return StickyActions(adapter, sticky)
 
 
 def _named_game(name: str, given: dict[str, Any]) -> tuple[Any, str, dict[str, Any]]:
@@ -217,9 +231,9 @@ def _require_style(game: Any) -> None:
 
 
 def _require_known(name: str, given: dict[str, Any], known: list[str]) -> None:
-    strangers = sorted(set(given) - set(known))
-    if strangers:
-        raise ConfigError(f"{name} has no parameter {strangers[0]}, only {', '.join(known)}")
+    unknown = sorted(set(given) - set(known))
+    if unknown:
+        raise ConfigError(f"{name} has no parameter {unknown[0]}, only {', '.join(known)}")
 
 
 def _in_space(game: Any, params: Any, numbers: Shaped[Array, "..."]) -> Any:
@@ -245,21 +259,27 @@ def _shows_whole_numbers(game: Any, params: Any, actions: Actions, place: int) -
         coloured = getattr(chain[-1], "observation_type", None) == "rgb"
         return not coloured and type(chain[-1]).__name__ != "MNISTBandit"
     params = _untraced(game, params)
-    wrapped = gymnax_layers.needs_step(game)
+    if gymnax_layers.needs_step(game):
+        reset_game = game.reset
+        step_game = game.step
+    else:
+        reset_game = game.reset_env
+        step_game = game.step_env
 
     def step(state: Any, keys: Array) -> tuple[Any, Array]:
+        action_key, step_key = keys
         if actions.continuous:
-            action = jax.random.uniform(keys[0], (actions.size,), minval=-1)
+            action = jax.random.uniform(action_key, (actions.size,), minval=-1)
         else:
-            action = jax.random.randint(keys[0], (), 0, actions.size)
+            action = jax.random.randint(action_key, (), minval=0, maxval=actions.size)
         chosen = _in_space(game, params, actions(action))
-        obs, after, *_ = (game.step if wrapped else game.step_env)(keys[1], state, chosen, params)
+        obs, after = step_game(step_key, state, chosen, params)[:2]
         return _typed_as(state, after), value_leaves(obs)[place]
 
     def play(key: PRNGKeyArray) -> Array:
-        obs, state = (game.reset if wrapped else game.reset_env)(key, params)
+        obs, state = reset_game(key, params)
         keys = jax.random.split(key, (_TRIAL_STEPS, 2))
-        later = jax.lax.scan(step, _as_arrays(state), keys)[1]
+        _, later = jax.lax.scan(step, _as_arrays(state), keys)
         return jnp.append(value_leaves(obs)[place], later)
 
     try:

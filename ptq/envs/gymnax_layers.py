@@ -32,6 +32,17 @@ class WrappedStep(NamedTuple):
     restarted: Any  # `state` and `next_obs` are those of a new episode.
 
 
+class _GameStep(NamedTuple):
+    """A step's results in gymnax's present form."""
+
+    obs: Any
+    state: Any
+    reward: Any
+    terminated: Any
+    truncated: Any
+    info: Any
+
+
 def layers(game: Any) -> list[Any]:
     """The wrappers from the outermost inward, and last the environment itself."""
     name = _inner_name(game)
@@ -45,8 +56,9 @@ def is_stock(layer: Any) -> bool:
 
 def needs_step(game: Any) -> bool:
     """`step_env` and `reset_env` would go round something that `step` or `reset` does."""
-    *wrappers, base = layers(game)
-    if any(_method_owners(wrapper) and not _is_redundant(wrapper) for wrapper in wrappers):
+    chain = layers(game)
+    base = chain[-1]
+    if any(_method_owners(wrapper) and not _is_redundant(wrapper) for wrapper in chain[:-1]):
         return True
     return not all(map(_is_stock_class, _method_owners(base)))
 
@@ -98,31 +110,32 @@ def step_through(game: Any, params: Any, state: Any, action: Any, key: PRNGKeyAr
             f"a wrapper in {type(game).__name__} does not fit what it wraps: {error}. "
             "gymnax's step gives six values, and Foragax's five"
         ) from error
-    next_obs, after, reward, terminated, truncated, _ = _six(result)
-    ended = jnp.logical_or(terminated, truncated).reshape(())
+    step = _read_step(result)
+    ended = jnp.logical_or(step.terminated, step.truncated).reshape(())
 
     # Few wrappers that change observations also change info["final_observation"]. So take the
     # same step over an environment that does not restart. XLA merges what the two have in common.
-    result = _without_restarts(game).step(key, state, action, params)
-    reached_obs, unrestarted, *_, info = _six(result)
-    final = info.get("final_observation", info.get("terminal_observation"))
+    unrestarted = _read_step(_without_restarts(game).step(key, state, action, params))
+    reached_obs = unrestarted.obs
+    final = unrestarted.info.get("final_observation", unrestarted.info.get("terminal_observation"))
     if final is not None and _shapes(final) == _shapes(reached_obs):
         # A `step` of the user's own may have restarted it all the same.
-        lost = ended & _is_new(game, params, unrestarted)
+        lost = ended & _is_new(game, params, unrestarted.state)
         reached_obs = jax.tree.map(lambda a, b: jnp.where(lost, a, b), final, reached_obs)
 
-    time = _time(game, params, after)
+    truncated = step.truncated
+    time = _time(game, params, step.state)
     limit = getattr(params, "max_steps_in_episode", None)
     if type(layers(game)[-1]).__module__.startswith("foragax.") and limit is not None:
         truncated = jnp.logical_or(truncated, time >= limit)  # Its `step` knows no limit.
     return WrappedStep(
-        state=after,
+        state=step.state,
         reached_obs=reached_obs,
-        next_obs=next_obs,
-        reward=reward,
-        terminated=terminated,
+        next_obs=step.obs,
+        reward=step.reward,
+        terminated=step.terminated,
         truncated=truncated,
-        restarted=ended & _is_new(game, params, after),
+        restarted=ended & _is_new(game, params, step.state),
     )
 
 
@@ -141,7 +154,7 @@ class _Unrestarted:
         obs, state, reward, terminated, info = self._base.step_env(step_key, state, action, params)
         truncated = self._base.is_truncated(state, params)
         ending = {"terminated": terminated, "truncated": truncated, "final_observation": obs}
-        return obs, state, reward, terminated, truncated, {**info, **ending}
+        return obs, state, reward, terminated, truncated, dict(info) | ending
 
 
 def _without_restarts(game: Any) -> Any:
@@ -155,19 +168,26 @@ def _without_restarts(game: Any) -> Any:
     return twin
 
 
-def _six(result: Any) -> tuple[Any, ...]:
-    """A step's results in gymnax's present form. The older has one flag for both endings."""
+def _read_step(result: Any) -> _GameStep:
+    """A step's results in either of gymnax's forms. The older has one flag for both endings."""
     if len(result) == 6:
-        return (*result[:5], result[5] or {})
-    if len(result) != 5:
+        obs, state, reward, terminated, truncated, info = result
+        info = info or {}
+    elif len(result) == 5:
+        obs, state, reward, done, info = result
+        info = info or {}
+        not_terminated = jnp.logical_not(info.get("terminated", 0))
+        cut = jnp.logical_and(info.get("truncated", False), not_terminated)
+        terminated = jnp.logical_and(done, ~cut)
+        truncated = jnp.logical_and(done, cut)
+    else:
         raise ConfigError(
             "step must return (obs, state, reward, terminated, truncated, info), "
             f"and gave {len(result)} values"
         )
-    obs, state, reward, done, info = result
-    info = info or {}
-    cut = jnp.logical_and(info.get("truncated", False), jnp.logical_not(info.get("terminated", 0)))
-    return obs, state, reward, jnp.logical_and(done, ~cut), jnp.logical_and(done, cut), info
+    return _GameStep(
+        obs=obs, state=state, reward=reward, terminated=terminated, truncated=truncated, info=info
+    )
 
 
 def _is_new(game: Any, params: Any, state: Any) -> Bool[Array, ""]:

@@ -134,11 +134,14 @@ def _function_text(function: types.FunctionType, depth: int) -> str:
     library = (function.__module__ or "").partition(".")[0]
     if library in ("numpy", "jax", "gymnasium", "gymnax", "foragax") and not code.co_freevars:
         return function.__name__  # Their code changes with their version, too.
-    operators = [(x.opname, x.argrepr) for x in dis.get_instructions(code)]
-    operators = [pair for pair in operators if pair[0] in _OPERATORS]
+    operators = [
+        (instruction.opname, instruction.argrepr)
+        for instruction in dis.get_instructions(code)
+        if instruction.opname in _OPERATORS
+    ]
     outside = inspect.getclosurevars(function)
+    named = dict(outside.globals) | dict(outside.nonlocals)
     # Lists and other objects are left out: a function often keeps its notes in one.
-    named = {**outside.globals, **outside.nonlocals}
     named = {name: x for name, x in named.items() if isinstance(x, _CONSTANTS)}
     constants = [x for x in code.co_consts if isinstance(x, _CONSTANTS)]
     defaults = [function.__defaults__, function.__kwdefaults__]

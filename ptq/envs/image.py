@@ -34,11 +34,11 @@ class _Ring(AbstractEnvironment):
         self, state: Int[Array, ""], action: Int[ArrayLike, ""], key: PRNGKeyArray
     ) -> tuple[Int[Array, ""], Outcome]:
         move_key, noise_key = jax.random.split(key)
-        right = action == (state + self.shift) % self.num_actions
-        advances = jax.random.uniform(move_key) < jnp.where(right, 0.8, 0.2)
-        state = (state + advances.astype(jnp.int32)) % self.num_actions
-        reward = jnp.where(right, 1.0, -0.3) + 0.01 * jax.random.normal(noise_key)
-        return state, Outcome(state[None], reward)
+        correct = action == (state + self.shift) % self.num_actions
+        advances = jax.random.uniform(move_key) < jnp.where(correct, 0.8, 0.2)
+        state = jnp.where(advances, state + 1, state) % self.num_actions
+        reward = jnp.where(correct, 1.0, -0.3) + 0.01 * jax.random.normal(noise_key)
+        return state, Outcome(obs=state[None], reward=reward)
 
 
 class ImageMDP(AbstractEnvironment):
@@ -55,6 +55,12 @@ class ImageMDP(AbstractEnvironment):
         steps_per_task: Steps of each environment between switches.
         num_tasks: Tasks, which cycle in order.
         announced: Set `task_ended` before each switch.
+
+    Example:
+        ```python
+        cifar = ptq.data.load_images()
+        env = ptq.envs.ImageMDP(cifar.pools(size=100), steps_per_task=10_000)
+        ```
     """
 
     tasks: TaskSequence
@@ -76,11 +82,15 @@ class ImageMDP(AbstractEnvironment):
                 "images must be uint8[states, pool, rows, columns, channels], "
                 f"got {images.dtype}{list(images.shape)}"
             )
-        shifts = range(as_size("num_tasks", num_tasks, high=len(images)))
-        rings = [_Ring(len(images), shift) for shift in shifts]  # pyright: ignore[reportCallIssue]
+        states, pool, rows, columns, channels = images.shape
+        num_tasks = as_size("num_tasks", num_tasks, high=states)
+        rings = [
+            _Ring(num_actions=states, shift=shift)  # pyright: ignore[reportCallIssue]
+            for shift in range(num_tasks)
+        ]
         self.tasks = TaskSequence(rings, steps_per_task, announced=announced, restart=False)
-        self.images = jnp.asarray(images.reshape(*images.shape[:2], -1))
-        self.layout = image_layout(*images.shape[2:])
+        self.images = jnp.asarray(images.reshape(states, pool, -1))
+        self.layout = image_layout(rows=rows, columns=columns, channels=channels)
         self.digest = hashlib.sha256(images.data).hexdigest()[:16]
 
     @property
@@ -92,20 +102,22 @@ class ImageMDP(AbstractEnvironment):
         return False
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, " obs"]]:
-        state, place = self.tasks.reset(key)
-        return state, self._show(place, key)
+        state, ring_obs = self.tasks.reset(key)
+        return state, self._draw_image(ring_obs, key)
 
     def next_episode(self, state: Any, key: PRNGKeyArray) -> tuple[Any, Float[Array, " obs"]]:
-        state, place = self.tasks.next_episode(state, key)
-        return state, self._show(place, key)
+        state, ring_obs = self.tasks.next_episode(state, key)
+        return state, self._draw_image(ring_obs, key)
 
     def step(
         self, state: Any, action: Int[ArrayLike, ""], key: PRNGKeyArray
     ) -> tuple[Any, Outcome]:
         step_key, image_key = jax.random.split(key)
         state, outcome = self.tasks.step(state, action, step_key)
-        return state, replace(outcome, obs=self._show(outcome.obs, image_key))
+        return state, replace(outcome, obs=self._draw_image(outcome.obs, image_key))
 
-    def _show(self, place: Float[Array, "1"], key: PRNGKeyArray) -> Float[Array, " obs"]:
-        index = jax.random.randint(key, (), 0, self.images.shape[1])
-        return self.images[place[0].astype(jnp.int32), index].astype(jnp.float32) / 255
+    def _draw_image(self, ring_obs: Float[Array, "1"], key: PRNGKeyArray) -> Float[Array, " obs"]:
+        """A random image from the pool of the state that the ring is in."""
+        index = jax.random.randint(key, (), minval=0, maxval=self.images.shape[1])
+        ring_state = ring_obs[0].astype(jnp.int32)
+        return self.images[ring_state, index].astype(jnp.float32) / 255

@@ -35,6 +35,11 @@ def make(name: str, *, action_levels: Size | None = 3, **options: Any) -> Abstra
             `None` they stay continuous.
         **options: For the environment's constructor, or for gymnax's parameters. An Atari game has
             no sticky actions unless `sticky` is given, and warns of that if its name ends in `-v5`.
+
+    Example:
+        ```python
+        env = ptq.envs.make("CartPole-v1", gravity=20.0)
+        ```
     """
     if name in _OWN:
         _require_options(name, _OWN[name], options)
@@ -72,6 +77,6 @@ def _require_options(name: str, constructor: Callable[..., Any], options: dict[s
     # A class's own signature is that of Equinox's metaclass.
     function = constructor.__init__ if isinstance(constructor, type) else constructor
     known = [option for option in defaults_of(function) if option not in ("self", "game")]
-    strangers = sorted(set(options) - set(known))
-    if strangers:
-        raise ConfigError(f"{name} has no option {strangers[0]}, only {', '.join(known)}")
+    unknown = sorted(set(options) - set(known))
+    if unknown:
+        raise ConfigError(f"{name} has no option {unknown[0]}, only {', '.join(known)}")

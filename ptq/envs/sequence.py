@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -41,6 +41,12 @@ class TaskSequence(AbstractEnvironment):
         restart: A change truncates the episode. If false, the episode goes on under the new
             task's rules, and the tasks' states must be alike.
         key: Draws a random order.
+
+    Example:
+        ```python
+        games = [ptq.envs.minatar(name) for name in ("breakout", "freeway", "space-invaders")]
+        env = ptq.envs.TaskSequence(games, 500_000, order="random", key=jax.random.key(0))
+        ```
     """
 
     tasks: tuple[AbstractEnvironment, ...]
@@ -60,9 +66,12 @@ class TaskSequence(AbstractEnvironment):
         restart: bool = True,
         key: PRNGKeyArray | None = None,
     ) -> None:
-        self.tasks, self.announced, self.restart = tuple(tasks), announced, restart
+        self.tasks = tuple(tasks)
+        self.announced = announced
+        self.restart = restart
         as_size("the number of tasks", len(tasks))
-        if len({task.continuous and task.num_actions for task in tasks}) > 1:
+        action_lengths = {task.num_actions if task.continuous else None for task in tasks}
+        if len(action_lengths) > 1:
             raise ConfigError(
                 "if one task's actions are continuous, all must be, and of one length"
             )
@@ -73,21 +82,30 @@ class TaskSequence(AbstractEnvironment):
             self.order = None
             self.key = to_words(key)
         else:
-            order = range(len(tasks)) if order is None else order
+            if order is None:
+                order = range(len(tasks))
             as_size("the length of order", len(order))
-            numbers = (as_size("a task in order", n, low=0, high=len(tasks) - 1) for n in order)
-            self.order, self.key = tuple(numbers), None
-        if not restart and len({str(_shapes(task)[0]) for task in tasks}) > 1:
-            raise ConfigError("with restart=False, the tasks' states must have the same structure")
+            self.order = tuple(
+                as_size("a task in order", number, low=0, high=len(tasks) - 1) for number in order
+            )
+            self.key = None
+        if not restart:
+            structures = {str(_step_shapes(task)[0]) for task in tasks}
+            if len(structures) > 1:
+                raise ConfigError(
+                    "with restart=False, the tasks' states must have the same structure"
+                )
 
     @property
     def layout(self) -> Layout:
         layouts = [task.layout for task in self.tasks]
+        most_channels = max(layouts, key=lambda layout: layout.grid_shape[2])
+        most_extras = max(layouts, key=lambda layout: layout.size - math.prod(layout.grid_shape))
         return Layout(
-            max(layout.rows for layout in layouts),
-            max(layout.columns for layout in layouts),
-            max(layouts, key=lambda layout: layout.grid_shape[2]).cell,
-            max(layouts, key=lambda layout: layout.size - math.prod(layout.grid_shape)).extras,
+            rows=max(layout.rows for layout in layouts),
+            columns=max(layout.columns for layout in layouts),
+            cell=most_channels.cell,
+            extras=most_extras.extras,
         )
 
     @property
@@ -113,14 +131,16 @@ class TaskSequence(AbstractEnvironment):
 
     @property
     def achievements(self) -> tuple[str, ...]:
-        first, *others = (task.achievements for task in self.tasks)
-        return tuple(name for name in first if all(name in own for own in others))
+        lists = [task.achievements for task in self.tasks]
+        return tuple(name for name in lists[0] if all(name in other for other in lists[1:]))
 
     @property
     def max_return(self) -> float | None:
         known = [task.max_return for task in self.tasks if task.max_return is not None]
+        if len(known) < len(self.tasks):
+            return None
         # An episode that goes on under other rules may earn more than under either.
-        if len(known) < len(self.tasks) or (not self.restart and len(set(known)) > 1):
+        if not self.restart and len(set(known)) > 1:
             return None
         return max(known)
 
@@ -128,47 +148,62 @@ class TaskSequence(AbstractEnvironment):
         return max(task.pool_size(num_envs) for task in self.tasks)
 
     def score(self, means: dict[str, float]) -> dict[str, Any]:
-        first, *others = (task.score(means) for task in self.tasks)
+        scores = [task.score(means) for task in self.tasks]
         return {
             name: figure
-            for name, figure in first.items()
-            if all(own.get(name) == figure for own in others)
+            for name, figure in scores[0].items()
+            if all(other.get(name) == figure for other in scores[1:])
         }
 
     def reset(self, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
-        zero, keys = jnp.int32(0), jax.random.split(key, len(self.tasks) + 1)
+        keys = jax.random.split(key, len(self.tasks) + 1)
+        # The state's structure is fixed, so it holds a state for every task from the start.
         owners = self.tasks if self.restart else self.tasks[:1]
-        inner = tuple(task.reset(k)[0] for task, k in zip(owners, keys, strict=False))
-        state = _State(strongly_typed(inner), self._task_of(zero), zero, zero)
+        inner = []
+        for task, task_key in zip(owners, keys, strict=False):
+            task_state, _ = task.reset(task_key)
+            inner.append(task_state)
+        zero = jnp.int32(0)
+        state = _State(
+            inner=strongly_typed(tuple(inner)), task=self._task_of(zero), turn=zero, time=zero
+        )
         return self._begin(state, keys[-1], first=True)
 
     def next_episode(self, state: _State, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
         return self._begin(state, key, first=False)
 
     def step(self, state: _State, action: Action, key: PRNGKeyArray) -> tuple[_State, Outcome]:
-        # A task gives 0 for the other tasks' columns.
-        columns = {name for task in self.tasks for name in _shapes(task)[1].info} - {"task"}
+        # Every branch must return the same names, so a task gives 0 for the other tasks' columns.
+        columns = set()
+        for task in self.tasks:
+            _, outcome_shapes = _step_shapes(task)
+            columns.update(outcome_shapes.info)
+        columns.discard("task")
 
-        def step(index: int) -> tuple[tuple[Any, ...], Outcome]:
-            task, own = self.tasks[index], index * self.restart
-            chosen = jnp.where(
-                self.continuous | (jnp.asarray(action) < task.num_actions), action, 0
-            )
-            inner, outcome = task.step(state.inner[own], chosen, key)
+        def step_task(index: int) -> tuple[tuple[Any, ...], Outcome]:
+            task = self.tasks[index]
+            slot = self._state_slot(index)
+            has_action = self.continuous | (jnp.asarray(action) < task.num_actions)
+            task_action = jnp.where(has_action, action, 0)
+            task_state, outcome = task.step(state.inner[slot], task_action, key)
             info = {name: jnp.asarray(outcome.info.get(name, 0), jnp.float32) for name in columns}
             outcome = replace(outcome, obs=self._pad(task, outcome.obs), info=info)
-            return _with(state.inner, own, inner), outcome
+            return _with_state(state.inner, slot, task_state), outcome
 
-        inner, outcome = self._choose(state.task, step)
+        inner, outcome = self._switch(state.task, step_task)
+
         time = (state.time + 1) % self.steps_per_task
-        turn = state.turn + (time == 0).astype(jnp.int32)
-        changes = (task := self._task_of(turn)) != state.task
-        return _State(inner, task, turn, time), replace(
+        turn = jnp.where(time == 0, state.turn + 1, state.turn)
+        next_task = self._task_of(turn)
+        task_changes = next_task != state.task
+        truncated = outcome.truncated | (task_changes & self.restart)
+        outcome = replace(
             outcome,
-            truncated=(outcome.truncated | (changes & self.restart)) & ~outcome.terminated,
+            truncated=truncated & ~outcome.terminated,
             info=outcome.info | {"task": state.task},
-            task_ended=outcome.task_ended | (changes & self.announced),
+            task_ended=outcome.task_ended | (task_changes & self.announced),
         )
+        return _State(inner=inner, task=next_task, turn=turn, time=time), outcome
 
     def _step_all(self, states: _State, actions: Array, keys: Array) -> tuple[_State, Outcome]:
         """With one task number for all, `vmap` steps that task and not every one."""
@@ -181,40 +216,60 @@ class TaskSequence(AbstractEnvironment):
     def _begin(
         self, state: _State, key: PRNGKeyArray, first: bool
     ) -> tuple[_State, Float[Array, " obs"]]:
-        def begin(index: int) -> tuple[tuple[Any, ...], Array]:
-            task, own = self.tasks[index], index * self.restart
-            inner, obs = task.reset(key) if first else task.next_episode(state.inner[own], key)
-            return _with(state.inner, own, inner), self._pad(task, obs)
+        """Start an episode of the current task. `first` says that it starts the run."""
 
-        inner, obs = self._choose(state.task, begin)
+        def begin_task(index: int) -> tuple[tuple[Any, ...], Array]:
+            task = self.tasks[index]
+            slot = self._state_slot(index)
+            if first:
+                task_state, obs = task.reset(key)
+            else:
+                task_state, obs = task.next_episode(state.inner[slot], key)
+            return _with_state(state.inner, slot, task_state), self._pad(task, obs)
+
+        inner, obs = self._switch(state.task, begin_task)
         return replace(state, inner=inner), obs
 
-    def _choose(self, task: Int[Array, ""], function: Any) -> Any:
+    def _state_slot(self, index: int) -> int:
+        """Where a task's state is in `_State.inner`. Without restarts, all tasks share one."""
+        return index if self.restart else 0
+
+    def _switch(self, task: Int[Array, ""], function: Callable[[int], Any]) -> Any:
+        """`function(task)`, for a function that needs the task's number as a Python int."""
         branches = [functools.partial(function, index) for index in range(len(self.tasks))]
         return jax.lax.switch(task, branches)
 
     def _task_of(self, turn: Int[Array, ""]) -> Int[Array, ""]:
         if self.order is None:
+            # The draw depends on the turn alone, so parallel environments agree on it.
             key = jax.random.fold_in(to_key(self.key), turn)  # pyright: ignore[reportArgumentType]
-            return jax.random.randint(key, (), 0, len(self.tasks))
+            return jax.random.randint(key, (), minval=0, maxval=len(self.tasks))
         return jnp.array(self.order, jnp.int32)[turn % len(self.order)]
 
     def _pad(self, task: AbstractEnvironment, obs: Shaped[Array, "..."]) -> Float[Array, " obs"]:
-        own, common = task.layout.grid_shape, self.layout.grid_shape
-        grid, extras = jnp.split(obs.astype(jnp.float32).ravel(), [math.prod(own)])
-        grid = jnp.pad(grid.reshape(own), [(0, b - a) for a, b in zip(own, common, strict=True)])
+        """A task's observation in the sequence's layout."""
+        own_shape = task.layout.grid_shape
+        common_shape = self.layout.grid_shape
+        grid, extras = jnp.split(obs.astype(jnp.float32).ravel(), [math.prod(own_shape)])
+        padding = [(0, common - own) for own, common in zip(own_shape, common_shape, strict=True)]
+        grid = jnp.pad(grid.reshape(own_shape), padding)
         flat = jnp.concatenate([grid.ravel(), extras])
         return jnp.pad(flat, (0, self.obs_size - len(flat)))
 
 
-def _with(states: tuple[Any, ...], index: int, state: Any) -> tuple[Any, ...]:
-    return (*states[:index], strongly_typed(state), *states[index + 1 :])
+def _with_state(states: tuple[Any, ...], slot: int, state: Any) -> tuple[Any, ...]:
+    """`states` with one replaced. It is strongly typed, since a switch's branches must agree."""
+    changed = list(states)
+    changed[slot] = strongly_typed(state)
+    return tuple(changed)
 
 
-def _shapes(task: AbstractEnvironment) -> tuple[Any, Any]:
-    """Descriptions of a task's state and outcome."""
+def _step_shapes(task: AbstractEnvironment) -> tuple[Any, Any]:
+    """The shapes and types of the state and the outcome that a task's step returns."""
 
-    def play(key: PRNGKeyArray) -> Any:
-        return strongly_typed(task.step(task.reset(key)[0], task.random_action(key), key))
+    def first_step() -> Any:
+        key = jax.random.key(0)
+        state, _ = task.reset(key)
+        return strongly_typed(task.step(state, task.random_action(key), key))
 
-    return jax.eval_shape(lambda: play(jax.random.key(0)))
+    return jax.eval_shape(first_step)

@@ -6,15 +6,27 @@ from ptq._core.checks import Size
 from ptq._core.errors import ConfigError
 from ptq.envs.finite import FiniteTasks
 
-# The paper gives neither the chain's colours nor its light, so there are two choices of both.
-_X = np.linspace(0, 1, 7)
 _RAINBOW = [(1, 0, 0), (1, 0.5, 0), (1, 1, 0), (0, 1, 0), (0, 0, 1), (0.29, 0, 0.51), (0.56, 0, 1)]
+_RISING = np.linspace(0, 1, 7)
+_FALLING = 1 - _RISING
+_HALF = np.full(7, 0.5)
+# The paper gives neither the chain's colours nor its light, so there are two choices of both.
+# Each holds the states' colours, and then their light in each of the two tasks.
 _LOOKS = {
-    "rainbow": (np.array(_RAINBOW), (1 - _X, _X)),
-    "gradient": (np.stack([1 - _X, np.full(7, 0.5), _X], 1), (np.ones(7), np.full(7, 0.5))),
+    "rainbow": (np.array(_RAINBOW), (_FALLING, _RISING)),
+    "gradient": (np.stack([_FALLING, _HALF, _RISING], axis=1), (np.ones(7), _HALF)),
 }
-_MOVES = [(-1, 0), (0, 1), (1, 0), (0, -1)]
-_MAZE = ["...#..A", ".#.#.#.", ".#...#X", ".###...", "b....#.", "##.X..."]
+
+_MOVES = [(-1, 0), (0, 1), (1, 0), (0, -1)]  # Up, right, down and left, as (row, column).
+_MAZE = [
+    "...#..A",
+    ".#.#.#.",
+    ".#...#X",
+    ".###...",
+    "b....#.",
+    "##.X...",
+]
+_WALL = "#"
 _PRIZES = {"A": 1.0, "b": 0.3, "X": -1.0}
 
 
@@ -24,15 +36,21 @@ def gridworld(episodes_per_task: Size = 100) -> FiniteTasks:
     State 5·row + column is seen as (row, column) / 4. The actions are up, right, down and left. One
     time in ten the move is to either side instead, and a wall stops it.
     """
+    one_hot = np.eye(25)
     cells = np.stack(np.divmod(np.arange(25), 5), axis=1)
     reached = np.clip(cells[:, None] + np.array(_MOVES), 0, 4)
-    intended = np.eye(25)[5 * reached[..., 0] + reached[..., 1]]
-    transitions = 0.9 * intended + 0.05 * (np.roll(intended, 1, 1) + np.roll(intended, -1, 1))
-    corners = np.eye(25)[[0, 4, 20, 24]]
-    prizes = np.array([(0, 1, 0, 1), (1, 0, 1, 0), (0, 0, 1, 1), (1, 1, 0, 0)])
-    rewards = (prizes @ corners)[:, None, None]
+    intended = one_hot[5 * reached[..., 0] + reached[..., 1]]
+    # The actions go round the compass, so those on either side of one are its neighbours.
+    sideways = np.roll(intended, shift=1, axis=1) + np.roll(intended, shift=-1, axis=1)
+    corners = one_hot[[0, 4, 20, 24]]
+    prizes = np.array([(0, 1, 0, 1), (1, 0, 1, 0), (0, 0, 1, 1), (1, 1, 0, 0)])  # [task, corner]
     return FiniteTasks(
-        transitions, rewards, cells / 4, np.eye(25)[12], episodes_per_task, terminal=corners.any(0)
+        transitions=0.9 * intended + 0.05 * sideways,
+        rewards=(prizes @ corners)[:, None, None],
+        observations=cells / 4,
+        start=one_hot[12],
+        episodes_per_task=episodes_per_task,
+        terminal=corners.any(axis=0),
     )
 
 
@@ -51,15 +69,19 @@ def chain(episodes_per_task: Size = 50, look: str = "rainbow") -> FiniteTasks:
     if look not in _LOOKS:
         raise ConfigError(f"look {look!r} is not one of {', '.join(_LOOKS)}")
     colours, lights = _LOOKS[look]
-    intended = np.eye(7)[np.clip(np.arange(7)[:, None] + np.array([-1, 1]), 0, 6)]
-    ends = np.eye(7)[[0, 6]]
+    one_hot = np.eye(7)
+    reached = np.clip(np.arange(7)[:, None] + np.array([-1, 1]), 0, 6)
+    intended = one_hot[reached]
+    opposite = intended[:, ::-1]
+    ends = one_hot[[0, 6]]
+    prizes = np.array([(1, 0.1), (0.1, 1)])  # [task, end]
     return FiniteTasks(
-        transitions=0.9 * intended + 0.1 * intended[:, ::-1],
-        rewards=(np.array([(1, 0.1), (0.1, 1)]) @ ends)[:, None, None],
+        transitions=0.9 * intended + 0.1 * opposite,
+        rewards=(prizes @ ends)[:, None, None],
         observations=np.stack([np.column_stack([colours, light]) for light in lights]),
-        start=np.eye(7)[3],
+        start=one_hot[3],
         episodes_per_task=episodes_per_task,
-        terminal=ends.any(0),
+        terminal=ends.any(axis=0),
     )
 
 
@@ -74,15 +96,26 @@ def maze(slip: float | int = 0.0, time_limit: Size = 50) -> FiniteTasks:
     """
     if not 0 <= slip <= 1:
         raise ConfigError(f"slip must be in [0, 1], got {slip}")
-    cells = [(r, c) for r, row in enumerate(_MAZE) for c, mark in enumerate(row) if mark != "#"]
-    marks, places = [_MAZE[r][c] for r, c in cells], np.eye(len(cells))
-    reached = [
-        [cells.index(to) if (to := (r + i, c + j)) in cells else place for i, j in _MOVES]
-        for place, (r, c) in enumerate(cells)
+    cells = [
+        (row, column)
+        for row, line in enumerate(_MAZE)
+        for column, mark in enumerate(line)
+        if mark != _WALL
     ]
-    moves = (1 - slip) * places[reached] + slip * places[reached].mean(axis=1, keepdims=True)
-    rewards = np.array([_PRIZES.get(mark, 0.0) for mark in marks])
-    start = (rewards == 0) / (rewards == 0).sum()
+    reached = []
+    for state, (row, column) in enumerate(cells):
+        targets = [(row + down, column + across) for down, across in _MOVES]
+        reached.append([cells.index(target) if target in cells else state for target in targets])
+    one_hot = np.eye(len(cells))
+    intended = one_hot[reached]
+    rewards = np.array([_PRIZES.get(_MAZE[row][column], 0.0) for row, column in cells])
+    terminal = rewards != 0
     return FiniteTasks(
-        moves, rewards, places, start, 2**31 - 1, terminal=rewards != 0, time_limit=time_limit
+        transitions=(1 - slip) * intended + slip * intended.mean(axis=1, keepdims=True),
+        rewards=rewards,
+        observations=one_hot,
+        start=np.where(terminal, 0.0, 1 / np.count_nonzero(~terminal)),
+        episodes_per_task=2**31 - 1,  # There is one task, and it never ends.
+        terminal=terminal,
+        time_limit=time_limit,
     )

@@ -59,13 +59,21 @@ class Observations(eqx.Module):
                 span = float(high.max() - low.min()) or 1.0
                 few = span.is_integer() and span < _BYTE
                 whole = few and (is_whole(leaf) or shows_whole_numbers(self.grid))
-                grid = _grid((*low.shape, 1)[:3], int(span) if whole else _BYTE)
+                channels = low.shape[2] if low.ndim == 3 else 1
+                grid = _grid(
+                    rows=low.shape[0],
+                    columns=low.shape[1],
+                    channels=channels,
+                    steps=int(span) if whole else _BYTE,
+                )
                 leaves.append((0, float(low.min()), span))
                 continue
             for index, (least, most) in enumerate(zip(low.ravel(), high.ravel(), strict=True)):
-                extras.append(_scalar(f"{name}{index}", float(least), float(most)))
+                extras.append(_scalar(f"{name}{index}", low=float(least), high=float(most)))
             leaves.append((0, 0.0, 1.0))
-        self.layout = Layout(grid.rows, grid.columns, grid.cell, tuple(extras))
+        self.layout = Layout(
+            rows=grid.rows, columns=grid.columns, cell=grid.cell, extras=tuple(extras)
+        )
         self.leaves = tuple(leaves)
 
     def __call__(self, obs: Any) -> Float[Array, " obs"]:
@@ -82,7 +90,8 @@ class Observations(eqx.Module):
             if levels and x.size != 1:
                 raise ConfigError(f"an observation has {x.size} values for a Discrete space")
             parts.append(jax.nn.one_hot(x[0].astype(jnp.int32), levels) if levels else x)
-        parts.insert(0, parts.pop(self.grid or 0))
+        if self.grid is not None:
+            parts.insert(0, parts.pop(self.grid))  # A layout has its grid first.
         flat = jnp.concatenate(parts)
         if flat.size != self.layout.size:
             raise ConfigError(
@@ -121,7 +130,8 @@ class Actions(eqx.Module):
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(map(str, range(self.size) if self.continuous else self.table))
+        labels = range(self.size) if self.continuous else self.table
+        return tuple(str(label) for label in labels)
 
     def __call__(self, action: Any) -> Shaped[Array, "..."]:
         table = jnp.array(self.table)
@@ -173,7 +183,10 @@ def value_leaves(value: Any) -> list[Any]:
     leaves = []
     # JAX would sort a dict's keys, but keep an OrderedDict's as they came.
     for node in jax.tree.leaves(value, is_leaf=is_mapping):
-        leaves += value_leaves([node[key] for key in sorted(node)]) if is_mapping(node) else [node]
+        if is_mapping(node):
+            leaves += value_leaves([node[key] for key in sorted(node)])
+        else:
+            leaves.append(node)
     return leaves
 
 
@@ -186,7 +199,8 @@ def assemble(space: Any, numbers: Any, convert: Callable[[Any, Any], Any]) -> An
     named = isinstance(children, Mapping)
     parts = {}
     start = 0
-    for key in sorted(children) if named else range(len(children)):
+    keys = sorted(children) if named else range(len(children))
+    for key in keys:
         stop = start + sum(math.prod(leaf.shape) for _, leaf in named_leaves(children[key]))
         parts[key] = assemble(children[key], numbers[start:stop], convert)
         start = stop
@@ -196,16 +210,23 @@ def assemble(space: Any, numbers: Any, convert: Callable[[Any, Any], Any]) -> An
 def bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
     """The least and the greatest value along each axis of a simple space."""
     if hasattr(space, "low"):
-        ends = space.low, space.high
+        low = space.low
+        high = space.high
     elif hasattr(space, "nvec"):
-        ends = space.start, space.start + space.nvec - 1
+        low = space.start
+        high = space.start + space.nvec - 1
     elif is_discrete(space):
-        start = int(getattr(space, "start", 0))
-        ends = start, start + int(space.n) - 1
-    else:
-        ends = 0, 1  # MultiBinary.
-    low, high = (np.broadcast_to(np.asarray(end, np.float64), space.shape) for end in ends)
-    return np.where(low < -1e30, -np.inf, low), np.where(high > 1e30, np.inf, high)
+        low = int(getattr(space, "start", 0))
+        high = low + int(space.n) - 1
+    else:  # MultiBinary.
+        low = 0
+        high = 1
+    low = np.broadcast_to(np.asarray(low, np.float64), space.shape)
+    high = np.broadcast_to(np.asarray(high, np.float64), space.shape)
+    # Some spaces give the largest float32 for "no bound".
+    low = np.where(low < -1e30, -np.inf, low)
+    high = np.where(high > 1e30, np.inf, high)
+    return low, high
 
 
 def are_whole_numbers(values: np.ndarray) -> bool:
@@ -214,6 +235,7 @@ def are_whole_numbers(values: np.ndarray) -> bool:
 
 
 def _nested(table: Any) -> Any:
+    """Nested lists as nested tuples, since a static field must have a hash."""
     return tuple(map(_nested, table)) if isinstance(table, list) else table
 
 
@@ -247,22 +269,28 @@ def _axes(space: Any, levels: Size, most: int) -> list[Any]:
     levels = as_size("action_levels", levels, low=2)
     if not is_whole(space):
         return list(np.linspace(ends[:, 0], ends[:, 1], levels, dtype=np.float32).T)
-    return [
-        np.arange(low, high + 1)
-        if high - low < max(most, levels)
-        else np.floor(np.linspace(low, high, levels))
-        for low, high in ends
-    ]
+    axes = []
+    for low, high in ends:
+        if high - low < max(most, levels):
+            axes.append(np.arange(low, high + 1))
+        else:
+            axes.append(np.floor(np.linspace(low, high, levels)))
+    return axes
 
 
-def _grid(shape: tuple[int, ...], steps: int) -> Layout:
-    names = [f"channel {index}" for index in range(shape[2])]
-    cell = (OneHot(name, 1) if steps == 1 else Scalar(name, steps + 1, 1 / steps) for name in names)
-    return Layout(shape[0], shape[1], tuple(cell))
+def _grid(rows: int, columns: int, channels: int, steps: int) -> Layout:
+    """A grid whose values go from 0 to 1 in so many steps."""
+    names = [f"channel {index}" for index in range(channels)]
+    if steps == 1:
+        cell = tuple(OneHot(name, 1) for name in names)
+    else:
+        cell = tuple(Scalar(name, levels=steps + 1, step=1 / steps) for name in names)
+    return Layout(rows=rows, columns=columns, cell=cell)
 
 
 def _scalar(name: str, low: float, high: float) -> Scalar:
+    """A value in a hundred steps between its bounds, or over a typical range if it lacks one."""
     if low == -np.inf:
         low = -_TYPICAL if high == np.inf else high - 2 * _TYPICAL
     span = 2 * _TYPICAL if high == np.inf else high - low
-    return Scalar(name, 101, (span or 1.0) / 100, low=low)
+    return Scalar(name, levels=101, step=(span or 1.0) / 100, low=low)

@@ -55,13 +55,17 @@ class _AbstractWrapper(AbstractEnvironment):
         return self.env.score(means)
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
-        return self._begin(*self.env.reset(key))
+        inner, obs = self.env.reset(key)
+        return self._begin(inner, obs)
 
     def next_episode(self, state: Any, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
-        return self._begin(*self.env.next_episode(state[0], key))
+        inner, _ = state
+        inner, obs = self.env.next_episode(inner, key)
+        return self._begin(inner, obs)
 
-    def _begin(self, state: Any, obs: Shaped[Array, "..."]) -> tuple[Any, Shaped[Array, "..."]]:
-        return (state, jnp.int32(0)), obs
+    def _begin(self, inner: Any, obs: Shaped[Array, "..."]) -> tuple[Any, Shaped[Array, "..."]]:
+        """The wrapper's first state and observation, from the wrapped environment's."""
+        return (inner, jnp.int32(0)), obs
 
 
 class StickyActions(_AbstractWrapper):
@@ -76,18 +80,20 @@ class StickyActions(_AbstractWrapper):
     def __init__(self, env: AbstractEnvironment, probability: ArrayLike = 0.1) -> None:
         if env.continuous:
             raise ConfigError("sticky actions are for numbered actions, and these are continuous")
-        self.env, self.probability = env, as_rate("probability", probability, high=1)
+        self.env = env
+        self.probability = as_rate("probability", probability, high=1)
 
     @property
     def episodic(self) -> bool:
         return self.env.episodic
 
     def step(self, state: Any, action: Action, key: PRNGKeyArray) -> tuple[Any, Outcome]:
-        key, draw_key = jax.random.split(key)
+        inner, last_action = state
+        step_key, draw_key = jax.random.split(key)
         sticks = jax.random.uniform(draw_key) < self.probability
-        action = jnp.where(sticks, state[1], jnp.asarray(action, jnp.int32))
-        state, outcome = self.env.step(state[0], action, key)
-        return (state, action), outcome
+        action = jnp.where(sticks, last_action, jnp.asarray(action, jnp.int32))
+        inner, outcome = self.env.step(inner, action, step_key)
+        return (inner, action), outcome
 
 
 class TimeLimit(_AbstractWrapper):
@@ -97,12 +103,15 @@ class TimeLimit(_AbstractWrapper):
     steps: int = eqx.field(static=True)
 
     def __init__(self, env: AbstractEnvironment, steps: Size) -> None:
-        self.env, self.steps = env, as_size("steps", steps, high=2**31 - 1)
+        self.env = env
+        self.steps = as_size("steps", steps, high=2**31 - 1)
 
     def step(self, state: Any, action: Action, key: PRNGKeyArray) -> tuple[Any, Outcome]:
-        inner, outcome = self.env.step(state[0], action, key)
-        cut = (state[1] + 1 >= self.steps) & ~outcome.terminated
-        return (inner, state[1] + 1), replace(outcome, truncated=outcome.truncated | cut)
+        inner, time = state
+        inner, outcome = self.env.step(inner, action, key)
+        time = time + 1
+        out_of_time = (time >= self.steps) & ~outcome.terminated
+        return (inner, time), replace(outcome, truncated=outcome.truncated | out_of_time)
 
 
 class FrameStack(_AbstractWrapper):
@@ -115,7 +124,8 @@ class FrameStack(_AbstractWrapper):
     frames: int = eqx.field(static=True)
 
     def __init__(self, env: AbstractEnvironment, frames: Size = 4) -> None:
-        self.env, self.frames = env, as_size("frames", frames)
+        self.env = env
+        self.frames = as_size("frames", frames)
 
     @property
     def episodic(self) -> bool:
@@ -124,6 +134,7 @@ class FrameStack(_AbstractWrapper):
     @property
     def layout(self) -> Layout:
         def stacked(fields: tuple[Any, ...]) -> tuple[Any, ...]:
+            # Frames interleave with a one-hot field's levels, so each becomes a field of its own.
             single = [
                 OneHot(f"{field.name} {level}", 1) if isinstance(field, OneHot) else field
                 for field in fields
@@ -135,14 +146,15 @@ class FrameStack(_AbstractWrapper):
                 for frame in range(self.frames)
             )
 
-        own = self.env.layout
-        return Layout(own.rows, own.columns, stacked(own.cell), stacked(own.extras))
+        layout = self.env.layout
+        return dataclasses.replace(layout, cell=stacked(layout.cell), extras=stacked(layout.extras))
 
     def step(self, state: Any, action: Action, key: PRNGKeyArray) -> tuple[Any, Outcome]:
-        inner, outcome = self.env.step(state[0], action, key)
-        stack = jnp.concatenate([state[1][:, 1:], outcome.obs.reshape(-1, 1)], axis=1)
+        inner, stack = state  # The stack is [obs, frames].
+        inner, outcome = self.env.step(inner, action, key)
+        stack = jnp.concatenate([stack[:, 1:], outcome.obs.reshape(-1, 1)], axis=1)
         return (inner, stack), replace(outcome, obs=stack.ravel())
 
-    def _begin(self, state: Any, obs: Shaped[Array, "..."]) -> tuple[Any, Shaped[Array, "..."]]:
+    def _begin(self, inner: Any, obs: Shaped[Array, "..."]) -> tuple[Any, Shaped[Array, "..."]]:
         stack = jnp.pad(obs.reshape(-1, 1), ((0, 0), (self.frames - 1, 0)))
-        return (state, stack), stack.ravel()
+        return (inner, stack), stack.ravel()
