@@ -3,6 +3,12 @@
 A task is a Markov reward process: transitions P[s, s′] and expected rewards R[s] under a fixed
 policy. Every function takes one task, or several along a leading axis. For an episodic task, make
 the terminal states absorbing, with zero reward, zero features and zero weight.
+
+Example:
+    ```python
+    transitions, rewards = ptq.envs.gridworld().matrices()
+    values = ptq.theory.exact_values(transitions, rewards, gamma=0.9)  # [tasks, states]
+    ```
 """
 
 from typing import Any, NamedTuple
@@ -37,26 +43,35 @@ def exact_values(
 ) -> Float[np.ndarray, "*tasks states"]:
     """V = (I − γP)⁻¹ R."""
     bellman = _bellman(transitions, gamma)
-    return np.linalg.solve(bellman, _per_state("rewards", rewards, bellman)[..., None])[..., 0]
+    return _solve(bellman, _per_state("rewards", rewards, bellman))
 
 
 def optimal_action_values(
     transitions: Any, rewards: Any, gamma: float
 ) -> Float[np.ndarray, "*tasks states actions"]:
     """Q* by policy iteration, from P[s, a, s′] and expected rewards R[s, a]."""
-    p, r = as_table("transitions", transitions), as_table("rewards", rewards)
+    p = as_table("transitions", transitions)
+    r = as_table("rewards", rewards)
     if p.ndim not in (3, 4) or p.shape[-1] != p.shape[-3] or r.shape != p.shape[:-1]:
         raise ConfigError(
             f"transitions and rewards have shapes {p.shape} and {r.shape}, expected "
             "([tasks,] states, actions, states) and ([tasks,] states, actions)"
         )
     as_probabilities("transitions", p)
-    q, tried = r, set()
-    while (choice := q.argmax(axis=-1)).tobytes() not in tried:  # Rounding can make ties cycle.
-        tried.add(choice.tobytes())
-        policy = np.eye(r.shape[-1])[choice]
-        values = exact_values((policy[..., None] * p).sum(-2), (policy * r).sum(-1), gamma)
+    q = r
+    greedy = q.argmax(axis=-1)
+    tried = set()
+    # Stop at any policy seen before, and not only the last, since rounding can make ties cycle.
+    while greedy.tobytes() not in tried:
+        tried.add(greedy.tobytes())
+        policy = np.eye(r.shape[-1])[greedy]
+        values = exact_values(
+            transitions=(policy[..., None] * p).sum(axis=-2),
+            rewards=(policy * r).sum(axis=-1),
+            gamma=gamma,
+        )
         q = r + gamma * (p * values[..., None, None, :]).sum(axis=-1)
+        greedy = q.argmax(axis=-1)
     return q
 
 
@@ -70,11 +85,16 @@ def best_case_action_values(
     p = as_probabilities("transitions", as_table("transitions", transitions))
     if p.ndim != 3 or p.shape[0] != p.shape[2]:
         raise ConfigError(f"transitions has shape {p.shape}, expected (states, actions, states)")
-    r, (states, actions, _) = as_table("rewards", rewards, p.shape), p.shape
+    r = as_table("rewards", rewards, p.shape)
+    states, actions, _ = p.shape
     # A deterministic task whose actions are the pairs (a, s′). Impossible ones repeat a likeliest.
-    reached = np.where(p > 0, np.arange(states), p.argmax(axis=-1, keepdims=True))
-    paid = np.take_along_axis(r, reached, axis=-1).reshape(states, -1)
-    values = optimal_action_values(np.eye(states)[reached.reshape(states, -1)], paid, gamma)
+    likeliest = p.argmax(axis=-1, keepdims=True)
+    reached = np.where(p > 0, np.arange(states), likeliest)
+    values = optimal_action_values(
+        transitions=np.eye(states)[reached.reshape(states, -1)],
+        rewards=np.take_along_axis(r, reached, axis=-1).reshape(states, -1),
+        gamma=gamma,
+    )
     return values.reshape(states, actions, states).max(axis=-1)
 
 
@@ -83,12 +103,12 @@ def stationary_distribution(transitions: Any) -> Float[np.ndarray, "*tasks state
     p = _transitions(transitions)
     # d (I − P + 11ᵀ) = 1ᵀ, and that matrix is singular exactly if d is not unique.
     system = np.swapaxes(np.eye(p.shape[-1]) - p + 1, -1, -2)
-    if _is_singular(system, 1, _tolerance(transitions)):
+    if _is_singular(system, scale=1, tolerance=_tolerance(transitions)):
         raise ConfigError(
             "the stationary distribution is not unique: the chain has several closed classes "
             "(for an episodic task, use visit_distribution)"
         )
-    return _normalised(np.linalg.solve(system, np.ones((*p.shape[:-1], 1)))[..., 0])
+    return _normalised(_solve(system, np.ones(p.shape[:-1])))
 
 
 def visit_distribution(
@@ -96,14 +116,16 @@ def visit_distribution(
 ) -> Float[np.ndarray, "*tasks states"]:
     """The share of an episode's steps that are taken from each state. Terminal states have none."""
     p = _transitions(transitions)
-    going = 1 - as_table("terminal", terminal, p.shape[:-1])
-    first = going * as_probabilities("start", as_table("start", start, p.shape[:-1]))
-    system = np.swapaxes(np.eye(p.shape[-1]) - p * going[..., None, :], -1, -2)
-    if not first.any(axis=-1).all():
+    continues = 1 - as_table("terminal", terminal, p.shape[:-1])
+    start = as_probabilities("start", as_table("start", start, p.shape[:-1]))
+    first_visits = continues * start
+    # The expected visits n solve n = first_visits + nP, where P drops moves to terminal states.
+    system = np.swapaxes(np.eye(p.shape[-1]) - p * continues[..., None, :], -1, -2)
+    if not first_visits.any(axis=-1).all():
         raise ConfigError("every start state is terminal, so no step is taken")
-    if _is_singular(system, 1, _tolerance(transitions)):
+    if _is_singular(system, scale=1, tolerance=_tolerance(transitions)):
         raise ConfigError("some states never reach a terminal one, so visits cannot be counted")
-    return _normalised(np.linalg.solve(system, first[..., None])[..., 0])
+    return _normalised(_solve(system, first_visits))
 
 
 def td_fixed_point(
@@ -114,8 +136,9 @@ def td_fixed_point(
     bellman = _bellman(transitions, gamma)
     z, unmix = _orthonormal("features", features, bellman, tolerance)
     d = as_probabilities("state_weights", _per_state("state_weights", state_weights, bellman))
-    solver = _td_solver("features", z, bellman, d, tolerance)
-    return (unmix @ solver @ _per_state("rewards", rewards, bellman)[..., None])[..., 0]
+    solver = _td_solver("features", z=z, bellman=bellman, d=d, tolerance=tolerance)
+    r = _per_state("rewards", rewards, bellman)[..., None]
+    return (unmix @ solver @ r)[..., 0]
 
 
 def fixed_point(
@@ -158,20 +181,27 @@ def fixed_point(
     z, unmix_z = _orthonormal("z", z, bellman, tolerance)
     r = _per_state("rewards", rewards, bellman)[..., None]
     d = as_probabilities("state_weights", _per_state("state_weights", state_weights, bellman))
-    p = as_probabilities("task_probs", as_table("task_probs", task_probs, bellman.shape[:1]))
+    task_probs = as_table("task_probs", task_probs, bellman.shape[:1])
+    task_probs = as_probabilities("task_probs", task_probs)
 
-    solver = _td_solver("z", z, bellman, d, tolerance)
-    weighted_phi = p[:, None, None] * phi.T * d[:, None]
-    teach = weighted_phi @ z @ solver
-    system = (teach @ bellman @ phi).sum(axis=0)
-    if _is_singular(system, np.linalg.norm((weighted_phi @ phi).sum(axis=0), 2), tolerance):
+    solver = _td_solver("z", z=z, bellman=bellman, d=d, tolerance=tolerance)  # K_τ
+    weighted_phi = task_probs[:, None, None] * phi.T * d[:, None]  # p(τ) ΦᵀD_τ
+    projection = weighted_phi @ z @ solver  # p(τ) ΦᵀD_τ Z K_τ
+    system = (projection @ bellman @ phi).sum(axis=0)
+    scale = np.linalg.norm((weighted_phi @ phi).sum(axis=0), ord=2)
+    if _is_singular(system, scale=scale, tolerance=tolerance):
         raise ConfigError(
             "the system for θ* is singular: a direction of the permanent features phi is invisible "
             "to the transient features z, so nothing ever moves θ along it"
         )
-    theta = np.linalg.solve(system, (teach @ r).sum(axis=0))
+    theta = np.linalg.solve(system, (projection @ r).sum(axis=0))
     w = solver @ (r - bellman @ phi @ theta)
-    return FixedPoint((unmix_phi @ theta)[:, 0], (unmix_z @ w)[..., 0])
+    return FixedPoint(theta=(unmix_phi @ theta)[:, 0], w=(unmix_z @ w)[..., 0])
+
+
+def _solve(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """x with Ax = b for each task. NumPy would read a stack of vectors as one matrix."""
+    return np.linalg.solve(matrices, vectors[..., None])[..., 0]
 
 
 def _transitions(transitions: Any) -> np.ndarray:
@@ -191,7 +221,8 @@ def _bellman(transitions: Any, gamma: float) -> np.ndarray:
 
 def _per_state(name: str, value: Any, bellman: np.ndarray) -> np.ndarray:
     """A row for each task, or one row for all. Other shapes could broadcast by accident."""
-    table, shape = as_table(name, value), bellman.shape[:-1]
+    table = as_table(name, value)
+    shape = bellman.shape[:-1]
     if table.shape not in (shape, shape[-1:]):
         raise ConfigError(f"{name} has shape {table.shape}, expected {shape}")
     return np.broadcast_to(table, shape)
@@ -204,11 +235,13 @@ def _orthonormal(
 
     Working in it keeps the tests for singularity free of the features' units.
     """
-    table, states = as_table(name, features), bellman.shape[-1]
+    table = as_table(name, features)
+    states = bellman.shape[-1]
     if table.ndim != 2 or len(table) != states or not table.size:
         raise ConfigError(f"{name} has shape {table.shape}, expected ({states}, features)")
     lengths = np.linalg.norm(table, axis=0)
-    rank = np.linalg.matrix_rank(table / np.where(lengths > 0, lengths, 1), tol=tolerance)
+    unit_columns = table / np.where(lengths > 0, lengths, 1)
+    rank = np.linalg.matrix_rank(unit_columns, tol=tolerance)
     if rank < table.shape[1]:
         raise ConfigError(
             f"{name} is rank-deficient: its {table.shape[1]} columns have rank {rank}, "
@@ -224,7 +257,8 @@ def _td_solver(
     """(ZᵀD(I − γP)Z)⁻¹ ZᵀD."""
     weighted = z.T * d[..., None, :]
     system = weighted @ bellman @ z
-    if _is_singular(system, np.linalg.norm(weighted @ z, 2, axis=(-2, -1)), tolerance):
+    scale = np.linalg.norm(weighted @ z, ord=2, axis=(-2, -1))
+    if _is_singular(system, scale=scale, tolerance=tolerance):
         raise ConfigError(
             f"the TD system of {name} is singular: its columns are dependent on the states that "
             "have weight, or state_weights is too far from the on-policy distribution"
@@ -233,7 +267,9 @@ def _td_solver(
 
 
 def _is_singular(matrices: np.ndarray, scale: Any, tolerance: float) -> bool:
-    return bool((np.linalg.svd(matrices, compute_uv=False)[..., -1] <= tolerance * scale).any())
+    """Whether any has a singular value that is negligible beside `scale`."""
+    smallest = np.linalg.svd(matrices, compute_uv=False)[..., -1]
+    return bool((smallest <= tolerance * scale).any())
 
 
 def _tolerance(*inputs: Any) -> float:
@@ -242,5 +278,5 @@ def _tolerance(*inputs: Any) -> float:
 
 
 def _normalised(weights: np.ndarray) -> np.ndarray:
-    weights = np.maximum(weights, 0)
+    weights = np.maximum(weights, 0)  # Rounding can leave a weight of 0 just below it.
     return weights / weights.sum(axis=-1, keepdims=True)

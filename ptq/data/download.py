@@ -15,7 +15,8 @@ def fetch_cifar() -> Path:
     """The checked archive of CIFAR-10's binary release in ptq's cache, downloaded if need be."""
     import pooch  # Slow to import.
 
-    if (cache := caches.cache_folder()) is None:
+    cache = caches.cache_folder()
+    if cache is None:
         raise ArgumentError(
             f"there is no cache folder to write in: fetch {_URL} and pass it as `path`",
             path="--data",
@@ -27,7 +28,9 @@ def fetch_cifar() -> Path:
             notice(f"Downloading CIFAR-10 (170 MB) to {path}")
             pooch.get_logger().setLevel("WARNING")
             try:
-                pooch.retrieve(_URL, f"sha256:{_SHA256}", path.name, path.parent)
+                pooch.retrieve(
+                    _URL, known_hash=f"sha256:{_SHA256}", fname=path.name, path=path.parent
+                )
             except (OSError, ValueError) as error:
                 cause = "wrong checksum" if "SHA256" in str(error) else type(error).__name__
                 raise ArgumentError(

@@ -28,6 +28,13 @@ class ImageSet:
         labels: Each image's index into `classes`.
         classes: The labels' names, sorted; by value if all are numbers.
         digest: A hash of the images and their labels.
+
+    Example:
+        ```python
+        images = np.random.default_rng(0).random((100, 8, 8))
+        data = ptq.data.ImageSet(images, labels=np.arange(100) % 5)
+        pools = data.pools(size=10)  # uint8[5, 10, 8, 8, 1]
+        ```
     """
 
     def __init__(self, images: Any, labels: Any, source: str = "the data") -> None:
@@ -37,15 +44,18 @@ class ImageSet:
             self.classes, labels = _numbered(np.asarray(labels), len(images))
         except ConfigError as error:
             raise ConfigError(f"{source}: {error}") from error
+        # Sorting by a hash gives an order that is as good as a shuffle, and the same every time.
         hashes = np.array([hashlib.sha256(image.data).digest()[:16] for image in images])
         order = np.lexsort((labels, hashes))
-        self.images, self.labels = images[order], labels[order]
+        self.images = images[order]
+        self.labels = labels[order]
         described = str(images.shape).encode() + hashes[order].tobytes() + self.labels.tobytes()
         self.digest = hashlib.sha256(described).hexdigest()
 
     @property
     def layout(self) -> Layout:
-        return image_layout(*self.images.shape[1:])
+        _, rows, columns, channels = self.images.shape
+        return image_layout(rows=rows, columns=columns, channels=channels)
 
     def pools(self, size: int, classes: Sequence[str] | None = None) -> np.ndarray:
         """The first `size` images of some classes, as `[classes, size, rows, columns, channels]`.
@@ -53,7 +63,8 @@ class ImageSet:
         By default the classes are the paper's five: every second one, or of under nine, the first.
         """
         if classes is None:
-            classes = self.classes[:: 2 if len(self.classes) > 8 else 1][:5]
+            stride = 2 if len(self.classes) > 8 else 1
+            classes = self.classes[::stride][:5]
             if len(classes) < 5:
                 raise ConfigError(f"{self.source} has {len(classes)} classes, and 5 are needed")
         pools = []
@@ -81,7 +92,8 @@ def _channels_last(images: np.ndarray) -> np.ndarray:
         )
     if images.ndim == 3:
         return images[..., None]
-    first, last = images.shape[1] in _CHANNELS, images.shape[3] in _CHANNELS
+    first = images.shape[1] in _CHANNELS
+    last = images.shape[3] in _CHANNELS
     if first and last:
         raise ConfigError(f"in shape {images.shape}, the channels could be first or last")
     if not (first or last):
@@ -90,8 +102,10 @@ def _channels_last(images: np.ndarray) -> np.ndarray:
 
 
 def _as_bytes(images: np.ndarray) -> np.ndarray:
-    low, high = float(images.min()), float(images.max())
-    if not (low >= 0 and high <= 255):
+    """Values from 0 to 255, with no alpha channel, and with one channel if all are grey."""
+    low = float(images.min())
+    high = float(images.max())
+    if not (low >= 0 and high <= 255):  # Written so that a NaN is refused too.
         raise ConfigError(f"values run from {low:g} to {high:g}, and not from 0 to 1 or to 255")
     if high <= 1 + 1e-4:
         images = np.round(images.astype(np.float32) * 255)
@@ -101,19 +115,25 @@ def _as_bytes(images: np.ndarray) -> np.ndarray:
         images = np.round(images)
     images = images.astype(np.uint8)
     if images.shape[3] == 4:
-        images = np.round(images[..., :3] * (images[..., 3:] / np.float32(255))).astype(np.uint8)
-    return np.ascontiguousarray(images[..., :1] if (images == images[..., :1]).all() else images)
+        opacity = images[..., 3:] / np.float32(255)
+        images = np.round(images[..., :3] * opacity).astype(np.uint8)
+    first_channel = images[..., :1]
+    if (images == first_channel).all():
+        images = first_channel
+    return np.ascontiguousarray(images)
 
 
 def _numbered(labels: np.ndarray, count: int) -> tuple[tuple[str, ...], np.ndarray]:
+    """The classes' names in order, and each image's index into them."""
     if labels.shape not in ((count,), (count, 1)):
         raise ConfigError(f"there are {count} images, but the labels have shape {labels.shape}")
     if labels.dtype.kind in "fb":
         if not np.isfinite(labels).all() or (labels % 1).any():
             raise ConfigError("labels must be whole numbers or names")
         labels = labels.astype(np.int64)
-    names, numbers = np.unique(labels.ravel().astype(str), return_inverse=True)
+    names, name_indices = np.unique(labels.ravel().astype(str), return_inverse=True)
     names = names.tolist()
     numeric = all(name.removeprefix("-").isdecimal() for name in names)
     classes = sorted(names, key=int if numeric else str)
-    return tuple(classes), np.array([classes.index(name) for name in names], np.int32)[numbers]
+    class_of_name = np.array([classes.index(name) for name in names], np.int32)
+    return tuple(classes), class_of_name[name_indices]

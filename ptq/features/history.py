@@ -1,5 +1,6 @@
 """A memory of the episode, as features."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import equinox as eqx
@@ -27,6 +28,13 @@ class History(AbstractPerception):
         causes: Indices of its features.
         marks: Indices of its features.
         threshold: Only a reward above this counts.
+
+    Example:
+        ```python
+        view = ptq.EgocentricView(env.layout, env.num_actions)
+        # Remembers which actions were rewarded, and what the agent faced when they were.
+        perception = ptq.History(view, env.num_actions, causes=view.faced)
+        ```
     """
 
     perception: AbstractPerception
@@ -45,17 +53,18 @@ class History(AbstractPerception):
     ) -> None:
         if perception.blank() is not None:
             raise ConfigError("History needs a perception that keeps no memory of its own")
-        self.perception, self.threshold = perception, as_rate("threshold", threshold)
+        self.perception = perception
+        self.threshold = as_rate("threshold", threshold)
         self.num_actions = as_size("num_actions", num_actions)
         last = perception.layout.size - 1
-        self.causes = tuple(as_size("causes", index, 0, last) for index in causes)
-        self.marks = tuple(as_size("marks", index, 0, last) for index in marks)
+        self.causes = tuple(as_size("causes", index, low=0, high=last) for index in causes)
+        self.marks = tuple(as_size("marks", index, low=0, high=last) for index in marks)
 
     @property
     def layout(self) -> Layout:
-        own = self.perception.layout
-        added = (OneHot(f"history {index}", 1) for index in range(self._size))
-        return Layout(own.rows, own.columns, own.cell, (*own.extras, *added))
+        inner = self.perception.layout
+        added = tuple(OneHot(f"history {index}", 1) for index in range(self._size))
+        return dataclasses.replace(inner, extras=tuple(inner.extras) + added)
 
     def __call__(
         self, obs: Shaped[ArrayLike, "..."], memory: Float[Array, " memory"]
@@ -66,13 +75,18 @@ class History(AbstractPerception):
         return self.perception.actions(obs)
 
     def mirror(self) -> Symmetry:
-        own = self.perception.mirror()
-        features = [*own.features, *(len(own.features) + action for action in own.actions)]
+        inner = self.perception.mirror()
+        features = list(inner.features)
+        # An added feature's mirror image is the one that is kept for its subject's mirror image.
+        start = len(features)
+        features += [start + action for action in inner.actions]
         for name, indices in (("causes", self.causes), ("marks", self.marks)):
-            if not {own.features[index] for index in indices} <= {*indices}:
+            mirrored = [inner.features[index] for index in indices]
+            if not set(mirrored) <= set(indices):
                 raise ConfigError(f"the {name} of a History must include their mirror images")
-            features += [len(features) + indices.index(own.features[index]) for index in indices]
-        return Symmetry(tuple(features), own.actions)
+            start = len(features)
+            features += [start + indices.index(index) for index in mirrored]
+        return Symmetry(features=tuple(features), actions=inner.actions)
 
     def blank(self) -> Float[Array, " memory"]:
         return jnp.zeros(self._size, jnp.float32)
@@ -84,12 +98,13 @@ class History(AbstractPerception):
         action: Int[ArrayLike, ""],
         reward: Real[ArrayLike, ""],
     ) -> Float[Array, " memory"]:
-        paid = jnp.asarray(reward, jnp.float32) > self.threshold
-        causes, marks = (
-            jnp.asarray(features)[np.array(x, int)] > 0.5 for x in (self.causes, self.marks)
-        )
-        events = paid & (jnp.arange(self.num_actions) == action), paid & causes, marks
-        return jnp.maximum(memory, jnp.concatenate(events).astype(jnp.float32))
+        features = jnp.asarray(features)
+        rewarded = jnp.asarray(reward, jnp.float32) > self.threshold
+        causes_on = features[np.array(self.causes, int)] > 0.5
+        marks_on = features[np.array(self.marks, int)] > 0.5
+        taken = jnp.arange(self.num_actions) == action
+        events = jnp.concatenate([rewarded & taken, rewarded & causes_on, marks_on])
+        return jnp.maximum(memory, events.astype(jnp.float32))
 
     @property
     def _size(self) -> int:

@@ -17,11 +17,16 @@ from ptq.features.minhash import mix
 from ptq.features.tokens import AbstractTokenizer
 
 _LUMA = np.array([299, 587, 114], np.int32)  # Thousandths, as in ITU-R BT.601.
-_RESOLUTION = 255 * 16
+_RESOLUTION = 255 * 16  # Levels in [0, 1] that a fingerprint tells apart.
 
 
 class PixelTokens(AbstractTokenizer):
-    """A token for each position and its quantised grey level. The image's values lie in [0, 1]."""
+    """A token for each position and its quantised grey level. The image's values lie in [0, 1].
+
+    Args:
+        layout: That of a grey or an RGB image.
+        levels: Grey levels to tell apart. More than 256 count as 256.
+    """
 
     shape: tuple[int, int, int] = eqx.field(static=True)
     levels: int = eqx.field(static=True)
@@ -29,15 +34,21 @@ class PixelTokens(AbstractTokenizer):
     def __init__(self, layout: Layout, levels: Size = 64) -> None:
         if layout.extras or layout.grid_shape[2] not in (1, 3):
             raise ConfigError("PixelTokens needs the layout of a grey or an RGB image")
-        self.shape, self.levels = layout.grid_shape, min(as_size("levels", levels), 256)
+        self.shape = layout.grid_shape
+        self.levels = min(as_size("levels", levels), 256)
 
     def __call__(
         self, obs: Shaped[ArrayLike, " obs"]
     ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:
         check_shape("obs", obs, (int(np.prod(self.shape)),))
-        pixels = jnp.round(255 * jnp.clip(jnp.asarray(obs, jnp.float32), 0, 1)).astype(jnp.int32)
-        grey = pixels if self.shape[2] == 1 else (pixels.reshape(-1, 3) @ _LUMA + 500) // 1000
-        tokens = self.levels * jnp.arange(len(grey)) + grey * self.levels // 256
+        values = jnp.clip(jnp.asarray(obs, jnp.float32), 0, 1)
+        pixels = jnp.round(255 * values).astype(jnp.int32)
+        # In whole numbers, so that every device rounds a pixel to the same level.
+        grey = pixels
+        if self.shape[2] == 3:
+            grey = (pixels.reshape(-1, 3) @ _LUMA + 500) // 1000
+        first_tokens = self.levels * jnp.arange(len(grey))
+        tokens = first_tokens + grey * self.levels // 256
         return tokens.astype(jnp.uint32), jnp.ones(len(grey), bool)
 
 
@@ -59,7 +70,7 @@ class EncoderTokens(AbstractTokenizer):
 
     encoder: Callable[[Array], Array] | None
     thresholds: Float[Array, " features"]
-    prints: UInt32[Array, "2 examples"]
+    prints: UInt32[Array, "2 examples"]  # Each example's fingerprint.
     bits: Bool[Array, "examples features"]
     sparse: bool = eqx.field(static=True)
 
@@ -71,7 +82,8 @@ class EncoderTokens(AbstractTokenizer):
         *,
         active: ArrayLike | None = None,
     ) -> None:
-        self.encoder, examples = encoder, jnp.asarray(examples, jnp.float32)
+        self.encoder = encoder
+        examples = jnp.asarray(examples, jnp.float32)
         if examples.ndim != 2 or not len(examples):
             raise ConfigError(f"examples has shape {examples.shape}, expected (examples, obs)")
         if features is not None:
@@ -94,23 +106,33 @@ class EncoderTokens(AbstractTokenizer):
         self, obs: Shaped[ArrayLike, " obs"]
     ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:
         obs = jnp.asarray(obs, jnp.float32)
-        words = _fingerprint(obs)
-        same = (self.prints[0] == words[0]) & (self.prints[1] == words[1])
-        row = jnp.where(same, jnp.arange(len(same)), -1).max()
-        bits, known = self.bits[row], row >= 0
+        fingerprint = _fingerprint(obs)
+        matches = (self.prints[0] == fingerprint[0]) & (self.prints[1] == fingerprint[1])
+        row = jnp.where(matches, jnp.arange(len(matches)), -1).max()  # −1 if none does.
+        bits = self.bits[row]
+        known = row >= 0
         if self.encoder is not None:
+            # `only_if` must be given every array that the function reads, as an argument.
             arrays, static = eqx.partition(self.encoder, eqx.is_array)
 
             def encode(arrays: Any, thresholds: Array, obs: Array) -> Array:
-                return eqx.combine(arrays, static)(obs) > thresholds
+                encoder = eqx.combine(arrays, static)
+                return encoder(obs) > thresholds
 
-            bits, known = only_if(~known, encode, (arrays, self.thresholds, obs), bits), True
+            bits = only_if(~known, encode, args=(arrays, self.thresholds, obs), known=bits)
+            known = True
+        # Feature i has the token 2i + 1 if it is above its threshold, and otherwise 2i.
         tokens = 2 * jnp.arange(len(bits), dtype=jnp.uint32) + bits.astype(jnp.uint32)
-        return tokens, (bits | (not self.sparse)) & known
+        mask = bits if self.sparse else jnp.ones_like(bits)
+        return tokens, mask & known
 
 
 def _fingerprint(obs: Float[Array, " obs"]) -> UInt32[Array, "2"]:
-    """Rounded first, since x / 255 may differ in its last bit from one program to another."""
+    """Two hashes of an observation.
+
+    It is rounded first, since x / 255 may differ in its last bit from one program to another.
+    """
     levels = jnp.round(obs * _RESOLUTION).astype(jnp.int32).astype(jnp.uint32)
+    # A salt for each position, so that the sum depends on the values' order.
     salts = mix(jnp.arange(1, 2 * len(obs) + 1, dtype=jnp.uint32)).reshape(2, -1)
     return mix(levels ^ salts).sum(axis=1, dtype=jnp.uint32)

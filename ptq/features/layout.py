@@ -26,7 +26,7 @@ class Scalar:
     @property
     def is_byte(self) -> bool:
         """The value is a multiple of 1/255 in [0, 1], as a pixel's is."""
-        return (self.levels, self.step, self.power, self.low) == (256, 1 / 255, 1, 0)
+        return self.levels == 256 and self.step == 1 / 255 and self.power == 1 and self.low == 0
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,17 @@ class Layout:
         columns: Width of the grid.
         cell: The channels of a cell, in order. A binary channel is a `OneHot` of one level.
         extras: The values that follow the grid, in order.
+
+    Example:
+        ```python
+        layout = ptq.envs.Layout(
+            rows=5,
+            columns=5,
+            cell=(ptq.envs.OneHot("terrain", 3), ptq.envs.OneHot("player", 1)),
+            extras=(ptq.envs.Scalar("health", levels=11, step=0.1),),
+        )
+        assert layout.size == 5 * 5 * 4 + 1
+        ```
     """
 
     rows: int = 0
@@ -64,7 +75,8 @@ class Layout:
 
     @property
     def grid_shape(self) -> tuple[int, int, int]:
-        return self.rows, self.columns, sum(field.size for field in self.cell)
+        channels = sum(field.size for field in self.cell)
+        return self.rows, self.columns, channels
 
     @property
     def size(self) -> int:
@@ -73,5 +85,11 @@ class Layout:
 
 def image_layout(rows: int, columns: int, channels: int) -> Layout:
     """An image whose values are multiples of 1/255 in [0, 1]."""
-    names = {1: ["grey"], 3: ["red", "green", "blue"]}.get(channels, map(str, range(channels)))
-    return Layout(rows, columns, tuple(Scalar(name, 256, 1 / 255) for name in names))
+    if channels == 1:
+        names = ["grey"]
+    elif channels == 3:
+        names = ["red", "green", "blue"]
+    else:
+        names = [str(channel) for channel in range(channels)]
+    cell = tuple(Scalar(name, levels=256, step=1 / 255) for name in names)
+    return Layout(rows=rows, columns=columns, cell=cell)

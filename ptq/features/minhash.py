@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray, UInt32
 from ptq._core.checks import Size, as_size
 
 _LARGEST = np.uint32(2**32 - 1)
-_BLOCK = 16
+_BLOCK = 16  # Tokens that are hashed at a time.
 
 
 def mix(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
@@ -17,8 +17,8 @@ def mix(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
 
     The shifts and multipliers are those of MurmurHash3's finaliser.
     """
-    for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-        x = (x ^ (x >> shift)) * np.uint32(multiplier)
+    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
     return x ^ (x >> 16)
 
 
@@ -29,6 +29,15 @@ class MinHash(eqx.Module):
     Each h_k(x) = a_k · mix(x ^ seed) + b_k mod 2³², with a_k odd, is a permutation. Affine maps
     alone are biased on regular tokens such as consecutive integers; mixing once per token removes
     that and leaves one multiplication per (token, hash).
+
+    Example:
+        ```python
+        minhash = ptq.MinHash(256, key=jax.random.key(0))
+        tokens = jnp.arange(30, dtype=jnp.uint32)
+        first = minhash(tokens, mask=tokens < 20)
+        second = minhash(tokens, mask=tokens >= 10)
+        similarity = (first == second).mean()  # About 10 / 30.
+        ```
     """
 
     multipliers: UInt32[Array, " hashes"]
@@ -38,7 +47,7 @@ class MinHash(eqx.Module):
     def __init__(self, num_hashes: Size, *, key: PRNGKeyArray) -> None:
         num_hashes = as_size("num_hashes", num_hashes)
         words = jax.random.bits(key, (2, num_hashes + 1), jnp.uint32)
-        self.multipliers = words[0, 1:] | np.uint32(1)
+        self.multipliers = words[0, 1:] | np.uint32(1)  # Odd, so that each h_k is a permutation.
         self.offsets = words[1, 1:]
         self.seeds = words[:, 0]
 
@@ -52,19 +61,25 @@ class MinHash(eqx.Module):
         """The signature of `tokens[mask]`. That of the empty set is 2³² − 1 throughout."""
         mixed = mix(jnp.asarray(tokens) ^ self.seeds[0])
 
-        def lower(signature: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
-            hashes = self.multipliers[:, None] * block[0] + self.offsets[:, None]
-            return jnp.minimum(signature, jnp.where(block[1], hashes, _LARGEST).min(axis=1)), None
+        def take_minimum(signature: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
+            block_tokens, block_mask = block
+            hashes = self.multipliers[:, None] * block_tokens + self.offsets[:, None]
+            smallest = jnp.where(block_mask, hashes, _LARGEST).min(axis=1)
+            return jnp.minimum(signature, smallest), None
 
         # In one piece, XLA's CPU backend writes out all tokens x hashes values: 7 times slower.
-        padding = 0, -len(mixed) % _BLOCK
-        blocks = tuple(jnp.pad(x, padding).reshape(-1, _BLOCK) for x in (mixed, mask))
+        padding = (0, -len(mixed) % _BLOCK)
+        token_blocks = jnp.pad(mixed, padding).reshape(-1, _BLOCK)
+        mask_blocks = jnp.pad(mask, padding).reshape(-1, _BLOCK)
         empty = jnp.full(self.num_hashes, _LARGEST)
-        return jax.lax.scan(lower, empty, blocks, unroll=jax.default_backend() != "cpu")[0]
+        unroll = jax.default_backend() != "cpu"  # An accelerator pays for each turn of a loop.
+        signature, _ = jax.lax.scan(take_minimum, empty, (token_blocks, mask_blocks), unroll=unroll)
+        return signature
 
     def tag(
         self, tokens: UInt32[ArrayLike, " tokens"], mask: Bool[ArrayLike, " tokens"]
     ) -> UInt32[Array, ""]:
         """A hash of the whole set, whatever its order. No token may be in it twice."""
-        hashes = mix(mix(jnp.asarray(tokens) ^ self.seeds[1]) + self.seeds[0])
+        mixed = mix(jnp.asarray(tokens) ^ self.seeds[1])
+        hashes = mix(mixed + self.seeds[0])
         return jnp.where(mask, hashes, np.uint32(0)).sum(dtype=jnp.uint32)

@@ -14,10 +14,12 @@ from ptq._core.checks import Size, as_size, check_shape
 from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout, OneHot, Scalar
 
-_FACINGS = (0, -1), (0, 1), (-1, 0), (1, 0)  # Left, right, up and down, as (row, column).
-_SIDES = (1, 0), (-1, 0), (0, 1), (0, -1)  # Ahead, behind, right and left, as (ahead, right).
-_THRESHOLDS = 1, 2, 4
-_FADE = 0.75
+# A heading or a step in the grid is (row, column). One as the agent sees it is (ahead, right).
+_HEADINGS = ((0, -1), (0, 1), (-1, 0), (1, 0))  # Left, right, up and down.
+_UP = (-1, 0)
+_SIDES = ((1, 0), (-1, 0), (0, 1), (0, -1))  # Ahead, behind, right and left.
+_THRESHOLDS = (1, 2, 4)
+_FADE = 0.75  # Of a cell's nearness, with each step away.
 
 
 class Symmetry(NamedTuple):
@@ -85,6 +87,14 @@ class EgocentricView(AbstractPerception):
         facing: The one-hot field that says whether the agent faces left, right, up or down.
         moves: The actions that move left, right, up and down. These two are as in Craftax.
         turn: If false, ahead is always up, and `facing` is a feature.
+
+    Example:
+        ```python
+        env = ptq.envs.CraftaxClassic()
+        view = ptq.EgocentricView(env.layout, env.num_actions)
+        _, obs = env.reset(jax.random.key(0))
+        features = view(obs, view.blank())  # As `view.layout` describes them.
+        ```
     """
 
     source: Layout = eqx.field(static=True)
@@ -104,39 +114,49 @@ class EgocentricView(AbstractPerception):
         moves: Sequence[Size] = (1, 2, 3, 4),
         turn: bool = True,
     ) -> None:
-        if not layout.rows % 2 == layout.columns % 2 == 1 or not layout.cell:
+        if layout.rows % 2 == 0 or layout.columns % 2 == 0 or not layout.cell:
             raise ConfigError(f"a {layout.rows}x{layout.columns} grid has no centre to look from")
         if not all(isinstance(field, OneHot) for field in layout.cell):
             raise ConfigError("an egocentric view needs a grid whose cells are one-hot")
         if OneHot(facing, 4) not in layout.extras:
             raise ConfigError(f"the layout has no one-hot field of four levels named {facing!r}")
-        self.source, self.facing, self.turn = layout, facing, turn
+        self.source = layout
+        self.facing = facing
+        self.turn = turn
         self.num_actions = as_size("num_actions", num_actions)
         self.radius = as_size("radius", radius, high=min(layout.rows, layout.columns) // 2)
-        self.moves = tuple(as_size("moves", move, 0, self.num_actions - 1) for move in moves)
+        last_action = self.num_actions - 1
+        self.moves = tuple(as_size("moves", move, low=0, high=last_action) for move in moves)
         if len(self.moves) != 4 or len(set(self.moves)) != 4:
             raise ConfigError(f"moves must be four different actions, got {self.moves}")
 
     @property
     def layout(self) -> Layout:
-        size = self._grid_size + (len(_THRESHOLDS) + 1) * len(self._scalars) + len(self._flags)
-        return _byte_layout(size)
+        per_scalar = len(_THRESHOLDS) + 1
+        size = self._grid_size + per_scalar * len(self._scalars) + len(self._flags)
+        fields = tuple(Scalar(str(index), levels=256, step=1 / 255) for index in range(size))
+        return Layout(extras=fields)
 
     @property
     def near(self) -> range:
         """The features of the cells that are told apart."""
-        return range(len(self._places) * self.source.grid_shape[2])
+        return range(len(self._near_cells) * self._channels)
 
     @property
     def faced(self) -> range:
         """The features of the cell ahead."""
-        return range(self.source.grid_shape[2])
+        return range(self._channels)
 
     @property
     def around(self) -> list[list[int]]:
         """For each channel, its features in the cells that touch the agent's."""
-        touching = [i for i, place in enumerate(self._places) if max(map(abs, place)) == 1]
-        return [[i * len(self.faced) + channel for i in touching] for channel in self.faced]
+        touching = [
+            cell
+            for cell, (ahead, right) in enumerate(self._near_cells)
+            if max(abs(ahead), abs(right)) == 1
+        ]
+        channels = self._channels
+        return [[cell * channels + channel for cell in touching] for channel in range(channels)]
 
     def at_least(self, level: int) -> range:
         """The features that say which scalars have reached a level: 1, 2 or 4."""
@@ -147,99 +167,155 @@ class EgocentricView(AbstractPerception):
 
     def __call__(self, obs: Shaped[ArrayLike, " obs"], memory: Any) -> Float[Array, " features"]:
         check_shape("obs", obs, (self.source.size,))
-        obs, shape = jnp.asarray(obs, jnp.float32), self.source.grid_shape
-        grid = obs[: math.prod(shape)].reshape(-1, shape[2])
-        cells, nearness = (jnp.asarray(table)[self._heading(obs)] for table in self._frames())
-        halves = _most(nearness.T[:, :, None] * grid[:, None])
-
-        def column(name: str) -> np.ndarray:
-            return np.array([getattr(field, name) for field in self._scalars.values()], np.float32)
-
-        steps = (obs[np.array([*self._scalars], int)] - column("low")) / column("step")
-        levels = jnp.round(steps ** column("power"))
-        shares = jnp.clip(levels / np.maximum(column("levels") - 1, 1), 0, 1)
-        codes = [(levels >= level).astype(jnp.float32) for level in _THRESHOLDS]
+        obs = jnp.asarray(obs, jnp.float32)
         flags = obs[np.array(self._flags, int)]
-        parts = grid[cells].ravel(), halves.ravel(), *codes, shares, flags
-        return jnp.round(jnp.concatenate(parts) * 255) / 255
+        features = jnp.concatenate([self._grid_features(obs), self._scalar_features(obs), flags])
+        # Multiples of 1/255 lose nothing in a replay that stores bytes.
+        return jnp.round(features * 255) / 255
 
     def actions(self, obs: Shaped[ArrayLike, " obs"]) -> Int[Array, " actions"]:
-        table = np.tile(np.arange(self.num_actions, dtype=np.int32), (len(_FACINGS), 1))
-        for row, (down, across) in zip(table, _FACINGS, strict=True):
-            steps = [(a * down + r * across, a * across - r * down) for a, r in _SIDES]
-            row[[*self.moves]] = [self.moves[_FACINGS.index(step)] for step in steps]
+        table = np.tile(np.arange(self.num_actions, dtype=np.int32), (len(_HEADINGS), 1))
+        for heading, (down, across) in enumerate(_HEADINGS):
+            for move, (ahead, right) in zip(self.moves, _SIDES, strict=True):
+                step = (ahead * down + right * across, ahead * across - right * down)
+                table[heading, move] = self.moves[_HEADINGS.index(step)]
         return jnp.asarray(table)[self._heading(jnp.asarray(obs))]
 
     def mirror(self) -> Symmetry:
-        features, channels = np.arange(self.layout.size), self.source.grid_shape[2]
-        order = [self._places.index((ahead, -right)) for ahead, right in self._places]
-        order += [len(order) + _SIDES.index((ahead, -right)) for ahead, right in _SIDES]
-        features[: self._grid_size] = (channels * np.c_[order] + np.arange(channels)).ravel()
+        # The grid's features come in blocks of channels: one for each near cell, then each side.
+        cells = self._near_cells
+        blocks = [cells.index((ahead, -right)) for ahead, right in cells]
+        blocks += [len(cells) + _SIDES.index((ahead, -right)) for ahead, right in _SIDES]
+        block_starts = self._channels * np.array(blocks)
+        features = np.arange(self.layout.size)
+        features[: self._grid_size] = (block_starts[:, None] + np.arange(self._channels)).ravel()
         if not self.turn:  # The first two levels of `facing` are left and right.
-            left = len(features) - len(self._flags) + self._flags.index(self._facing_start)
-            features[[left, left + 1]] = left + 1, left
+            first_flag = len(features) - len(self._flags)
+            faces_left = first_flag + self._flags.index(self._facing_start)
+            faces_right = faces_left + 1
+            features[faces_left] = faces_right
+            features[faces_right] = faces_left
+
+        _, _, move_right, move_left = self.moves  # For the learner they are in `_SIDES`' order.
         actions = np.arange(self.num_actions)
-        actions[[*self.moves[2:]]] = self.moves[:1:-1]
-        return Symmetry(tuple(features.tolist()), tuple(actions.tolist()))
+        actions[move_right] = move_left
+        actions[move_left] = move_right
+        return Symmetry(features=tuple(features.tolist()), actions=tuple(actions.tolist()))
+
+    def _grid_features(self, obs: Float[Array, " obs"]) -> Float[Array, " features"]:
+        """The near cells' channels, and then each channel's nearness on each side."""
+        grid = obs[: math.prod(self.source.grid_shape)].reshape(-1, self._channels)
+        # The grid is never rotated: the heading picks a row of tables that are made while tracing.
+        heading = self._heading(obs)
+        cell_table, nearness_table = self._tables_by_heading()
+        near_cells = jnp.asarray(cell_table)[heading]
+        nearness = jnp.asarray(nearness_table)[heading]
+        weighted = nearness.T[:, :, None] * grid[:, None]  # [cells, sides, channels]
+        nearest = _max_over_rows(weighted)
+        return jnp.concatenate([grid[near_cells].ravel(), nearest.ravel()])
+
+    def _scalar_features(self, obs: Float[Array, " obs"]) -> Float[Array, " features"]:
+        """Whether each scalar has reached each threshold, and then its share of its top level."""
+        fields = self._scalars.values()
+        lows = np.array([field.low for field in fields], np.float32)
+        steps = np.array([field.step for field in fields], np.float32)
+        powers = np.array([field.power for field in fields], np.float32)
+        top_levels = np.array([max(field.levels - 1, 1) for field in fields], np.float32)
+
+        values = obs[np.array(list(self._scalars), int)]
+        levels = jnp.round(((values - lows) / steps) ** powers)
+        features = [(levels >= threshold).astype(jnp.float32) for threshold in _THRESHOLDS]
+        features.append(jnp.clip(levels / top_levels, 0, 1))
+        return jnp.concatenate(features)
 
     def _heading(self, obs: Shaped[Array, " obs"]) -> Int[Array, ""]:
+        """Which of `_HEADINGS` counts as ahead."""
         if not self.turn:
-            return jnp.int32(_FACINGS.index((-1, 0)))
-        return jnp.argmax(obs[self._facing_start :][:4])
+            return jnp.int32(_HEADINGS.index(_UP))
+        start = self._facing_start
+        return jnp.argmax(obs[start : start + len(_HEADINGS)])
+
+    def _tables_by_heading(
+        self,
+    ) -> tuple[Int[np.ndarray, "headings near"], Float[np.ndarray, "headings sides cells"]]:
+        """Each near cell's index in the grid, and each grid cell's nearness on each side."""
+        grid_shape = (self.source.rows, self.source.columns)
+        centre = np.array(grid_shape) // 2
+        offsets = np.array(list(np.ndindex(grid_shape))) - centre
+        distances = np.abs(offsets).sum(axis=1)
+        fading = _FADE ** (distances - 1.0)
+        indices = []
+        nearness = []
+        for down, across in _HEADINGS:
+            rotation = np.array([[down, across], [across, -down]])
+            turned = offsets @ rotation  # Each cell as (ahead, right).
+            indices.append([turned.tolist().index(list(cell)) for cell in self._near_cells])
+            nearness.append([np.where(turned @ side > 0, fading, 0.0) for side in _SIDES])
+        return np.array(indices, np.int32), np.array(nearness, np.float32)
 
     @property
-    def _facing_start(self) -> int:
-        return next(i for i, field in self._extras.items() if field == OneHot(self.facing, 4))
+    def _near_cells(self) -> list[tuple[int, int]]:
+        """The cells within `radius`, as (ahead, right): nearest first, then furthest ahead."""
 
-    def _frames(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each heading: the cell at each near place, and each cell's nearness on each side."""
-        centre = np.array([self.source.rows, self.source.columns]) // 2
-        offsets = np.argwhere(np.ones(2 * centre + 1)) - centre
-        fading = _FADE ** (np.abs(offsets).sum(axis=1) - 1.0)
-        cells, nearness = [], []
-        for down, across in _FACINGS:
-            turned = offsets @ np.array([[down, across], [across, -down]])
-            cells.append([turned.tolist().index([*place]) for place in self._places])
-            nearness.append([fading * (turned @ side > 0) for side in _SIDES])
-        return np.array(cells, np.int32), np.array(nearness, np.float32)
+        def rank(cell: tuple[int, int]) -> tuple[int, int]:
+            ahead, right = cell
+            return abs(ahead) + abs(right), -ahead
 
-    @property
-    def _places(self) -> list[tuple[int, int]]:
         span = range(-self.radius, self.radius + 1)
-        places = [(a, r) for a in span for r in span if 0 < abs(a) + abs(r) <= self.radius]
-        return sorted(places, key=lambda place: (abs(place[0]) + abs(place[1]), -place[0]))
+        cells = [
+            (ahead, right)
+            for ahead in span
+            for right in span
+            if 0 < abs(ahead) + abs(right) <= self.radius
+        ]
+        return sorted(cells, key=rank)
+
+    @property
+    def _channels(self) -> int:
+        return self.source.grid_shape[2]
 
     @property
     def _grid_size(self) -> int:
-        return (len(self._places) + len(_SIDES)) * self.source.grid_shape[2]
+        """How many features come from the grid."""
+        return (len(self._near_cells) + len(_SIDES)) * self._channels
 
     @property
     def _extras(self) -> dict[int, Scalar | OneHot]:
         """The fields after the grid, by where they start in an observation."""
-        sizes = [math.prod(self.source.grid_shape), *(field.size for field in self.source.extras)]
-        return dict(zip(np.cumsum(sizes).tolist(), self.source.extras, strict=False))
+        fields = {}
+        start = math.prod(self.source.grid_shape)
+        for field in self.source.extras:
+            fields[start] = field
+            start += field.size
+        return fields
+
+    @property
+    def _facing_start(self) -> int:
+        """Where the field `facing` starts in an observation."""
+        facing = OneHot(self.facing, len(_HEADINGS))
+        return next(start for start, field in self._extras.items() if field == facing)
 
     @property
     def _scalars(self) -> dict[int, Scalar]:
-        return {i: field for i, field in self._extras.items() if isinstance(field, Scalar)}
+        """The scalars after the grid, by their index in an observation."""
+        return {index: field for index, field in self._extras.items() if isinstance(field, Scalar)}
 
     @property
     def _flags(self) -> list[int]:
-        return [
-            start + level
-            for start, field in self._extras.items()
-            if isinstance(field, OneHot) and not (self.turn and field.name == self.facing)
-            for level in range(field.levels)
-        ]
+        """The indices in an observation of the one-hot values that are passed on as they are."""
+        indices = []
+        for start, field in self._extras.items():
+            used_for_turning = self.turn and field.name == self.facing
+            if isinstance(field, OneHot) and not used_for_turning:
+                indices += range(start, start + field.levels)
+        return indices
 
 
-def _most(x: Float[Array, "rows *shape"]) -> Float[Array, "*shape"]:
+def _max_over_rows(x: Float[Array, "rows *shape"]) -> Float[Array, "*shape"]:
     """`x.max(axis=0)`, by halves. XLA's CPU reduction is ten times slower at this size."""
     while len(x) > 1:
-        x = jnp.maximum(x[: (len(x) + 1) // 2], x[len(x) // 2 :])
+        # Of an odd number of rows, both halves hold the middle one.
+        first_half = x[: (len(x) + 1) // 2]
+        second_half = x[len(x) // 2 :]
+        x = jnp.maximum(first_half, second_half)
     return x[0]
-
-
-def _byte_layout(size: int) -> Layout:
-    """So many features, each a multiple of 1/255 in [0, 1]."""
-    return Layout(extras=tuple(Scalar(str(index), 256, 1 / 255) for index in range(size)))

@@ -22,6 +22,12 @@ class TileTokens(AbstractTokenizer):
         layout: The environment's description of its observation, which must have no grid.
         tiles: Tiles across the range that the layout gives each value.
         tilings: Number of tilings.
+
+    Example:
+        ```python
+        env = ptq.envs.make("MountainCar-v0")
+        tokenizer = ptq.TileTokens(env.layout, tiles=8, tilings=4)
+        ```
     """
 
     layout: Layout = eqx.field(static=True)
@@ -32,24 +38,32 @@ class TileTokens(AbstractTokenizer):
         if np.prod(layout.grid_shape) or not layout.extras:
             raise ConfigError("TileTokens needs a layout of values without a grid: see GridTokens")
         self.layout = layout
-        self.tiles, self.tilings = as_size("tiles", tiles), as_size("tilings", tilings)
+        self.tiles = as_size("tiles", tiles)
+        self.tilings = as_size("tilings", tilings)
 
     def __call__(
         self, obs: Shaped[ArrayLike, " obs"]
     ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:
         check_shape("obs", obs, (self.layout.size,))
-        obs, fields = jnp.asarray(obs, jnp.float32), self.layout.extras
-        starts = np.cumsum([0, *(field.size for field in fields)])
-        places = [
-            (obs[start] - field.low) * (self.tiles / (field.step * max(field.levels - 1, 1)))
-            if isinstance(field, Scalar)
-            else jnp.argmax(jnp.pad(obs[start : start + field.size] > 0.5, (1, 0)))
-            for field, start in zip(fields, starts, strict=False)
-        ]
+        obs = jnp.asarray(obs, jnp.float32)
+        positions = []  # Of each field, in tiles.
+        start = 0
+        for field in self.layout.extras:
+            if isinstance(field, Scalar):
+                span = field.step * max(field.levels - 1, 1)
+                position = (obs[start] - field.low) * (self.tiles / span)
+            else:
+                is_set = obs[start : start + field.size] > 0.5
+                # Tile 0 stands for no level, and tile k + 1 for level k.
+                position = jnp.argmax(jnp.pad(is_set, (1, 0)))
+            positions.append(position)
+            start += field.size
+
         shifts = np.arange(self.tilings, dtype=np.float32) / self.tilings
-        tiles = (
-            jnp.floor(jnp.array(places, jnp.float32)[:, None] + shifts).astype(jnp.int32).ravel()
-        )
-        room = np.uint32(2**31 // len(tiles))
-        tokens = tiles.astype(jnp.uint32) % room + room * np.arange(len(tiles), dtype=np.uint32)
+        shifted = jnp.array(positions, jnp.float32)[:, None] + shifts
+        tiles = jnp.floor(shifted).astype(jnp.int32).ravel()
+        # Each tiling of each field has a range of tokens to itself, in which its tiles wrap round.
+        range_size = np.uint32(2**31 // len(tiles))
+        first_tokens = range_size * np.arange(len(tiles), dtype=np.uint32)
+        tokens = tiles.astype(jnp.uint32) % range_size + first_tokens
         return tokens, jnp.ones(len(tokens), bool)

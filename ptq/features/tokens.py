@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import math
 from collections.abc import Sequence
 
 import equinox as eqx
@@ -34,6 +33,15 @@ class GridTokens(AbstractTokenizer):
     Args:
         layout: The environment's description of its observation.
         crop: Side of the central square to keep. `None` keeps the whole grid.
+
+    Example:
+        ```python
+        env = ptq.envs.CraftaxClassic()
+        tokenizer = ptq.GridTokens(env.layout, crop=3)
+        _, obs = env.reset(jax.random.key(0))
+        tokens, mask = tokenizer(obs)
+        assert tokenizer.decode(tokens, mask)["health"] == 9
+        ```
     """
 
     layout: Layout = eqx.field(static=True)
@@ -44,24 +52,26 @@ class GridTokens(AbstractTokenizer):
         self.crop = None if crop is None else as_size("crop", crop)
         sides = (layout.rows, layout.columns)
         if self.crop and any(side < self.crop or (side - self.crop) % 2 for side in sides):
-            raise ConfigError(f"crop {crop} cannot be centred in a {sides[0]}x{sides[1]} grid")
+            raise ConfigError(
+                f"crop {crop} cannot be centred in a {layout.rows}x{layout.columns} grid"
+            )
 
     def __call__(
         self, obs: Shaped[ArrayLike, " obs"]
     ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:
         check_shape("obs", obs, (self.layout.size,))
         obs = jnp.asarray(obs, jnp.float32)
-        shape = self.layout.grid_shape
-        grid_size = math.prod(shape)
-        window = tuple(
-            slice((side - self.crop) // 2, (side + self.crop) // 2) if self.crop else slice(None)
-            for side in shape[:2]
-        )
-        grid = obs[:grid_size].reshape(shape)[window]
-        depth = sum(field.levels for field in self.layout.cell)
-        first_tokens = depth * np.arange(shape[0] * shape[1]).reshape(shape[:2])[window]
+        rows, columns, channels = self.layout.grid_shape
+        grid_size = rows * columns * channels
+        window = (self._kept(rows), self._kept(columns))
+        grid = obs[:grid_size].reshape(rows, columns, channels)[window]
+        tokens = []
+        masks = []
 
-        tokens, masks = [], []
+        # Cells are numbered in the whole grid, so a token means the same under any crop.
+        tokens_per_cell = sum(field.levels for field in self.layout.cell)
+        cell_numbers = np.arange(rows * columns).reshape(rows, columns)[window]
+        first_tokens = tokens_per_cell * cell_numbers
         channel = 0
         for field in self.layout.cell:
             level, present = _level(field, grid[..., channel : channel + field.size])
@@ -69,30 +79,38 @@ class GridTokens(AbstractTokenizer):
             masks.append(present)
             channel += field.size
             first_tokens = first_tokens + field.levels
-        index, first_token = grid_size, shape[0] * shape[1] * depth
+
+        first_token = rows * columns * tokens_per_cell
+        index = grid_size
         for field in self.layout.extras:
             level, present = _level(field, obs[index : index + field.size])
             tokens.append(level + first_token)
             masks.append(present)
             index += field.size
             first_token += field.levels
-        return (
-            jnp.concatenate([part.ravel() for part in tokens]).astype(jnp.uint32),
-            jnp.concatenate([part.ravel() for part in masks]),
-        )
+
+        all_tokens = jnp.concatenate([part.ravel() for part in tokens]).astype(jnp.uint32)
+        mask = jnp.concatenate([part.ravel() for part in masks])
+        return all_tokens, mask
 
     def decode(
         self, tokens: UInt32[ArrayLike, " tokens"], mask: Bool[ArrayLike, " tokens"]
     ) -> dict[str | tuple[str, int, int], int]:
         """The facts in a token set: `{(name, row, column): level}` and `{name: level}`."""
-        facts = [
-            ((field.name, row, column), level)
-            for row in range(self.layout.rows)
-            for column in range(self.layout.columns)
-            for field in self.layout.cell
-            for level in range(field.levels)
-        ] + [(field.name, level) for field in self.layout.extras for level in range(field.levels)]
-        return dict(facts[token] for token in np.asarray(tokens)[np.asarray(mask)])
+        facts = []  # In the order of their tokens.
+        for row, column in np.ndindex(self.layout.rows, self.layout.columns):
+            for field in self.layout.cell:
+                facts += [((field.name, row, column), level) for level in range(field.levels)]
+        for field in self.layout.extras:
+            facts += [(field.name, level) for level in range(field.levels)]
+        present = np.asarray(tokens)[np.asarray(mask)]
+        return dict(facts[token] for token in present)
+
+    def _kept(self, side: int) -> slice:
+        """What the crop keeps of a side of the grid."""
+        if self.crop is None:
+            return slice(None)
+        return slice((side - self.crop) // 2, (side + self.crop) // 2)
 
 
 class ChosenTokens(AbstractTokenizer):
@@ -103,6 +121,12 @@ class ChosenTokens(AbstractTokenizer):
     Args:
         obs_size: Length of an observation.
         choices: Each is a value's index, or a list of indices of which any will do.
+
+    Example:
+        ```python
+        tokenizer = ptq.ChosenTokens(obs_size=4, choices=[0, [2, 3]])
+        tokens, mask = tokenizer(jnp.array([0.0, 1.0, 0.0, 1.0]))  # The mask is [False, True].
+        ```
     """
 
     obs_size: int = eqx.field(static=True)
@@ -114,21 +138,27 @@ class ChosenTokens(AbstractTokenizer):
         if not groups or not all(groups):
             raise ConfigError("choices, and each list in it, must name at least one value")
         last = self.obs_size - 1
-        self.choices = tuple(tuple(as_size("choices", i, 0, last) for i in x) for x in groups)
+        self.choices = tuple(
+            tuple(as_size("choices", index, low=0, high=last) for index in group)
+            for group in groups
+        )
 
     def __call__(
         self, obs: Shaped[ArrayLike, " obs"]
     ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:
         check_shape("obs", obs, (self.obs_size,))
-        obs, width = jnp.asarray(obs, jnp.float32), max(map(len, self.choices))
-        columns = np.array([np.resize(choice, width) for choice in self.choices]).T
-        mask = functools.reduce(jnp.logical_or, [obs[column] > 0.5 for column in columns])
+        obs = jnp.asarray(obs, jnp.float32)
+        # Shorter choices repeat their indices to fill a table, so one gather reads a whole column.
+        width = max(len(choice) for choice in self.choices)
+        table = np.array([np.resize(choice, width) for choice in self.choices])
+        mask = functools.reduce(jnp.logical_or, [obs[column] > 0.5 for column in table.T])
         return jnp.arange(len(self.choices), dtype=jnp.uint32), mask
 
 
 def _level(
     field: Scalar | OneHot, values: Float[Array, "*cells size"]
 ) -> tuple[Int[Array, "*cells"], Bool[Array, "*cells"]]:
+    """A field's level in each cell, and whether it has one: a one-hot field may have none set."""
     if isinstance(field, Scalar):
         # Round, because counts may have passed through float16 and fall just short.
         steps = (values[..., 0] - field.low) / field.step

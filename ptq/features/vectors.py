@@ -27,6 +27,12 @@ class FourierFeatures(AbstractFeatures):
     """cos(π c·x) for every c in {0, ..., order}^dim, for x in [0, 1]^dim (Konidaris et al., 2011).
 
     The vectors c are in lexicographic order, so the first feature is the constant 1.
+
+    Example:
+        ```python
+        features = ptq.FourierFeatures(dim=2, order=3)
+        phi = features(jnp.array([0.25, 0.5]))  # 16 values.
+        ```
     """
 
     dim: int = eqx.field(static=True)
@@ -42,9 +48,12 @@ class FourierFeatures(AbstractFeatures):
 
     def __call__(self, obs: Real[ArrayLike, " obs"]) -> Float[Array, " features"]:
         check_shape("obs", obs, (self.dim,))
-        places = (self.order + 1) ** np.arange(self.dim)[::-1]
-        c = (np.arange(self.size)[:, None] // places % (self.order + 1)).astype(np.float32)
-        return jnp.cos(jnp.pi * (c * jnp.asarray(obs, jnp.float32)).sum(axis=1))
+        # The digits of a feature's index, in base order + 1, are its vector c.
+        base = self.order + 1
+        digit_values = base ** np.arange(self.dim)[::-1]
+        digits = np.arange(self.size)[:, None] // digit_values % base
+        products = digits.astype(np.float32) * jnp.asarray(obs, jnp.float32)
+        return jnp.cos(jnp.pi * products.sum(axis=1))
 
 
 class OneHotFeatures(AbstractFeatures):
@@ -58,7 +67,8 @@ class OneHotFeatures(AbstractFeatures):
     def __call__(self, obs: Real[ArrayLike, "..."]) -> Float[Array, " features"]:
         if jnp.shape(obs) != ():
             check_shape("obs", obs, (1,))
-        return jax.nn.one_hot(jnp.round(jnp.reshape(obs, ())).astype(jnp.int32), self.size)
+        state = jnp.round(jnp.reshape(obs, ())).astype(jnp.int32)
+        return jax.nn.one_hot(state, self.size)
 
 
 class ColumnFeatures(AbstractFeatures):
@@ -80,6 +90,7 @@ class ColumnFeatures(AbstractFeatures):
         needed = max(self.columns, default=-1) + 1
         if source.ndim != 1 or len(source) < needed:
             raise ValueError(f"`obs` gives shape {source.shape}, expected at least ({needed},)")
-        if self.columns == tuple(range(needed - self.size, needed)):
-            return source[needed - self.size : needed]  # A slice is faster than a gather.
+        start = needed - self.size
+        if self.columns == tuple(range(start, needed)):
+            return source[start:needed]  # A slice is faster than a gather.
         return source[np.array(self.columns)]
