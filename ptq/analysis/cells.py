@@ -64,11 +64,11 @@ def _read_texts(path: Path, table: Any, names: Sequence[str]) -> dict[str, Any]:
     faults = []
     for mark in ".,":
         columns = {name: _read_column(table[name], mark) for name in names}
-        unread = [
-            (line, name)
-            for name in names
-            for line in table[name].dropna().index.difference(columns[name].index)[:1]
-        ]
+        unread = []  # Each column's first cell that is no number with this mark.
+        for name in names:
+            lines = table[name].dropna().index.difference(columns[name].index)
+            if len(lines):
+                unread.append((lines[0], name))
         if unread:
             faults.append(min(unread))
         else:
@@ -99,7 +99,8 @@ def _read_texts(path: Path, table: Any, names: Sequence[str]) -> dict[str, Any]:
 
 def _read_column(column: Any, mark: str) -> Any:
     """The cells that are numbers if `mark` is the decimal mark, without the other rows."""
-    group = f"[{',' if mark == '.' else '.'} '’\u00a0\u202f]"
+    other_mark = "," if mark == "." else "."
+    group = f"[{other_mark} '’\u00a0\u202f]"  # What may part thousands.
     point = re.escape(mark)
     digits = rf"(?:[1-9]\d{{0,2}}(?:{group}\d{{3}})+|\d+)"
     number = rf"[-+]?(?:{digits}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?"

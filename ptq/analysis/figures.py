@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ptq.analysis.continual import after_switches
+from ptq.analysis.continual import Turn, after_switches
 from ptq.analysis.measures import Method
 from ptq.analysis.plots import line_style, literal, mark_switches, panels, plot_intervals, wrapped
 from ptq.analysis.statistics import iqm_interval
@@ -23,48 +23,74 @@ _DIAGNOSTICS = {
     "dormant": "Dormant units",
     "reward": "Reward per step",
 }
+_MOST_SWITCHES = 50  # That are marked on the learning curves.
+_MOST_TASKS = 24  # That get a panel of recovery.
 
 
 def report_figures(methods: Sequence[Method], confidence: float) -> Iterator[tuple[str, Any]]:
     """Each figure's name, and the figure, or `None` if these runs have nothing to show in it."""
     quantity = "Return" if methods[0].task["episodic"] else "Reward per step"
-    figure = _by_step(methods, {quantity: [m.curves["return"] for m in methods]}, confidence)
-    starts = {tuple(turn.start for turn in turns[1:]) for m in methods for turns in m.turns}
-    mark_switches(figure.axes[0], sorted(set().union(*starts))[:50])
-    yield "learning_curves", figure
-
-    rates = {
-        literal(name.replace("_", " ")): [
-            100 * m.curves[name] if name in m.curves else None for m in methods
-        ]
-        for name in dict.fromkeys(name for m in methods for name in m.task["achievements"])
-    }
-    yield "achievements", rates and _by_step(methods, rates, confidence, percentages=True)
-
-    diagnostics = {
-        _DIAGNOSTICS.get(name, literal(name)): [m.metrics.get(name) for m in methods]
-        for name in dict.fromkeys([*_DIAGNOSTICS, *(name for m in methods for name in m.metrics)])
-        if any(name in method.metrics for method in methods)
-    }
-    yield "memory", diagnostics and _by_step(methods, diagnostics, confidence)
+    yield "learning_curves", _learning_curves(methods, quantity, confidence)
+    yield "achievements", _achievements(methods, confidence)
+    yield "memory", _diagnostics(methods, confidence)
     yield "recovery", _recovery(methods, quantity, confidence)
+
+
+def _learning_curves(methods: Sequence[Method], quantity: str, confidence: float) -> Any:
+    returns = [method.curves["return"] for method in methods]
+    figure = _by_step(methods, {quantity: returns}, confidence)
+    switches = {turn.start for turn in _turns_after_switches(methods)}
+    mark_switches(figure.axes[0], sorted(switches)[:_MOST_SWITCHES])
+    return figure
+
+
+def _achievements(methods: Sequence[Method], confidence: float) -> Any:
+    """A panel for each achievement, of the percentage of episodes that reached it."""
+    names = dict.fromkeys(name for method in methods for name in method.task["achievements"])
+    if not names:
+        return None
+    rates = {}
+    for name in names:
+        title = literal(name.replace("_", " "))
+        rates[title] = [
+            100 * method.curves[name] if name in method.curves else None for method in methods
+        ]
+    return _by_step(methods, rates, confidence, percentages=True)
+
+
+def _diagnostics(methods: Sequence[Method], confidence: float) -> Any:
+    """A panel for each column of `metrics.csv`: ptq's usual ones first, and then any others."""
+    logged = dict.fromkeys(name for method in methods for name in method.metrics)
+    if not logged:
+        return None
+    names = [name for name in _DIAGNOSTICS if name in logged]
+    names += [name for name in logged if name not in _DIAGNOSTICS]
+    curves = {}
+    for name in names:
+        title = _DIAGNOSTICS.get(name, literal(name))
+        curves[title] = [method.metrics.get(name) for method in methods]
+    return _by_step(methods, curves, confidence)
 
 
 def _recovery(methods: Sequence[Method], quantity: str, confidence: float) -> Any:
     """A panel for each task, of the performance by steps since a switch to it."""
     from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter  # Slow to import.
 
-    tasks = sorted({turn.task for m in methods for turns in m.turns for turn in turns[1:]})[:24]
+    tasks = sorted({turn.task for turn in _turns_after_switches(methods)})[:_MOST_TASKS]
     if not tasks:
         return None
-    columns, levels = min(len(tasks), 4), levels_of(methods)
-    size = max(8, 3.2 * columns), 0.6 + 3 * math.ceil(len(tasks) / columns)
-    figure, grid = _with_legend(methods, len(tasks), columns, size)
+    levels = levels_of(methods)
+    columns = min(len(tasks), 4)
+    rows = math.ceil(len(tasks) / columns)
+    size = (max(8, 3.2 * columns), 0.6 + 3 * rows)
+    figure, grid = _with_legend(methods, count=len(tasks), columns=columns, size=size)
     for axes, task in zip(grid, tasks, strict=True):
         for index, method in enumerate(methods):
-            if found := after_switches(method.turns, task):
-                curve = iqm_interval(found[1], confidence)
-                plot_intervals(axes, found[0], {"": curve}, **line_style(index))
+            found = after_switches(method.turns, task)
+            if found is not None:
+                times, curves = found
+                interval = iqm_interval(curves, confidence)
+                plot_intervals(axes, times, {"": interval}, **line_style(index))
         axes.axhline(levels.get(task, math.nan), color="0.5", linewidth=0.8)
         axes.set(xscale="log", xlabel="Steps since the switch", title=f"Task {task}")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
@@ -75,25 +101,42 @@ def _recovery(methods: Sequence[Method], quantity: str, confidence: float) -> An
     return figure
 
 
+def _turns_after_switches(methods: Sequence[Method]) -> Iterator[Turn]:
+    """Every seed's turns but its first."""
+    for method in methods:
+        for turns in method.turns:
+            yield from turns[1:]
+
+
 def _with_legend(
     methods: Sequence[Method], count: int, columns: int, size: tuple[float, float]
 ) -> tuple[Any, list[Any]]:
-    """A figure of `count` panels over a legend of the methods, and the panels."""
+    """A figure of `count` panels over a legend of the methods, and the panels.
+
+    `size` is that of the panels, in inches. The figure is taller by what the legend needs.
+    """
     from matplotlib.lines import Line2D  # Slow to import.
 
-    room = size[0] - 1  # An inch goes to the sample of the line, and the margins.
-    labels = [
-        wrapped(f"{m.label} ({len(m.seeds)} seed{'s' * (len(m.seeds) > 1)})", room) for m in methods
-    ]
-    abreast = max(1, min(len(methods), int(size[0] / (0.085 * max(map(len, labels)) + 0.6))))
-    more_lines = sum(label.count("\n") for label in labels)
-    height = size[1] + 0.25 * math.ceil(len(methods) / abreast) + 0.17 * more_lines
-    figure, grid = panels(-(-count // columns), columns, (size[0], height))
+    width, height = size
+    label_room = width - 1  # An inch goes to the sample of the line, and the margins.
+    labels = [wrapped(_legend_label(method), label_room) for method in methods]
+    entry_width = 0.085 * max(len(label) for label in labels) + 0.6
+    legend_columns = max(1, min(len(methods), int(width / entry_width)))
+    legend_rows = math.ceil(len(methods) / legend_columns)
+    line_breaks = sum(label.count("\n") for label in labels)
+    height = height + 0.25 * legend_rows + 0.17 * line_breaks
+
+    figure, grid = panels(rows=math.ceil(count / columns), columns=columns, size=(width, height))
     for axes in grid.flat[count:]:
         axes.remove()
     handles = [Line2D([], [], **line_style(index)) for index in range(len(methods))]
-    figure.legend(handles, labels, loc="outside lower center", ncols=abreast, frameon=False)
+    figure.legend(handles, labels, loc="outside lower center", ncols=legend_columns, frameon=False)
     return figure, list(grid.flat[:count])
+
+
+def _legend_label(method: Method) -> str:
+    noun = "seeds" if len(method.seeds) > 1 else "seed"
+    return f"{method.label} ({len(method.seeds)} {noun})"
 
 
 def _by_step(
@@ -105,41 +148,57 @@ def _by_step(
     """A panel for each entry of `curves`, which holds each method's `[seeds, windows]`, if any."""
     from matplotlib.ticker import EngFormatter, MaxNLocator  # Slow to import.
 
-    columns = min(len(curves), 4 if len(curves) <= 12 else 6 if len(curves) <= 36 else 8)
-    rows = -(-len(curves) // columns)
-    size = (8, 4.2) if len(curves) == 1 else (max(8, 2.3 * columns), 1.8 * rows + 0.8)
-    figure, grid = _with_legend(methods, len(curves), columns, size)
+    one_panel = len(curves) == 1
+    columns = _columns_for(len(curves))
+    rows = math.ceil(len(curves) / columns)
+    size = (8, 4.2) if one_panel else (max(8, 2.3 * columns), 1.8 * rows + 0.8)
+    figure, grid = _with_legend(methods, count=len(curves), columns=columns, size=size)
     for axes, (title, values) in zip(grid, curves.items(), strict=True):
         for index, (method, samples) in enumerate(zip(methods, values, strict=True)):
-            if samples is not None:
-                look = line_style(index) | {"marker": "o" if len(method.centres) == 1 else ""}
-                plot_intervals(
-                    axes, method.centres, {"": iqm_interval(samples, confidence)}, **look
-                )
+            if samples is None:
+                continue
+            interval = iqm_interval(samples, confidence)
+            marker = "o" if len(method.centres) == 1 else ""  # One point draws no line.
+            plot_intervals(axes, method.centres, {"": interval}, marker=marker, **line_style(index))
         axes.set_xlim(0, max(method.edges[-1] for method in methods))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
-        if len(curves) == 1:
+        if one_panel:
             axes.set(xlabel="Environment steps", ylabel=title)
         else:
             axes.set_title(title, fontsize="medium")
             axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]))
         if percentages:
-            top = min(max(axes.get_ylim()[1], 1), 102)
-            axes.set_ylim(-0.02 * top, top)
-        elif len(curves) > 1 and _far_apart(values):
+            _, top = axes.get_ylim()
+            top = min(max(top, 1), 102)
+            axes.set_ylim(-0.02 * top, top)  # A margin, so that the axis hides no line at 0.
+        elif not one_panel and _far_apart(values):
             axes.set_yscale("log", nonpositive="mask")
-    notes = ["Percent of episodes"] * percentages + ["By environment steps"] * (len(curves) > 1)
+
+    notes = []
+    if percentages:
+        notes.append("Percent of episodes")
+    if not one_panel:
+        notes.append("By environment steps")
     if any(len(method.seeds) > 1 for method in methods):
         notes.append(f"Interquartile means with {100 * confidence:g}% bootstrap intervals")
     figure.suptitle(". ".join(notes), fontsize="medium")
     return figure
 
 
+def _columns_for(num_panels: int) -> int:
+    if num_panels <= 12:
+        return min(num_panels, 4)
+    if num_panels <= 36:
+        return 6
+    return 8
+
+
 def _far_apart(values: Sequence[np.ndarray | None]) -> bool:
     """The curves are never negative, and one dwarfs another."""
     curves = [curve for curve in values if curve is not None]
-    sizes = [size for curve in curves if (size := curve.mean()) > 0]
-    return all((curve >= 0).all() for curve in curves) and max(sizes, default=0) > 8 * min(
-        sizes, default=0
-    )
+    if not all((curve >= 0).all() for curve in curves):
+        return False
+    means = [curve.mean() for curve in curves]
+    positive = [mean for mean in means if mean > 0]
+    return max(positive, default=0) > 8 * min(positive, default=0)

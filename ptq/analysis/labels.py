@@ -42,7 +42,9 @@ def labels(configs: list[dict[str, Any]]) -> list[str]:
             methods.append(own)
         method.runs.append(index)
 
-    flags = dict.fromkeys([*_NAMED_FIRST, *(name for c in configs for name in c["config"])])
+    flags = dict.fromkeys(_NAMED_FIRST)
+    for stored in configs:
+        flags |= dict.fromkeys(stored["config"])
     parts = dict.fromkeys(name for method in methods for name in method.settings)
     for name in flags:
         _tell_apart(methods, name, only_if_used=True)
@@ -77,7 +79,7 @@ def _method(stored: dict[str, Any]) -> _Method:
         if name not in _NOT_THE_METHOD
     }
     label = str(stored["config"].get("label") or settings.get("agent", "run"))
-    return _Method(label, settings, set(stored["unused"]))
+    return _Method(label=label, settings=settings, unused=set(stored["unused"]))
 
 
 def _text(value: Any) -> str:
@@ -98,8 +100,10 @@ def _tell_apart(methods: list[_Method], name: str, only_if_used: bool) -> None:
 
 
 def _warn_of_corrections(label: str, configs: list[dict[str, Any]]) -> None:
-    newest = max(map(migrations.revision_of, configs))
-    subjects = {subject for c in configs for subject in migrations.corrections(c, until=newest)}
+    newest = max(migrations.revision_of(stored) for stored in configs)
+    subjects = set()
+    for stored in configs:
+        subjects.update(migrations.corrections(stored, until=newest))
     for subject in sorted(subjects):
         warnings.warn(
             f"{label} pools runs from before and after a correction to {subject}", stacklevel=2

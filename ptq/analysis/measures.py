@@ -14,8 +14,12 @@ from ptq.analysis.continual import Turn, find_turns
 from ptq.analysis.runs import Run
 from ptq.analysis.statistics import window_means
 
-_WINDOWS = 50
-_EPISODES_PER_WINDOW = 20
+_WINDOWS = 50  # The most in a curve, unless its turns need more.
+_WINDOWS_PER_TURN = 20
+_EPISODES_PER_WINDOW = 20  # The fewest, on average.
+_READING_THREADS = 4
+
+_Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,9 @@ class Method:
     In a task without episodes, `return` stands for the reward per step.
 
     Attributes:
+        label: What the report calls the method.
+        seeds: The seeds' numbers.
+        finished: All the runs that count have finished.
         edges: The steps that bound the windows of the curves.
         curves: `return` and each achievement's rate, as `[seeds, windows]` means over episodes.
         metrics: The same for each column of `metrics.csv`.
@@ -52,25 +59,32 @@ class Method:
 
     @property
     def centres(self) -> np.ndarray:
+        """The middle of each window, in steps."""
         return (self.edges[1:] + self.edges[:-1]) / 2
 
     def figures(self, target: float) -> dict[str, np.ndarray]:
         """Each seed's figures. Steps are infinite where the curve never reaches `target`."""
-        reached = self.curves["return"] >= target
-        first = np.where(reached.any(axis=1), self.edges[1:][reached.argmax(axis=1)], math.inf)
-        # A window whose return is unknown may have been the first to reach it.
-        unknown = np.isnan(self.curves["return"]) & (self.edges[1:] < first[:, None])
-        return {
-            "final_return": self.finals["return"],
+        final_return = self.finals["return"]
+        max_return = self.task["max_return"] or math.nan
+        figures = {
+            "final_return": final_return,
             "area_under_curve": self.curves["return"].mean(axis=1),
-            "steps_to_target": np.where(unknown.any(axis=1), math.nan, first),
-            "percent_of_maximum": 100
-            * self.finals["return"]
-            / (self.task["max_return"] or math.nan),
+            "steps_to_target": self._steps_to(target),
+            "percent_of_maximum": 100 * final_return / max_return,
             "crafter_score": self._crafter_score(self.finals),
             "crafter_score_all_episodes": self._crafter_score(self.overall),
-            **self.lives,
         }
+        return figures | self.lives
+
+    def _steps_to(self, target: float) -> np.ndarray:
+        """The end of each seed's first window whose return is at least `target`."""
+        returns = self.curves["return"]
+        window_ends = self.edges[1:]
+        reached = returns >= target
+        steps = np.where(reached.any(axis=1), window_ends[reached.argmax(axis=1)], math.inf)
+        # A window whose return is unknown may have been the first to reach it.
+        unknown_before = np.isnan(returns) & (window_ends < steps[:, None])
+        return np.where(unknown_before.any(axis=1), math.nan, steps)
 
     def _crafter_score(self, means: dict[str, np.ndarray]) -> np.ndarray:
         """exp(mean of ln(1 + rate in percent)) − 1, over the achievements."""
@@ -81,11 +95,13 @@ class Method:
 
 
 class _Seed(NamedTuple):
+    """One seed's logs. `steps` is how far its run has come."""
+
     run: Run
     number: int
     steps: int
-    episodes: dict[str, np.ndarray]
-    metrics: dict[str, np.ndarray]
+    episodes: _Columns
+    metrics: _Columns
 
 
 def measure(runs: Sequence[Run]) -> list[Method]:
@@ -94,22 +110,12 @@ def measure(runs: Sequence[Run]) -> list[Method]:
     Empty runs, repeated seeds and seeds that stopped short are left out, with a warning.
     """
     methods = []
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(_READING_THREADS) as pool:
         for label in dict.fromkeys(run.label for run in runs):
-            own = [run for run in runs if run.label == label]
-            seeds: dict[Any, _Seed] = {}
-            for run, found in zip(own, pool.map(_read, own), strict=True):
-                if not found:
-                    warnings.warn(f"{run.path} has no episode yet, and is left out", stacklevel=2)
-                for key, seed in found.items():
-                    if key in seeds:
-                        message = (
-                            f"{run.path} repeats seed {seed.number} of {label}; it counts once"
-                        )
-                        warnings.warn(message, stacklevel=2)
-                    seeds[key] = max(seeds.get(key, seed), seed, key=lambda seed: seed.steps)
+            labelled = [run for run in runs if run.label == label]
+            seeds = _distinct_seeds(labelled, pool)
             if seeds:
-                methods.append(_method(own, sorted(seeds.values(), key=lambda seed: seed.number)))
+                methods.append(_method(labelled, seeds))
     if not methods:
         raise ConfigError("no episode has ended in any of these runs yet")
     if len({method.task["episodic"] for method in methods}) > 1:
@@ -123,10 +129,31 @@ def default_target(methods: Sequence[Method]) -> float:
     ends = ends[np.isfinite(ends).all(axis=1)]  # One method's unknown returns spoil no other's.
     if not len(ends):
         return math.nan
-    return float(f"{(ends[:, 0].min() + ends[:, 1].max()) / 2:.2g}")
+    lowest_start = ends[:, 0].min()
+    highest_end = ends[:, 1].max()
+    halfway = (lowest_start + highest_end) / 2
+    return float(f"{halfway:.2g}")
 
 
-def _read(run: Run) -> dict[Any, _Seed]:
+def _distinct_seeds(runs: Sequence[Run], pool: ThreadPoolExecutor) -> list[_Seed]:
+    """The seeds of one method's runs, in order. Of a repeated one, the longest counts."""
+    seeds: dict[tuple[int, str], _Seed] = {}
+    for run, found in zip(runs, pool.map(_read, runs), strict=True):
+        if not found:
+            warnings.warn(f"{run.path} has no episode yet, and is left out", stacklevel=3)
+        for identity, seed in found.items():
+            earlier = seeds.get(identity)
+            if earlier is not None:
+                warnings.warn(
+                    f"{run.path} repeats seed {seed.number} of {run.label}; it counts once",
+                    stacklevel=3,
+                )
+            if earlier is None or seed.steps > earlier.steps:
+                seeds[identity] = seed
+    return sorted(seeds.values(), key=lambda seed: seed.number)
+
+
+def _read(run: Run) -> dict[tuple[int, str], _Seed]:
     """A run's seeds by number and key, which two runs share only if one repeats the other."""
     # Metrics first: a running job may add to either file, and episodes must cover their steps.
     metrics = run.read("metrics")
@@ -135,88 +162,113 @@ def _read(run: Run) -> dict[Any, _Seed]:
         if len(metrics) and "reward" not in metrics:
             raise ConfigError(f"{run.path / 'metrics.csv'} has no column reward")
         episodes = metrics.rename(columns={"reward": "return"})
+
     achievements = run.task["achievements"]
-    names = ["step", "return", *achievements, *({"task"} & {*metrics})]
+    names = ["step", "return", *achievements]
+    if "task" in metrics:
+        names.append("task")
     missing = set(names) - set(episodes)
     if len(episodes) and missing:
         raise ConfigError(f"{run.path / 'episodes.csv'} has no column {min(missing)}")
+
+    # The seeds' keys are stored as one text, in which each is in brackets.
     keys = run.stored["parts"].get("key", "").replace("] [", "]|[").split("|")
     first_seed = run.stored["config"].get("seed") or 0
-    steps = int(max([*metrics["step"][-1:], *episodes["step"][-1:]], default=0))
+    last_steps = [log["step"].to_numpy()[-1] for log in (metrics, episodes) if len(log)]
+    steps = int(max(last_steps, default=0))
     # Flags take a byte each, which keeps ten million episodes in well under a gigabyte. A column
     # with a blank cell is of floats, and stays so.
     flags = [name for name in achievements if len(episodes) and episodes[name].dtype.kind == "i"]
+
     seeds = {}
-    for _, rows in episodes.groupby("seed"):
-        number = int(rows["seed"].to_numpy()[0])
-        own = metrics[metrics["seed"] == number]
-        columns = {
-            name: rows[name].to_numpy(np.int8 if name in flags else None, copy=True)
+    for _, seed_episodes in episodes.groupby("seed"):
+        number = int(seed_episodes["seed"].to_numpy()[0])
+        seed_metrics = metrics[metrics["seed"] == number]
+        episode_columns = {
+            name: seed_episodes[name].to_numpy(np.int8 if name in flags else None, copy=True)
             for name in names
         }
-        others = {str(name): np.asarray(own[name]) for name in own if name != "seed"}
+        metric_columns = {
+            str(name): np.asarray(seed_metrics[name]) for name in seed_metrics if name != "seed"
+        }
         key = keys[(number - first_seed) % len(keys)]
         seeds[number, key] = _Seed(
-            run=run, number=number, steps=steps, episodes=columns, metrics=others
+            run=run, number=number, steps=steps, episodes=episode_columns, metrics=metric_columns
         )
     return seeds
 
 
 def _method(runs: Sequence[Run], found: list[_Seed]) -> Method:
-    # Seeds that are still training will catch up, but one that has stopped would cut the others
-    # short for good.
-    floor = min((seed.steps for seed in found if not seed.run.stopped), default=0)
-    seeds = [seed for seed in found if seed.steps >= floor]
-    left_out = [seed for seed in found if seed.steps < floor]
-    for seed in left_out:
-        warnings.warn(
-            f"{seed.run.path} stopped at step {seed.steps:,}, so seed {seed.number} is left out "
-            f"of {seed.run.label}, whose other seeds have reached step {floor:,}",
-            stacklevel=2,
-        )
-    dropped = {seed.run.path for seed in left_out}
+    seeds, left_out = _without_stopped(found)
+    episodes = [seed.episodes for seed in seeds]
+    metrics = [seed.metrics for seed in seeds]
+    episodic = runs[0].task["episodic"]
 
     # A seed that has not ended an episode within the others' steps cannot be measured on them.
-    steps = max(min(s.steps for s in seeds), max(int(s.episodes["step"][0]) for s in seeds))
-    fewest = min(int((seed.episodes["step"] <= steps).sum()) for seed in seeds)
-    episodic = runs[0].task["episodic"]
-    turns = [find_turns(s.metrics, s.episodes if episodic else None, steps) for s in seeds]
-    windows = fewest // _EPISODES_PER_WINDOW if episodic else fewest
-    edges = np.linspace(0, steps, 1 + np.clip(windows, 1, max(_WINDOWS, 20 * len(turns[0]))))
+    reached_by_all = min(seed.steps for seed in seeds)
+    latest_first_episode = max(int(log["step"][0]) for log in episodes)
+    steps = max(reached_by_all, latest_first_episode)
+    last_tenth = steps * 9 // 10
 
-    def stack(tables: list[dict[str, np.ndarray]], edges: np.ndarray) -> dict[str, np.ndarray]:
-        means = [window_means(table, edges) for table in tables]
-        names = [name for name in means[0] if all(name in row for row in means) and name != "task"]
-        return {name: np.array([row[name] for row in means]) for name in names}
+    turns = [find_turns(seed.metrics, seed.episodes if episodic else None, steps) for seed in seeds]
+    fewest_rows = min(np.count_nonzero(log["step"] <= steps) for log in episodes)
+    windows = fewest_rows // _EPISODES_PER_WINDOW if episodic else fewest_rows
+    most_windows = max(_WINDOWS, _WINDOWS_PER_TURN * len(turns[0]))
+    edges = np.linspace(0, steps, 1 + np.clip(windows, 1, most_windows))
 
-    episodes = [seed.episodes for seed in seeds]
-
-    def means_after(start: int) -> dict[str, np.ndarray]:
-        window = np.array([start, steps])
-        return {name: means[:, 0] for name, means in stack(episodes, window).items()}
-
-    lives = [_life(seed.metrics, steps) for seed in seeds]
+    lifetime_reward = [_mean_per_step(log, "reward", start=0, end=steps) for log in metrics]
+    dormant = [_mean_per_step(log, "dormant", start=last_tenth, end=steps) for log in metrics]
+    dropped = {seed.run.path for seed in left_out}
     return Method(
         label=runs[0].label,
         seeds=[seed.number for seed in seeds],
         finished=all(run.finished for run in runs if run.path not in dropped),
         edges=edges,
-        curves=stack(episodes, edges),
-        metrics=stack([seed.metrics for seed in seeds], edges),
-        finals=means_after(steps * 9 // 10),
-        overall=means_after(0),
-        lives={name: np.array([life[name] for life in lives]) for name in lives[0]},
+        curves=_curves(episodes, edges),
+        metrics=_curves(metrics, edges),
+        finals=_means_between(episodes, start=last_tenth, end=steps),
+        overall=_means_between(episodes, start=0, end=steps),
+        lives={"lifetime_reward": np.array(lifetime_reward), "dormant": np.array(dormant)},
         turns=turns,
         task=runs[0].task,
         left_out={seed.number: seed.steps for seed in left_out},
     )
 
 
-def _life(metrics: dict[str, np.ndarray], steps: int) -> dict[str, float]:
+def _without_stopped(seeds: list[_Seed]) -> tuple[list[_Seed], list[_Seed]]:
+    """The seeds that count, and those that stopped short of them.
+
+    Seeds that are still training will catch up, but one that has stopped would cut the others
+    short for good.
+    """
+    floor = min((seed.steps for seed in seeds if not seed.run.stopped), default=0)
+    kept = [seed for seed in seeds if seed.steps >= floor]
+    left_out = [seed for seed in seeds if seed.steps < floor]
+    for seed in left_out:
+        warnings.warn(
+            f"{seed.run.path} stopped at step {seed.steps:,}, so seed {seed.number} is left out "
+            f"of {seed.run.label}, whose other seeds have reached step {floor:,}",
+            stacklevel=3,
+        )
+    return kept, left_out
+
+
+def _curves(logs: list[_Columns], edges: np.ndarray) -> _Columns:
+    """`[seeds, windows]` means of each column that every seed's log has."""
+    by_seed = [window_means(log, edges) for log in logs]
+    shared = [name for name in by_seed[0] if all(name in means for means in by_seed)]
+    return {name: np.array([means[name] for means in by_seed]) for name in shared if name != "task"}
+
+
+def _means_between(logs: list[_Columns], start: int, end: int) -> _Columns:
+    """`[seeds]` means over the rows after step `start`, up to step `end`."""
+    one_window = _curves(logs, edges=np.array([start, end]))
+    return {name: means[:, 0] for name, means in one_window.items()}
+
+
+def _mean_per_step(metrics: _Columns, name: str, start: int, end: int) -> float:
     """Rows of metrics may cover unequal numbers of steps, so each is weighted by its own."""
-
-    def mean(name: str, after: int) -> float:
-        spans = np.diff(np.clip(metrics["step"], after, steps), prepend=after)
-        return spans @ metrics[name] / spans.sum() if name in metrics and spans.any() else math.nan
-
-    return {"lifetime_reward": mean("reward", 0), "dormant": mean("dormant", steps * 9 // 10)}
+    spans = np.diff(np.clip(metrics["step"], start, end), prepend=start)
+    if name not in metrics or not spans.any():
+        return math.nan
+    return spans @ metrics[name] / spans.sum()

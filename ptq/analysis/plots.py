@@ -32,7 +32,7 @@ def wrapped(text: str, inches: float) -> str:
 
     def width(line: str) -> float:
         outline = TextPath((0, 0), literal(line), size=rcParams["font.size"])
-        return outline.vertices[:, 0].max(initial=0) / 72
+        return outline.vertices[:, 0].max(initial=0) / 72  # Points to inches.
 
     # The middle goes, because the words that tell two labels apart are added at the end.
     if len(text) > _MAX_LABEL:
@@ -40,10 +40,12 @@ def wrapped(text: str, inches: float) -> str:
     letters = max(len(text), 1)
     while True:
         lines = textwrap.wrap(text, letters)
-        widest = max(map(width, lines), default=0)
+        widest = max((width(line) for line in lines), default=0)
         if widest <= inches or letters == 1:
             return literal("\n".join(lines))
-        letters = max(int(max(map(len, lines)) * inches / widest), 1)
+        # Letters differ in width, so shorten the lines in proportion and measure them again.
+        longest = max(len(line) for line in lines)
+        letters = max(int(longest * inches / widest), 1)
 
 
 def panels(
@@ -70,7 +72,7 @@ def plot_intervals(axes: Any, x: ArrayLike, curves: Mapping[str, Interval], **st
 def mark_switches(axes: Any, positions: Iterable[float]) -> None:
     """A vertical line wherever the task changes."""
     for index, x in enumerate(positions):
-        label = None if index else "task switch"
+        label = "task switch" if index == 0 else None  # One entry in the legend serves all.
         axes.axvline(x, color="0.7", linewidth=0.8, zorder=0, label=label)
 
 
@@ -83,12 +85,14 @@ def plot_heatmaps(
     """
     maps = np.array(list(rows.values()), float)
     limit = max(np.abs(maps[np.isfinite(maps)]).max(initial=0), 1e-9)
-    size = 2.3 * len(columns) + 1.8, max(2 * maps.shape[2] / maps.shape[3], 1) * len(rows) + 1.1
-    figure, grid = panels(len(rows), len(columns), size, sharex=True, sharey=True)
+    height, width = maps.shape[2:]
+    row_inches = max(2 * height / width, 1)
+    size = (2.3 * len(columns) + 1.8, row_inches * len(rows) + 1.1)
+    figure, grid = panels(rows=len(rows), columns=len(columns), size=size, sharex=True, sharey=True)
     for (row, column), axes in np.ndenumerate(grid):
         axes.set_facecolor("0.6")
         axes.imshow(maps[row, column], cmap="RdBu", vmin=-limit, vmax=limit)
-        axes.set(xticks=range(maps.shape[3]), yticks=range(maps.shape[2]))
+        axes.set(xticks=range(width), yticks=range(height))
     for axes, name in zip(grid[:, 0], rows, strict=True):
         axes.set_ylabel(f"{name}\n{ylabel}")
     for top, bottom, name in zip(grid[0], grid[-1], columns, strict=True):

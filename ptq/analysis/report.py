@@ -19,8 +19,9 @@ def load_results(
     import pandas as pd  # Slow to import.
 
     methods = measure(find_runs(paths))
-    target = default_target(methods) if target is None else target
-    return pd.DataFrame(tables.summary_rows(methods, target, confidence))
+    if target is None:
+        target = default_target(methods)
+    return pd.DataFrame(tables.summary_rows(methods, target=target, confidence=confidence))
 
 
 def write_report(
@@ -33,21 +34,32 @@ def write_report(
         out: The folder to write in. An earlier report there is replaced.
         target: The return that steps are counted to. By default, halfway up the best curve.
         confidence: Of the intervals.
+
+    Example:
+        ```python
+        print(ptq.analysis.write_report("runs/ptq", "runs/pqn", out="report"))
+        ```
     """
-    methods, out = measure(find_runs(paths)), Path(out)
-    target = default_target(methods) if target is None else target
-    rows = tables.summary_rows(methods, target, confidence)
+    methods = measure(find_runs(paths))
+    if target is None:
+        target = default_target(methods)
+    rows = tables.summary_rows(methods, target=target, confidence=confidence)
+
+    out = Path(out)
     out.mkdir(parents=True, exist_ok=True)
     tables.write_csv(rows, out / "table.csv")
     tables.write_csv(tables.seed_rows(methods, target), out / "seeds.csv")
+    # A file that these runs do not give must not be left over from an earlier report.
     (out / "turns.csv").unlink(missing_ok=True)
-    if turns := tables.rows_by_turn(methods):
+    turns = tables.rows_by_turn(methods)
+    if turns:
         tables.write_csv(turns, out / "turns.csv")
     text = tables.markdown(methods, rows, confidence)
     (out / "table.md").write_text(text, encoding="utf-8")
+
     for name, figure in report_figures(methods, confidence):
         for path in (out / f"{name}.png", out / f"{name}.pdf"):
             path.unlink(missing_ok=True)
-            if figure:
+            if figure is not None:
                 figure.savefig(path)
     return text

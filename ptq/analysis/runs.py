@@ -68,7 +68,12 @@ class Run:
         from ptq.analysis.logs import read_log  # Slow to import.
 
         needed = ["seed", "step", "return"] if log == "episodes" else ["seed", "step"]
-        return read_log(self.path / f"{log}.csv", needed, self.task["achievements"], self.finished)
+        return read_log(
+            self.path / f"{log}.csv",
+            needed=needed,
+            achievements=self.task["achievements"],
+            finished=self.finished,
+        )
 
 
 def find_runs(paths: Iterable[str | Path]) -> list[Run]:
@@ -82,7 +87,8 @@ def find_runs(paths: Iterable[str | Path]) -> list[Run]:
         configs = {folder: stored for folder, stored in configs.items() if stored["parts"]}
         if not configs:
             raise ConfigError(f"{root} holds no training run")
-        found |= {folder.resolve(): (folder, stored) for folder, stored in configs.items()}
+        for folder, stored in configs.items():
+            found[folder.resolve()] = (folder, stored)  # Two paths to one folder give one run.
     names = labels(_spelled_alike([stored for _, stored in found.values()]))
     return [
         Run(path=folder, label=name, stored=stored)
@@ -107,8 +113,10 @@ def _load(log: str, paths: Iterable[str | Path]) -> "DataFrame":
     if not runs:
         raise ConfigError("give at least one folder")
     tables = [run.read(log).assign(label=run.label, run=str(run.path)) for run in runs]
-    table = pd.concat([t for t in tables if len(t)] or tables, ignore_index=True)
-    return table.reindex(columns=list(dict.fromkeys(["label", "run", *table])))
+    filled = [table for table in tables if len(table)]  # An empty one would spoil the dtypes.
+    table = pd.concat(filled or tables, ignore_index=True)
+    first = ["label", "run"]
+    return table.reindex(columns=first + [name for name in table if name not in first])
 
 
 def _spelled_alike(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -130,6 +138,9 @@ def _spelled_alike(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _run_folders(root: Path) -> Iterator[Path]:
     for folder, children, names in os.walk(root, followlinks=True):
         children.sort()
-        if "config.json" in names and (folder == str(root) or {".lock", "episodes.csv"} & {*names}):
-            children.clear()
+        if "config.json" not in names:
+            continue
+        # Other programs write a config.json too, so one below the root needs more proof.
+        if folder == str(root) or ".lock" in names or "episodes.csv" in names:
+            children.clear()  # Stops the walk here: a run holds no other.
             yield Path(folder)

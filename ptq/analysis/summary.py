@@ -10,24 +10,23 @@ def format_summary(summary: Mapping[str, Any]) -> str:
     each = f" for each of {len(seeds)} seeds" if seeds else ""
     speed = f"{summary['steps']:,} steps{each} at {summary['steps_per_second']:,.0f} steps/s"
     if not summary["episodic"]:
-        rewards = "{lifetime_reward:.3f} over all steps, {final_reward:.3f} over the last tenth"
-        lines = [speed, f"Reward per step: {rewards.format(**summary)}"]
-        lines += [f"  Seed {seed}: {rewards.format(**own)}" for seed, own in seeds.items()]
+        lines = [speed, f"Reward per step: {_rewards(summary)}"]
+        lines += [f"  Seed {seed}: {_rewards(own)}" for seed, own in seeds.items()]
         return "\n".join(lines)
     lines = [f"{speed}, {summary['episodes']:,} episodes"]
     if summary.get("crafter_score_all_episodes") is not None:  # Older runs do not have it.
-        lines += [
-            "Over all of them" + (", as a mean over seeds:" if seeds else ":"),
-            f"  Crafter score       {summary['crafter_score_all_episodes']:6.2f}%",
-        ]
+        over_seeds = ", as a mean over seeds" if seeds else ""
+        lines.append(f"Over all of them{over_seeds}:")
+        lines.append(f"  Crafter score       {summary['crafter_score_all_episodes']:6.2f}%")
     if summary["mean_return"] is None:
         lines.append("No episode ended in the last tenth of the steps, so there is no score.")
         return "\n".join(lines)
-    lines += [
-        f"Over the {summary['final_episodes']:,} that ended in the last tenth of the steps"
-        + (", as means over seeds:" if seeds else ":"),
-        format_scores(summary),
-    ]
+    over_seeds = ", as means over seeds" if seeds else ""
+    final_episodes = summary["final_episodes"]
+    lines.append(
+        f"Over the {final_episodes:,} that ended in the last tenth of the steps{over_seeds}:"
+    )
+    lines.append(format_scores(summary))
     if seeds:
         lines.append("Mean return of each seed:")
     for seed, own in seeds.items():
@@ -46,6 +45,13 @@ def format_scores(summary: Mapping[str, Any]) -> str:
             "Achievement rates:",
         ]
         rates = sorted(summary["achievement_rates"].items(), key=lambda item: -item[1])
-        width = max(20, *(len(name) + 1 for name, _ in rates))
+        longest_name = max(len(name) for name, _ in rates)
+        width = max(20, longest_name + 1)
         lines += [f"  {name:<{width}}{rate:6.1f}%" for name, rate in rates]
     return "\n".join(lines)
+
+
+def _rewards(summary: Mapping[str, Any]) -> str:
+    lifetime = summary["lifetime_reward"]
+    final = summary["final_reward"]
+    return f"{lifetime:.3f} over all steps, {final:.3f} over the last tenth"

@@ -41,10 +41,12 @@ _FEW_SEEDS = 10
 
 
 def levels_of(methods: Sequence[Method]) -> dict[int, float]:
+    """For each task, the performance that counts as recovered among these methods."""
     return recovery_levels([method.turns for method in methods])
 
 
 def _figures(methods: Sequence[Method], target: float) -> list[dict[str, np.ndarray]]:
+    """Each method's figures, as `[seeds]` by name."""
     levels = levels_of(methods)
     return [method.figures(target) | turn_figures(method.turns, levels) for method in methods]
 
@@ -61,33 +63,36 @@ def summary_rows(
             "steps": int(method.edges[-1]),
             "finished": method.finished,
             "target": target,
-            "seeds_at_target": int(np.isfinite(figures["steps_to_target"]).sum()),
+            "seeds_at_target": int(np.count_nonzero(np.isfinite(figures["steps_to_target"]))),
         }
         for name, values in figures.items():
             interval = iqm_interval(values, confidence)
-            row |= zip((name, f"{name}_low", f"{name}_high"), map(float, interval), strict=True)
+            row[name] = float(interval.mean)
+            row[f"{name}_low"] = float(interval.low)
+            row[f"{name}_high"] = float(interval.high)
         rows.append(row)
     return rows
 
 
 def seed_rows(methods: Sequence[Method], target: float) -> list[dict[str, Any]]:
     """A row of figures for each method and seed."""
-    return [
-        {"label": method.label, "seed": seed} | {name: float(x[i]) for name, x in figures.items()}
-        for method, figures in zip(methods, _figures(methods, target), strict=True)
-        for i, seed in enumerate(method.seeds)
-    ]
+    rows = []
+    for method, figures in zip(methods, _figures(methods, target), strict=True):
+        for index, seed in enumerate(method.seeds):
+            seed_figures = {name: float(values[index]) for name, values in figures.items()}
+            rows.append({"label": method.label, "seed": seed} | seed_figures)
+    return rows
 
 
 def rows_by_turn(methods: Sequence[Method]) -> list[dict[str, Any]]:
     """A row of figures for each method, seed and turn."""
     levels = levels_of(methods)
-    return [
-        {"label": method.label, "seed": seed} | row
-        for method in methods
-        for seed, turns in zip(method.seeds, method.turns, strict=True)
-        for row in turn_rows(turns, levels)
-    ]
+    rows = []
+    for method in methods:
+        for seed, turns in zip(method.seeds, method.turns, strict=True):
+            for row in turn_rows(turns, levels):
+                rows.append({"label": method.label, "seed": seed} | row)
+    return rows
 
 
 def write_csv(rows: Sequence[dict[str, Any]], path: Path) -> None:
@@ -99,33 +104,37 @@ def write_csv(rows: Sequence[dict[str, Any]], path: Path) -> None:
         return as_text(value) if isinstance(value, str) else value
 
     with path.open("w", newline="", encoding="utf-8") as file:
-        lines = [list(rows[0]), *(map(cell, row.values()) for row in rows)]
-        csv.writer(file, lineterminator="\n").writerows(lines)
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(list(rows[0]))
+        for row in rows:
+            writer.writerow([cell(value) for value in row.values()])
 
 
 def markdown(methods: Sequence[Method], rows: Sequence[dict[str, Any]], confidence: float) -> str:
     """The tables of `summary_rows`, with a note on how to read them."""
-    episodic, levels = methods[0].task["episodic"], levels_of(methods)
+    episodic = methods[0].task["episodic"]
     quantity = "return" if episodic else "reward"
+    covered = "episodes that ended" if episodic else "reward per step"
     headings = {name: text.replace("return", quantity) for name, text in _HEADINGS.items()}
     lines = _table(rows, headings)
     notes = [
         f"Interquartile means over seeds, with {100 * confidence:g}% bootstrap intervals.",
-        f"Final figures cover the {'episodes that ended' if episodic else 'reward per step'} in "
-        "the last tenth of the steps.",
+        f"Final figures cover the {covered} in the last tenth of the steps.",
         "The area is the mean height of the learning curve.",
     ]
-    if any(not math.isnan(row["crafter_score_all_episodes"]) for row in rows):
+    if _any_known(rows, "crafter_score_all_episodes"):
         notes.append("The Crafter score over all episodes is the one that Crafter defines.")
     for method in methods:
         notes += [
             f"Seed {seed} of {_escaped(method.label)} stopped at step {steps:,}, and is left out."
             for seed, steps in method.left_out.items()
         ]
-    if not episodic or any(len(turns) > 1 for method in methods for turns in method.turns):
+    has_switches = any(len(turns) > 1 for method in methods for turns in method.turns)
+    if has_switches or not episodic:
         lines += _table(rows, _CONTINUAL)
         notes.append("Lifetime reward is the reward per step over the whole run.")
-    if any(not math.isnan(row["recovered"]) for row in rows):
+    if _any_known(rows, "recovered"):
+        levels = levels_of(methods)
         each = ", ".join(f"{level:.3g} in task {task}" for task, level in levels.items())
         notes += [
             f"To recover is to reach a {quantity} of {each}; these depend on the runs compared.",
@@ -138,28 +147,41 @@ def markdown(methods: Sequence[Method], rows: Sequence[dict[str, Any]], confiden
             f"With fewer than {_FEW_SEEDS} seeds such intervals are too narrow: they never reach "
             "past the best and the worst seed."
         )
-    return "\n".join([*lines, *notes, ""])
+    return "\n".join(lines + notes) + "\n"
+
+
+def _any_known(rows: Sequence[dict[str, Any]], name: str) -> bool:
+    return any(not math.isnan(row[name]) for row in rows)
 
 
 def _table(rows: Sequence[dict[str, Any]], headings: dict[str, str]) -> list[str]:
-    """Its first figure, and the others that some row has."""
-    first, *others = headings
-    names = [first, *(name for name in others if not all(math.isnan(row[name]) for row in rows))]
-    table = [["Method", "Seeds", "Steps", *(headings[n].format(**rows[0]) for n in names)]]
-    table.append(["---"] * len(table[0]))
+    """The lines of a table of the first figure in `headings`, and the others that some row has."""
+    first = next(iter(headings))
+    names = [name for name in headings if name == first or _any_known(rows, name)]
+    header = ["Method", "Seeds", "Steps"]
+    header += [headings[name].format(target=rows[0]["target"]) for name in names]
+    table = [header, ["---"] * len(header)]
     for row in rows:
-        label = _escaped(row["label"])
-        steps = f"{row['steps']:,}" + ("" if row["finished"] else " so far")
-        table.append([label, str(row["seeds"]), steps, *(_cell(row, name) for name in names)])
-    return [*(f"| {' | '.join(line)} |" for line in table), ""]
+        steps = f"{row['steps']:,}"
+        if not row["finished"]:
+            steps += " so far"
+        cells = [_escaped(row["label"]), str(row["seeds"]), steps]
+        cells += [_cell(row, name) for name in names]
+        table.append(cells)
+    lines = [f"| {' | '.join(cells)} |" for cells in table]
+    lines.append("")  # In Markdown, an empty line ends a table.
+    return lines
 
 
 def _escaped(label: str) -> str:
     """A user's text, on one line and with no meaning in Markdown."""
-    return re.sub(r"([\\`*|<>\[\]$&~]|\b_|_\b)", r"\\\1", " ".join(label.split()))
+    one_line = " ".join(label.split())
+    return re.sub(r"([\\`*|<>\[\]$&~]|\b_|_\b)", r"\\\1", one_line)
 
 
 def _cell(row: dict[str, Any], name: str) -> str:
+    """A figure, with its interval if it has one."""
+
     def number(value: float) -> str:
         return format(value, _FORMATS.get(name, ".2f")) if math.isfinite(value) else "never"
 
@@ -167,5 +189,8 @@ def _cell(row: dict[str, Any], name: str) -> str:
         return "-"
     if row[name] == math.inf:
         return f"not reached ({row['seeds_at_target']} of {row['seeds']} seeds did)"
-    low, high = row[f"{name}_low"], row[f"{name}_high"]
-    return number(row[name]) + ("" if math.isnan(low) else f" ({number(low)} to {number(high)})")
+    low = row[f"{name}_low"]
+    high = row[f"{name}_high"]
+    if math.isnan(low):
+        return number(row[name])
+    return f"{number(row[name])} ({number(low)} to {number(high)})"

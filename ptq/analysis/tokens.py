@@ -22,34 +22,57 @@ def token_distances(tokenizer: ptq.AbstractTokenizer, observations: ArrayLike) -
     encoder, and pixels for `PixelTokens`. The Jaccard similarity decides how often a pair shares a
     bin. Only the first 250 of each class are used. With one, there is no figure within classes.
     """
-    from scipy.sparse import csr_array  # Slow to import.
-
     if np.ndim(observations) != 3:
         raise ConfigError(f"observations has shape {np.shape(observations)}, not (classes, n, obs)")
     observations = np.asarray(observations)[:, :_MOST]
     classes = np.repeat(np.arange(len(observations)), observations.shape[1])
     flat = observations.reshape(len(classes), -1)
-    tokens, mask = map(np.asarray, jax.lax.map(lambda x: tokenizer(x), flat, batch_size=_MOST))
-    rows, places = np.nonzero(mask)
+    tokens, mask = jax.lax.map(lambda obs: tokenizer(obs), flat, batch_size=_MOST)
+    mask = np.asarray(mask)
+    present = np.asarray(tokens)[mask]
+    owners, places = np.nonzero(mask)
 
-    def shared(columns: np.ndarray) -> np.ndarray:
-        numbers = np.unique(columns, return_inverse=True)[1]
-        shape = len(flat), numbers.max(initial=0) + 1
-        table = csr_array((np.ones(len(rows), np.float32), (rows, numbers)), shape)
-        return np.concatenate([table @ table[i : i + _MOST].T.toarray() for i in starts], axis=1)
+    sizes = np.count_nonzero(mask, axis=1)
+    size_sums = sizes[:, None] + sizes
+    # A place that both lists fill is in `size_sums` twice. It counts once if their tokens differ.
+    placed_tokens = places * 2**32 + present  # One number for each pair of a place and a token.
+    both_filled = _count_shared(owners=owners, items=places, count=len(flat))
+    both_equal = _count_shared(owners=owners, items=placed_tokens, count=len(flat))
+    hamming = size_sums - both_filled - both_equal
 
-    starts, sizes = range(0, len(flat), _MOST), mask.sum(axis=1)
-    both = sizes[:, None] + sizes
-    hamming = both - shared(places) - shared(places * 2**32 + tokens[mask])
-    common = shared(tokens[mask])
-    jaccard = np.where(both > 0, common / np.maximum(both - common, 1), 1.0)
-    same = classes[:, None] == classes
-    pairs = {"within": same & ~np.eye(len(flat), dtype=bool), "between": ~same}
-    return {"places": mask.shape[1]} | {
-        f"{measure}_{kind}": float(values[chosen].mean()) if chosen.any() else None
-        for measure, values in (("hamming", hamming), ("jaccard", jaccard))
-        for kind, chosen in pairs.items()
+    intersections = _count_shared(owners=owners, items=present, count=len(flat))
+    unions = size_sums - intersections
+    jaccard = np.where(size_sums > 0, intersections / np.maximum(unions, 1), 1.0)
+
+    same_class = classes[:, None] == classes
+    within = same_class & ~np.eye(len(flat), dtype=bool)
+    between = ~same_class
+    return {
+        "places": mask.shape[1],
+        "hamming_within": _mean_over(hamming, within),
+        "hamming_between": _mean_over(hamming, between),
+        "jaccard_within": _mean_over(jaccard, within),
+        "jaccard_between": _mean_over(jaccard, between),
     }
+
+
+def _count_shared(owners: np.ndarray, items: np.ndarray, count: int) -> np.ndarray:
+    """`[count, count]`: how many items each two sets share. Set `owners[i]` has `items[i]`."""
+    from scipy.sparse import csr_array  # Slow to import.
+
+    _, columns = np.unique(items, return_inverse=True)
+    shape = (count, columns.max(initial=0) + 1)
+    membership = csr_array((np.ones(len(owners), np.float32), (owners, columns)), shape)
+    # Only a block of rows is dense at a time, which bounds the memory.
+    blocks = [
+        membership @ membership[start : start + _MOST].T.toarray()
+        for start in range(0, count, _MOST)
+    ]
+    return np.concatenate(blocks, axis=1)
+
+
+def _mean_over(values: np.ndarray, pairs: np.ndarray) -> float | None:
+    return float(values[pairs].mean()) if pairs.any() else None
 
 
 def format_distances(figures: Mapping[str, Any]) -> str:
@@ -57,10 +80,13 @@ def format_distances(figures: Mapping[str, Any]) -> str:
     lines = [f"Tokens from {figures['tokenizer']}, {figures['places']} for each image:"]
     if "held_out_accuracy" in figures:
         lines.append(f"  Held-out accuracy   {100 * figures['held_out_accuracy']:6.1f}%")
-    lines += [
-        f"  {kind.capitalize() + ' classes':<20}Hamming distance {figures[f'hamming_{kind}']:.1f}, "
-        f"Jaccard similarity {figures[f'jaccard_{kind}']:.2f}"
-        for kind in ("within", "between")
-        if figures[f"hamming_{kind}"] is not None
-    ]
+    for kind in ("within", "between"):
+        hamming = figures[f"hamming_{kind}"]
+        if hamming is None:
+            continue
+        jaccard = figures[f"jaccard_{kind}"]
+        heading = f"{kind.capitalize()} classes"
+        lines.append(
+            f"  {heading:<20}Hamming distance {hamming:.1f}, Jaccard similarity {jaccard:.2f}"
+        )
     return "\n".join(lines)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ptq.envs import AbstractEnvironment, Craftax, CraftaxClassic, Scalar
+from ptq.envs import AbstractEnvironment, Craftax, CraftaxClassic, Layout, Scalar
 from ptq.features.tokens import GridTokens
 
 _TILE = 16
+_PROJECTILES = "arrow-up dagger fireball iceball arrow-up slimeball fireball iceball"
 
 # The file in Craftax's assets for each level of a cell's fields, in drawing order. "-" is none.
 # Craftax's own renderer is not used: it first writes a cache into its installation.
@@ -23,53 +24,81 @@ _SPRITES = {
     "passive_mob": "cow bat snail - - - - -",
     "ranged_mob": "skeleton gnome_archer orc_mage kobold knight_archer deep_thing fire_elemental "
     "ice_elemental",
-    **dict.fromkeys(
-        ("mob_projectile", "player_projectile"),
-        "arrow-up dagger fireball iceball arrow-up slimeball fireball iceball",
-    ),
-    **{"zombie": "zombie", "cow": "cow", "skeleton": "skeleton", "arrow": "arrow-up", "lit": "-"},
+    "mob_projectile": _PROJECTILES,
+    "player_projectile": _PROJECTILES,
+    "lit": "-",
+    "zombie": "zombie",
+    "cow": "cow",
+    "skeleton": "skeleton",
+    "arrow": "arrow-up",
 }
+_DIRECTIONS = ("left", "right", "up", "down")
 _VITALS = ("health", "food", "drink", "energy", "mana")
-_UNSAID = ("direction", "light", "sleeping", "dexterity", "strength", "intelligence", *_VITALS)
+_NOT_INVENTORY = ("direction", "light", "sleeping", "dexterity", "strength", "intelligence")
 
 
 def view(env: AbstractEnvironment, obs: np.ndarray) -> tuple[np.ndarray, str]:
     """An RGB picture of an observation, and a caption of what the picture leaves out."""
     if isinstance(env, Craftax | CraftaxClassic):
         return _craftax(env, obs)
+    return _picture(env.layout, np.ravel(obs)), ""
+
+
+def _picture(layout: Layout, obs: np.ndarray) -> np.ndarray:
+    """An image as it is, another grid with a colour for each channel, or else a strip of values."""
     from matplotlib import colormaps  # Slow to import.
 
-    rows, columns, channels = shape = env.layout.grid_shape
-    if not rows * columns * channels:
-        return colormaps["viridis"](np.clip(np.ravel(obs), 0, 1)[None].astype(float))[..., :3], ""
-    grid = np.ravel(obs)[: rows * columns * channels].reshape(shape)
-    if channels in (1, 3) and isinstance(env.layout.cell[0], Scalar):
-        return np.broadcast_to(np.clip(grid, 0, 1), (rows, columns, 3)), ""
-    grid = grid > 0.5
-    last = channels - 1 - grid[..., ::-1].argmax(axis=-1)
-    return colormaps["tab20"](last % 20)[..., :3] * grid.any(axis=-1, keepdims=True), ""
+    rows, columns, channels = layout.grid_shape
+    grid_size = rows * columns * channels
+    if grid_size == 0:
+        strip = np.clip(obs, 0, 1)[None].astype(float)
+        return colormaps["viridis"](strip)[..., :3]
+    grid = obs[:grid_size].reshape(rows, columns, channels)
+    if channels in (1, 3) and isinstance(layout.cell[0], Scalar):
+        return np.broadcast_to(np.clip(grid, 0, 1), (rows, columns, 3))
+    # A cell takes the colour of the last channel that is set in it, and is black if none is.
+    is_set = grid > 0.5
+    last_set = channels - 1 - is_set[..., ::-1].argmax(axis=-1)
+    colours = colormaps["tab20"](last_set % 20)[..., :3]
+    return np.where(is_set.any(axis=-1, keepdims=True), colours, 0.0)
 
 
 def _craftax(env: AbstractEnvironment, obs: np.ndarray) -> tuple[np.ndarray, str]:
+    tokenizer = GridTokens(env.layout)
+    tokens, mask = tokenizer(obs)
+    facts = tokenizer.decode(tokens, mask)
+    return _craftax_picture(env.layout, facts), _craftax_caption(facts)
+
+
+def _craftax_picture(layout: Layout, facts: dict[Any, int]) -> np.ndarray:
     from PIL import Image
 
-    tokenizer, layout = GridTokens(env.layout), env.layout
-    facts: dict[Any, int] = tokenizer.decode(*tokenizer(obs))
     picture = Image.new("RGBA", (layout.columns * _TILE, layout.rows * _TILE), "black")
-    tiles = [
-        (_SPRITES[fact[0]].split()[level], *fact[1:])
-        for fact, level in facts.items()
-        if isinstance(fact, tuple)
+
+    def draw(sprite: str, row: int, column: int) -> None:
+        if sprite != "-":
+            picture.alpha_composite(_sprite(sprite), (column * _TILE, row * _TILE))
+
+    for fact, level in facts.items():
+        if isinstance(fact, tuple):  # A fact about a cell.
+            field, row, column = fact
+            draw(_SPRITES[field].split()[level], row=row, column=column)
+    pose = "sleep" if facts["sleeping"] else _DIRECTIONS[facts["direction"]]
+    draw(f"player-{pose}", row=layout.rows // 2, column=layout.columns // 2)
+    brightness = min(0.55 + 0.045 * facts["light"], 1)
+    return np.asarray(picture)[..., :3] / 255 * brightness
+
+
+def _craftax_caption(facts: dict[Any, int]) -> str:
+    """A line of the player's vitals, and a line of what it holds."""
+    vitals = [f"{name} {facts[name]}" for name in _VITALS if name in facts]
+    inventory = [
+        f"{name} {level}"
+        for name, level in facts.items()
+        if isinstance(name, str) and level > 0 and name not in _VITALS + _NOT_INVENTORY
     ]
-    pose = "sleep" if facts["sleeping"] else ("left", "right", "up", "down")[facts["direction"]]
-    for name, row, column in [*tiles, (f"player-{pose}", layout.rows // 2, layout.columns // 2)]:
-        if name != "-":
-            picture.alpha_composite(_sprite(name), (column * _TILE, row * _TILE))
-    held = [(n, level) for n, level in facts.items() if isinstance(n, str) and n not in _UNSAID]
-    lines = [(n, facts[n]) for n in _VITALS if n in facts], [pair for pair in held if pair[1]]
-    caption = "\n".join(", ".join(f"{n} {level}" for n, level in line) for line in lines)
-    brightness = 0.55 + 0.045 * facts["light"]
-    return np.asarray(picture)[..., :3] / 255 * min(brightness, 1), caption.replace("_", " ")
+    caption = ", ".join(vitals) + "\n" + ", ".join(inventory)
+    return caption.replace("_", " ")
 
 
 @functools.cache
