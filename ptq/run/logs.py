@@ -45,7 +45,7 @@ class Logs:
         self._info_names = list(trace["info"])
         self._metric_names = list(trace["metrics"])
         self._has_tasks = "task" in self._info_names
-        self._metric_columns = list(_METRIC_COLUMNS)
+        self._metric_columns: list[str] = list(_METRIC_COLUMNS)
         if self._has_tasks:
             self._metric_columns.append("task")
         _refuse_reserved(self._info_names, reserved=_EPISODE_COLUMNS)

@@ -1,7 +1,7 @@
 """The compiled training loop."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import equinox as eqx
 import jax
@@ -145,7 +145,7 @@ class Program:
         exported = trace_cache.exported(cache / "traces", identity, self._export)
         shapes, trace = exported.out_tree.unflatten(exported.out_avals)
         self._require_memory(shapes)
-        return exported.call, shapes, trace
+        return cast(_Loop, exported.call), shapes, trace
 
     def _export(self) -> jax.export.Exported:
         loop, shapes = self._define()
