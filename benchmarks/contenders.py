@@ -9,46 +9,67 @@ import platform
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import runtime
 from literal import Literal
 
 import ptq
 from ptq.recipes.craftax_online import Config, build
-from ptq.run.program import Program, Start
-from ptq.system import caches, machine
 
 Runner = Callable[[int], Any]  # Runs that many rollouts, and returns arrays to wait for.
-Contender = tuple[Callable[[Config], Runner], Config]
+
+ENVS_PER_FRESH_WORLD = 16  # In the paper's benchmark.
+TRIAL_STEPS = 256  # These are timed once, to choose the length of a contender's turn.
+
+
+class Contender(NamedTuple):
+    """A learner to time: `make(config)` gives its runner."""
+
+    make: Callable[[Config], Runner]
+    config: Config
+
+
+class Ratio(NamedTuple):
+    """The speed of one contender over that of another, and the least that it should be."""
+
+    numerator: str
+    denominator: str
+    target: float
+
+
+class Turn(NamedTuple):
+    """What a compiled contender does in each round."""
+
+    run: Runner
+    rollouts: int
+    steps: int
 
 
 def ours(config: Config) -> Runner:
     """The loop that `ptq.train` runs."""
-    program = Program(
-        [Start(*build(config, jax.random.key(0)), jax.random.key(1))], config.num_envs
-    )
-    state = program.start()
-
-    def run(rollouts: int) -> Any:
-        nonlocal state
-        for done in range(0, rollouts, program.capacity):
-            state, _ = program.advance(state, min(program.capacity, rollouts - done))
-        return state
-
-    return run
+    agent, env = build(config, jax.random.key(0))
+    stepper = ptq.Stepper(agent, env, num_envs=config.num_envs, key=jax.random.key(1))
+    return stepper.advance
 
 
 def repeated(rollout: Callable[[Any, jax.Array], Any], state: Any) -> Runner:
     """Any `rollout(state, key)` in a compiled loop that works in place, as ours does."""
 
     def body(_: jax.Array, carry: Any) -> Any:
-        key, rollout_key = jax.random.split(carry[1])
-        return rollout(carry[0], rollout_key), key
+        state, key = carry
+        key, rollout_key = jax.random.split(key)
+        return rollout(state, rollout_key), key
 
-    advance = jax.jit(lambda carry, n: jax.lax.fori_loop(0, n, body, carry), donate_argnums=0)
-    carry = jax.tree.map(lambda x: jax.numpy.array(x, copy=True), (state, jax.random.key(1)))
+    def loop(carry: Any, rollouts: int) -> Any:
+        return jax.lax.fori_loop(0, rollouts, body, carry)
+
+    advance = jax.jit(loop, donate_argnums=0)
+    # Each array is copied, since two leaves that share a buffer cannot both be donated.
+    carry = jax.tree.map(lambda array: jnp.array(array, copy=True), (state, jax.random.key(1)))
 
     def run(rollouts: int) -> Any:
         nonlocal carry
@@ -59,6 +80,7 @@ def repeated(rollout: Callable[[Any, jax.Array], Any], state: Any) -> Runner:
 
 
 def game(auto_reset: bool) -> Any:
+    """Craftax's own environment, without ptq's adapter."""
     from craftax.craftax_env import make_craftax_env_from_name
 
     return make_craftax_env_from_name("Craftax-Classic-Symbolic-v1", auto_reset=auto_reset)
@@ -66,44 +88,54 @@ def game(auto_reset: bool) -> Any:
 
 def step_as_published(num_envs: int) -> Callable[..., Any]:
     """Craftax's auto-reset, or from 16 environments up, the paper's one fresh world for each 16."""
-    worlds = game(auto_reset=num_envs < 16)
+    num_fresh = num_envs // ENVS_PER_FRESH_WORLD
+    env = game(auto_reset=num_fresh == 0)
 
-    def step(key: jax.Array, states: Any, actions: jax.Array) -> tuple[Any, ...]:
+    def step(key: jax.Array, worlds: Any, actions: jax.Array) -> tuple[Any, ...]:
         step_key, reset_key = jax.random.split(key)
-        stepped = jax.vmap(worlds.step)(jax.random.split(step_key, num_envs), states, actions)
-        *batch, rewards, done, _ = stepped
-        if num_envs >= 16:
-            fresh = jax.vmap(worlds.reset)(jax.random.split(reset_key, num_envs // 16))
-            turn = done.cumsum() % (num_envs // 16)
-            choose = jax.vmap(jax.numpy.where)
-            batch = jax.tree.map(lambda new, old: choose(done, new[turn], old), list(fresh), batch)
-        return *batch, rewards, done
+        step_keys = jax.random.split(step_key, num_envs)
+        obs, worlds, rewards, done, _ = jax.vmap(env.step)(step_keys, worlds, actions)
+        if num_fresh > 0:
+            fresh_obs, fresh_worlds = jax.vmap(env.reset)(jax.random.split(reset_key, num_fresh))
+            choice = done.cumsum() % num_fresh  # Ended episodes take the fresh worlds in turn.
+
+            def reset_if_done(fresh: jax.Array, stepped: jax.Array) -> jax.Array:
+                return jax.vmap(jnp.where)(done, fresh[choice], stepped)
+
+            obs = reset_if_done(fresh_obs, obs)
+            worlds = jax.tree.map(reset_if_done, fresh_worlds, worlds)
+        return obs, worlds, rewards, done
 
     return step
 
 
 def literal(config: Config) -> Runner:
+    """The paper's pseudocode, line by line."""
     agent, env = build(config, jax.random.key(0))
     assert isinstance(agent, ptq.PTQ)
-    learner, step = Literal(config, agent), step_as_published(config.num_envs)
+    learner = Literal(config, agent)
+    step = step_as_published(config.num_envs)
     worlds, obs = env.reset_batch(config.num_envs, jax.random.key(0))
-    state = jax.jit(learner.start)(obs), worlds, obs
-    return repeated(lambda state, key: learner.rollout(step, state, key), state)
+    state = jax.jit(learner.start)(obs)
+    return repeated(lambda carry, key: learner.rollout(step, carry, key), (state, worlds, obs))
 
 
 def bare(config: Config) -> Runner:
     """Random actions and no learning: the ceiling."""
     env = ptq.envs.make("craftax-classic")
 
-    def step(state: Any, keys: jax.Array) -> tuple[Any, None]:
+    def step(carry: Any, keys: jax.Array) -> tuple[Any, None]:
+        worlds, obs_sum = carry
         actions = jax.random.randint(keys[0], (config.num_envs,), 0, env.num_actions)
-        worlds, transition, _ = env.step_batch(state[0], actions, keys[1])
-        return (worlds, state[1] + transition.next_obs), None  # The sum keeps rendering alive.
+        worlds, transition, _ = env.step_batch(worlds, actions, keys[1])
+        # XLA would not compute observations that nothing used.
+        return (worlds, obs_sum + transition.next_obs), None
 
-    return repeated(
-        lambda state, key: jax.lax.scan(step, state, jax.random.split(key, (config.period, 2)))[0],
-        env.reset_batch(config.num_envs, jax.random.key(0)),
-    )
+    def rollout(carry: Any, key: jax.Array) -> Any:
+        carry, _ = jax.lax.scan(step, carry, jax.random.split(key, (config.period, 2)))
+        return carry
+
+    return repeated(rollout, env.reset_batch(config.num_envs, jax.random.key(0)))
 
 
 def rejax_pqn(config: Config) -> Runner:
@@ -118,10 +150,10 @@ def rejax_pqn(config: Config) -> Runner:
         learning_rate=config.lr,
         max_grad_norm=config.max_grad_norm,
     )
-    peer = peer.replace(agent=peer.agent.clone(hidden_layer_sizes=(config.width,) * config.depth))
-    return repeated(
-        lambda state, _: peer.train_iteration(state), peer.init_state(jax.random.key(0))
-    )
+    network = peer.agent.clone(hidden_layer_sizes=(config.width,) * config.depth)
+    peer = peer.replace(agent=network)
+    state = peer.init_state(jax.random.key(0))
+    return repeated(lambda state, _: peer.train_iteration(state), state)
 
 
 def seconds_for(run: Runner, rollouts: int) -> float:
@@ -130,49 +162,57 @@ def seconds_for(run: Runner, rollouts: int) -> float:
     return time.perf_counter() - began
 
 
+def prepare(contender: Contender, seconds: float) -> Turn:
+    """Compile a contender, and find how many rollouts take about that long."""
+    run = contender.make(contender.config)
+    seconds_for(run, 1)
+    seconds_for(run, 0)  # A second call can compile again, as weak types settle.
+    rollout_steps = contender.config.period * contender.config.num_envs
+    trial = max(1, TRIAL_STEPS // rollout_steps)
+    rollouts = max(1, round(trial * seconds / seconds_for(run, trial)))
+    return Turn(run=run, rollouts=rollouts, steps=rollouts * rollout_steps)
+
+
 def measure(
     contenders: Mapping[str, Contender], rounds: int, seconds: float
 ) -> dict[str, np.ndarray]:
     """Steps per second of each contender in each round. A turn lasts at least one rollout."""
-    machine.tune_xla()
-    caches.use_compilation_cache()
-    ready = {}
-    for name, (make, config) in contenders.items():
+    runtime.tune_xla()
+    runtime.use_compilation_cache()
+    turns: dict[str, Turn] = {}
+    for name, contender in contenders.items():
         print(f"Compiling {name}...", file=sys.stderr)
-        run, steps = make(config), config.period * config.num_envs
-        seconds_for(run, 1)
-        seconds_for(run, 0)  # A second call can compile again, as weak types settle.
-        trial = max(1, 256 // steps)
-        ready[name] = run, max(1, round(trial * seconds / seconds_for(run, trial))), steps
-    rates = [
-        [count * steps / seconds_for(run, count) for run, count, steps in ready.values()]
-        for _ in range(rounds)
-    ]
-    return dict(zip(ready, np.transpose(rates), strict=True))
+        turns[name] = prepare(contender, seconds)
+
+    rates = {name: np.zeros(rounds) for name in turns}
+    for index in range(rounds):
+        for name, turn in turns.items():
+            rates[name][index] = turn.steps / seconds_for(turn.run, turn.rollouts)
+    return rates
 
 
-def summarise(
-    rates: Mapping[str, np.ndarray], ratios: Mapping[str, tuple[str, str, float]]
-) -> dict[str, Any]:
-    """Print and return the rates and the ratios, each a (numerator, denominator, target)."""
+def summarise(rates: Mapping[str, np.ndarray], ratios: Mapping[str, Ratio]) -> dict[str, Any]:
+    """Print and return the rates, and those ratios whose contenders were both measured."""
     results: dict[str, Any] = {"steps_per_second": {}, "ranges": {}}
     for name, values in rates.items():
-        results["steps_per_second"][name] = round(float(np.median(values)))
-        print(
-            f"{name:<22}{np.median(values):8,.0f} steps/s  ({min(values):,.0f}-{max(values):,.0f})"
-        )
-    for key, (top, bottom, target) in ratios.items():
-        if top in rates and bottom in rates:
-            low, middle, high = (
-                np.quantile(rates[top] / rates[bottom], [0, 0.5, 1]).round(3).tolist()
-            )
-            results[key], results["ranges"][key] = middle, [low, high]
-            verdict = "met" if middle >= target else "MISSED"
-            print(f"{key:<22}{middle:8.2f}  ({low:.2f}-{high:.2f})  target {target}: {verdict}")
+        median = float(np.median(values))
+        results["steps_per_second"][name] = round(median)
+        print(f"{name:<22}{median:8,.0f} steps/s  ({min(values):,.0f}-{max(values):,.0f})")
+
+    for name, ratio in ratios.items():
+        if ratio.numerator not in rates or ratio.denominator not in rates:
+            continue
+        by_round = rates[ratio.numerator] / rates[ratio.denominator]
+        low, median, high = np.quantile(by_round, [0, 0.5, 1]).round(3).tolist()
+        results[name] = median
+        results["ranges"][name] = [low, high]
+        verdict = "met" if median >= ratio.target else "MISSED"
+        print(f"{name:<22}{median:8.2f}  ({low:.2f}-{high:.2f})  target {ratio.target}: {verdict}")
+
     results["setup"] = {
         "rounds": len(next(iter(rates.values()))),
         "device": jax.devices()[0].device_kind,
-        "machine": f"{platform.machine()}, {machine.usable_cores()} cores",
+        "machine": f"{platform.machine()}, {runtime.usable_cores()} cores",
         "jax": jax.__version__,
     }
     return results

@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import tyro
 
@@ -22,51 +22,67 @@ ROOT = Path(__file__).absolute().parents[1]
 TESTS = "compat", "analysis", "data", "envs/test_adapters.py", "recipes/test_examples.py"
 
 
-def call(*words: Any, **options: Any) -> None:
-    subprocess.run([*map(str, words)], check=True, **options)
+def call(words: list[str | Path], folder: Path | None = None) -> None:
+    subprocess.run(words, check=True, cwd=folder)
 
 
-def install(way: str, folder: Path, python: str) -> Path:
+def install(way: str, folder: Path, base_python: str) -> Path:
     """Returns the new environment's Python."""
-    call("git", "clone", "-q", ROOT, clone := folder / "clone")
-    call(python, "-m", "venv", folder / "venv")
-    own = folder / "venv/bin/python"
+    clone = folder / "clone"
+    call(["git", "clone", "-q", ROOT, clone])
+    call([base_python, "-m", "venv", folder / "venv"])
+    python = folder / "venv/bin/python"
     if way == "wheel":
-        call(own, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, clone)
-        call(own, "-m", "pip", "install", "-q", *folder.glob("*.whl"))
+        call([python, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, clone])
+        (wheel,) = folder.glob("*.whl")
+        call([python, "-m", "pip", "install", "-q", wheel])
     elif way == "git":
-        call(own, "-m", "pip", "install", "-q", f"git+{clone.as_uri()}")
+        call([python, "-m", "pip", "install", "-q", f"git+{clone.as_uri()}"])
     else:
         resolution = "lowest-direct" if way == "lowest" else "highest"
-        options = "-q", "--compile-bytecode", "--link-mode=copy", f"--resolution={resolution}"
-        call("uv", "pip", "install", "-p", own, *options, f"{clone}[test]")
-    return own
+        # Copies and not links into uv's cache, since the files are about to be made read-only.
+        options = ["-q", "--compile-bytecode", "--link-mode=copy", f"--resolution={resolution}"]
+        call(["uv", "pip", "install", "-p", python, *options, f"{clone}[test]"])
+    return python
 
 
-def stamps(folder: Path) -> dict[Path, int]:
-    files = [path for path in folder.rglob("*") if "__pycache__" not in path.parts]
-    return {path: path.stat().st_size for path in files if path.is_file()}
+def file_sizes(folder: Path) -> dict[Path, int]:
+    paths = [path for path in folder.rglob("*") if "__pycache__" not in path.parts]
+    return {path: path.stat().st_size for path in paths if path.is_file()}
 
 
-def check(way: str, folder: Path, python: str) -> None:
-    own, packages = install(way, folder, python), folder / "venv/lib"
-    before = stamps(packages)
+def check(way: str, folder: Path, base_python: str) -> None:
+    python = install(way, folder, base_python)
+    packages = folder / "venv/lib"
+    before = file_sizes(packages)
     assert any(path.parts[-2:] == ("ptq", "py.typed") for path in before)
-    call("chmod", "-R", "a-w", packages)
-    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": ""}
-    options = {"cwd": folder, "env": environment, "stdout": subprocess.DEVNULL}
-    recipe, began = (own, "-m", "ptq.recipes.craftax_online"), time.monotonic()
-    call(*recipe, "--help", **options)
-    seconds = time.monotonic() - began
-    call(*recipe, "--preset=quick", "--steps=5000", "--out=run", **options)
-    call(*recipe, "--resume", "--steps=10000", "--out=run", **options)
-    call(own, "-m", "ptq.recipes.evaluate", "run", "--episodes=1", "--gif=a.gif", **options)
-    if changed := {str(path) for path, _ in stamps(packages).items() ^ before.items()}:
-        raise SystemExit(f"{way}: running changed the installation: {sorted(changed)}")
+    call(["chmod", "-R", "a-w", packages])
+
+    def run_recipe(command: str) -> None:
+        subprocess.run(
+            [python, "-m", *f"ptq.recipes.{command}".split()],
+            check=True,
+            cwd=folder,
+            env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": ""},
+            stdout=subprocess.DEVNULL,
+        )
+
+    began = time.monotonic()
+    run_recipe("craftax_online --help")
+    help_seconds = time.monotonic() - began
+    run_recipe("craftax_online --preset=quick --steps=5000 --out=run")
+    run_recipe("craftax_online --resume --steps=10000 --out=run")
+    run_recipe("evaluate run --episodes=1 --gif=a.gif")
+
+    differences = file_sizes(packages).items() ^ before.items()
+    if differences:
+        changed = sorted({str(path) for path, _ in differences})
+        raise SystemExit(f"{way}: running changed the installation: {changed}")
     if way in ("lowest", "newest"):
-        call(own, "-m", "pytest", "-q", "-n0", *(f"tests/{x}" for x in TESTS), cwd=folder / "clone")
+        tests = [f"tests/{name}" for name in TESTS]
+        call([python, "-m", "pytest", "-q", "-n0", *tests], folder / "clone")
     versions = json.loads((folder / "run/config.json").read_text())["versions"]
-    print(f"{way} works, and --help takes {seconds:.1f} s: {versions}", flush=True)
+    print(f"{way} works, and --help takes {help_seconds:.1f} s: {versions}", flush=True)
 
 
 def main(

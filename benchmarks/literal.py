@@ -12,25 +12,29 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 import ptq
 from ptq.recipes.craftax_online import Config
 
 
 class Memory(NamedTuple):
-    values: Array
-    tags: Array
-    valid: Array
-    ages: Array
-    clock: Array
+    """The transient's tables."""
+
+    values: Float[Array, "tables bins slots actions"]
+    tags: UInt32[Array, "tables bins slots"]
+    valid: Bool[Array, "tables bins slots"]
+    ages: Int[Array, "tables bins slots"]  # The clock at each slot's last put.
+    clock: Int[Array, ""]
 
 
 class State(NamedTuple):
+    """All that the learner changes."""
+
     network: Any
     optimizer: Any
     memory: Memory
-    steps: Array
+    steps: Float[Array, ""]
 
 
 class Literal:
@@ -38,111 +42,145 @@ class Literal:
 
     def __init__(self, config: Config, agent: ptq.PTQ) -> None:
         assert isinstance(agent.transient, ptq.HashedMemory)
-        self.c, self.hash, self.network = config, agent.transient.address, agent.permanent
+        self.config = config
+        self.hash = agent.transient.address
+        self.network = agent.permanent
+        # The rate is 1 here, since `consolidate` scales each update by the scheduled one.
         self.optimizer = optax.chain(
             optax.clip_by_global_norm(config.max_grad_norm or jnp.inf), optax.radam(1.0)
         )
 
     def start(self, obs: Array) -> State:
         """Algorithm 6, line 2."""
-        shape = (self.c.num_tables, self.c.num_bins, self.c.num_slots)
+        shape = (self.config.num_tables, self.config.num_bins, self.config.num_slots)
+        num_actions = len(self.network.values(obs[0]))
         memory = Memory(
-            values=jnp.zeros((*shape, len(self.network.values(obs[0])))),
+            values=jnp.zeros((*shape, num_actions)),
             tags=jnp.zeros(shape, jnp.uint32),
             valid=jnp.zeros(shape, bool),
             ages=jnp.zeros(shape, jnp.int32),
             clock=jnp.int32(0),
         )
-        optimizer = self.optimizer.init(eqx.filter(self.network, eqx.is_inexact_array))
-        return State(self.network, optimizer, self.put_each(memory, obs), jnp.float32(0))
+        return State(
+            network=self.network,
+            optimizer=self.optimizer.init(eqx.filter(self.network, eqx.is_inexact_array)),
+            memory=self.put_each(memory, obs),
+            steps=jnp.float32(0),
+        )
 
-    def put(self, m: Memory, x: Array) -> Memory:
-        """Algorithm 3."""
-        address = self.hash(x)
-        for t in range(self.c.num_tables):
-            b = address.bins[t]
-            match = m.valid[t, b] & (m.tags[t, b] == address.tag)
-            victim = jnp.argmin(jnp.where(m.valid[t, b], m.ages[t, b], -1))
+    def put(self, memory: Memory, obs: Array) -> Memory:
+        """Algorithm 3. A new tag takes an empty or the oldest slot, with the mean of the others."""
+        address = self.hash(obs)
+        for table in range(self.config.num_tables):
+            bin_ = address.bins[table]
+            valid = memory.valid[table, bin_]
+            match = valid & (memory.tags[table, bin_] == address.tag)
+            victim = jnp.argmin(jnp.where(valid, memory.ages[table, bin_], -1))
             slot = jnp.where(match.any(), jnp.argmax(match), victim)
-            others = m.valid[t, b].at[slot].set(False)
-            mean = (m.values[t, b] * others[:, None]).sum(0) / jnp.maximum(others.sum(), 1)
-            values = jnp.where(match.any(), m.values[t, b, slot], mean)
-            m = m._replace(
-                values=m.values.at[t, b, slot].set(values),
-                tags=m.tags.at[t, b, slot].set(address.tag),
-                valid=m.valid.at[t, b, slot].set(True),
-                ages=m.ages.at[t, b, slot].set(m.clock),
+
+            others = valid.at[slot].set(False)
+            total = jnp.where(others[:, None], memory.values[table, bin_], 0).sum(axis=0)
+            mean = total / jnp.maximum(jnp.count_nonzero(others), 1)
+            values = jnp.where(match.any(), memory.values[table, bin_, slot], mean)
+            memory = memory._replace(
+                values=memory.values.at[table, bin_, slot].set(values),
+                tags=memory.tags.at[table, bin_, slot].set(address.tag),
+                valid=memory.valid.at[table, bin_, slot].set(True),
+                ages=memory.ages.at[table, bin_, slot].set(memory.clock),
             )
-        return m._replace(clock=m.clock + 1)
+        return memory._replace(clock=memory.clock + 1)
 
-    def put_each(self, m: Memory, xs: Array) -> Memory:
-        return jax.lax.scan(lambda m, x: (self.put(m, x), None), m, xs)[0]
+    def put_each(self, memory: Memory, observations: Array) -> Memory:
+        def put_one(memory: Memory, obs: Array) -> tuple[Memory, None]:
+            return self.put(memory, obs), None
 
-    def weights(self, m: Memory, t: int, address: ptq.Address) -> Array:
-        valid = m.valid[t, address.bins[t]]
-        match = valid & (m.tags[t, address.bins[t]] == address.tag)
+        memory, _ = jax.lax.scan(put_one, memory, observations)
+        return memory
+
+    def weights(self, memory: Memory, table: int, address: ptq.Address) -> Float[Array, " slots"]:
+        """ρ for the matching slot and 1 − ρ shared by the others. With no match, zeros."""
+        rho = self.config.rho
+        bin_ = address.bins[table]
+        valid = memory.valid[table, bin_]
+        match = valid & (memory.tags[table, bin_] == address.tag)
         others = valid & ~match
-        n = others.sum()
-        shared = self.c.rho * match + (1 - self.c.rho) * others / jnp.maximum(n, 1)
-        return match.any() * jnp.where(n == 0, 1.0 * match, shared)
+        num_others = jnp.count_nonzero(others)
 
-    def get(self, m: Memory, x: Array) -> Array:
+        own_weight = jnp.where(num_others == 0, 1.0, rho)
+        other_weight = (1 - rho) / jnp.maximum(num_others, 1)
+        weights = jnp.where(match, own_weight, jnp.where(others, other_weight, 0.0))
+        return jnp.where(match.any(), weights, 0.0)
+
+    def get(self, memory: Memory, obs: Array) -> Float[Array, " actions"]:
         """Algorithm 4."""
-        address = self.hash(x)
-        values = jnp.zeros(m.values.shape[-1])
-        for t in range(self.c.num_tables):
-            values += self.weights(m, t, address) @ m.values[t, address.bins[t]]
+        address = self.hash(obs)
+        values = jnp.zeros(memory.values.shape[-1])
+        for table in range(self.config.num_tables):
+            slots = memory.values[table, address.bins[table]]
+            values += self.weights(memory, table, address) @ slots
         return values
 
-    def update(self, m: Memory, x: Array, action: Array, delta: Array) -> Memory:
-        """Algorithm 5."""
-        address = self.hash(x)
-        for t in range(self.c.num_tables):
-            change = self.c.transient_lr / self.c.num_tables * self.weights(m, t, address) * delta
-            m = m._replace(values=m.values.at[t, address.bins[t], :, action].add(change))
-        return m
+    def get_each(self, memory: Memory, observations: Array) -> Float[Array, "batch actions"]:
+        return jax.vmap(self.get, in_axes=(None, 0))(memory, observations)
 
-    def get_each(self, m: Memory, xs: Array) -> Array:
-        return jax.vmap(self.get, (None, 0))(m, xs)
+    def update(self, memory: Memory, obs: Array, action: Array, delta: Array) -> Memory:
+        """Algorithm 5."""
+        address = self.hash(obs)
+        rate = self.config.transient_lr / self.config.num_tables
+        for table in range(self.config.num_tables):
+            change = rate * self.weights(memory, table, address) * delta
+            values = memory.values.at[table, address.bins[table], :, action].add(change)
+            memory = memory._replace(values=values)
+        return memory
 
     def act(self, state: State, obs: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
         """Algorithm 6, lines 4 to 7. Returns the actions and Q_P(s, ·)."""
-        c = self.c
+        c = self.config
         permanent = jax.vmap(state.network.values)(obs)
         q = permanent + self.get_each(state.memory, obs)
+        num_envs, num_actions = q.shape
         epsilon = _ramp(c.epsilon_start, c.epsilon_end, state.steps / c.epsilon_horizon)
         coin_key, action_key = jax.random.split(key)
-        random = jax.random.randint(action_key, (len(obs),), 0, q.shape[1])
-        explore = jax.random.uniform(coin_key, (len(obs),)) < epsilon
-        return jnp.where(explore, random, q.argmax(1)), permanent
+        random_actions = jax.random.randint(action_key, (num_envs,), 0, num_actions)
+        explore = jax.random.uniform(coin_key, (num_envs,)) < epsilon
+        return jnp.where(explore, random_actions, q.argmax(axis=1)), permanent
 
     def learn(
-        self, state: State, obs: Array, permanent: Array, t: ptq.envs.Transition
+        self, state: State, obs: Array, permanent: Array, transition: ptq.envs.Transition
     ) -> tuple[State, tuple[Array, Array, Array]]:
         """Algorithm 6, lines 9 to 15. Returns the state and an entry for the buffer."""
-        rows = jnp.arange(len(obs))
-        memory = self.put_each(state.memory, t.reached_obs)
-        q_next = jax.vmap(state.network.values)(t.reached_obs)
-        q_next += self.get_each(memory, t.reached_obs)
-        q = (permanent + self.get_each(memory, obs))[rows, t.action]
-        delta = t.reward + self.c.gamma * ~t.terminated * q_next.max(1) - q
-        memory = jax.lax.scan(
-            lambda m, x: (self.update(m, *x), None), memory, (obs, t.action, delta)
-        )[0]
+        envs = jnp.arange(len(obs))
+        actions = transition.action
+        memory = self.put_each(state.memory, transition.reached_obs)
+        q_next = jax.vmap(state.network.values)(transition.reached_obs)
+        q_next += self.get_each(memory, transition.reached_obs)
+        q = permanent + self.get_each(memory, obs)
+        discounts = jnp.where(transition.terminated, 0.0, self.config.gamma)
+        deltas = transition.reward + discounts * q_next.max(axis=1) - q[envs, actions]
 
-        def put_if_new(env: Array, m: Memory) -> Memory:  # A loop, since `cond` copies the table.
-            times = t.done[env].astype(int)
-            return jax.lax.fori_loop(0, times, lambda _, m: self.put(m, t.next_obs[env]), m)
+        def update_one(memory: Memory, row: tuple[Array, Array, Array]) -> tuple[Memory, None]:
+            obs, action, delta = row
+            return self.update(memory, obs=obs, action=action, delta=delta), None
 
-        memory = jax.lax.fori_loop(0, len(obs), put_if_new, memory)
+        def put_if_reset(env: Array, memory: Memory) -> Memory:
+            def put_first(_: Array, memory: Memory) -> Memory:
+                return self.put(memory, transition.next_obs[env])
+
+            # A loop of one turn or none, since `cond` would copy the table.
+            turns = jnp.where(transition.done[env], 1, 0)
+            return jax.lax.fori_loop(0, turns, put_first, memory)
+
+        memory, _ = jax.lax.scan(update_one, memory, (obs, actions, deltas))
+        memory = jax.lax.fori_loop(0, len(obs), put_if_reset, memory)
         state = state._replace(memory=memory, steps=state.steps + len(obs))
-        return state, (obs, t.action, permanent[rows, t.action])
+        return state, (obs, actions, permanent[envs, actions])
 
     def consolidate(self, state: State, buffer: Any, key: PRNGKeyArray) -> State:
         """Algorithm 6, lines 17 to 19."""
-        c = self.c
-        obs, actions, stored = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), buffer)
-        targets = stored + self.get_each(state.memory, obs)[jnp.arange(len(obs)), actions]
+        c = self.config
+        obs, actions, permanent = jax.tree.map(_merge_steps_and_envs, buffer)
+        transient = self.get_each(state.memory, obs)[jnp.arange(len(obs)), actions]
+        targets = permanent + transient
         rate = _ramp(c.lr, c.lr_end, state.steps / c.lr_horizon)
 
         def loss(network: Any, batch: Array) -> tuple[Array, Any]:
@@ -151,15 +189,16 @@ class Literal:
             return 0.5 * jnp.mean(errors**2), network
 
         def descend(carry: Any, batch: Array) -> tuple[Any, None]:
-            gradients, network = eqx.filter_grad(loss, has_aux=True)(carry[0], batch)
-            updates, optimizer = self.optimizer.update(gradients, carry[1])
-            network = eqx.apply_updates(network, jax.tree.map(lambda u: rate * u, updates))
-            return (network, optimizer), None
+            network, optimizer = carry
+            gradients, network = eqx.filter_grad(loss, has_aux=True)(network, batch)
+            updates, optimizer = self.optimizer.update(gradients, optimizer)
+            updates = jax.tree.map(lambda update: rate * update, updates)
+            return (eqx.apply_updates(network, updates), optimizer), None
 
         batches = jax.random.permutation(key, len(obs)).reshape(c.minibatches, -1)
         (network, optimizer), _ = jax.lax.scan(descend, (state.network, state.optimizer), batches)
         memory = state.memory._replace(values=state.memory.values * c.decay)
-        return State(network, optimizer, memory, state.steps)
+        return state._replace(network=network, optimizer=optimizer, memory=memory)
 
     def rollout(self, step_worlds: Any, carry: Any, key: PRNGKeyArray) -> Any:
         """Algorithm 6's loop for one period, on Craftax environments that reset themselves."""
@@ -170,16 +209,28 @@ class Literal:
             actions, permanent = self.act(state, obs, action_key)
             next_obs, worlds, rewards, done = step_worlds(world_key, worlds, actions)
             # Auto-reset drops the final observation, and does not tell death from a time limit.
-            t = ptq.envs.Transition(actions, rewards, done, done & False, next_obs, next_obs)
-            state, entry = self.learn(state, obs, permanent, t)
+            transition = ptq.envs.Transition(
+                action=actions,
+                reward=rewards,
+                terminated=done,
+                truncated=jnp.zeros_like(done),
+                reached_obs=next_obs,
+                next_obs=next_obs,
+            )
+            state, entry = self.learn(state, obs, permanent, transition)
             return (state, worlds, next_obs), entry
 
         steps_key, shuffle_key = jax.random.split(key)
-        keys = jax.random.split(steps_key, self.c.period)
+        keys = jax.random.split(steps_key, self.config.period)
         (state, worlds, obs), buffer = jax.lax.scan(step, carry, keys)
         return self.consolidate(state, buffer, shuffle_key), worlds, obs
 
 
+def _merge_steps_and_envs(array: Array) -> Array:
+    return array.reshape(-1, *array.shape[2:])
+
+
 def _ramp(start: float, end: float | None, fraction: Array) -> Array:
+    """A straight line from `start` to `end`, which then stays. With no `end`, a constant."""
     end = start if end is None else end
     return start + (end - start) * jnp.minimum(fraction, 1)

@@ -14,12 +14,20 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import tyro
 
 
-def run(out: Path, steps: int, kill_after: float | None = None) -> tuple[float, float]:
-    """Returns the seconds until the first steps were done, and the peak resident GiB."""
+class Cost(NamedTuple):
+    """What one start of the recipe took."""
+
+    seconds_to_first_steps: float
+    peak_gib: float  # Of resident memory.
+
+
+def run(out: Path, steps: int, kill_after: float | None = None) -> Cost:
+    """Start or resume a run. `kill_after` counts seconds from its first steps."""
     command = [sys.executable, "-m", "ptq.recipes.craftax_online", "--resume", "--out", str(out)]
     command += ["--steps", str(steps), "--checkpoint-every", "512"]
     began = time.monotonic()
@@ -34,8 +42,9 @@ def run(out: Path, steps: int, kill_after: float | None = None) -> tuple[float, 
             time.sleep(kill_after)
             process.kill()
         process.stderr.read()
-        peak = os.wait4(process.pid, 0)[2].ru_maxrss
-    return seconds, peak / 2 ** (30 if sys.platform == "darwin" else 20)
+        _, _, usage = os.wait4(process.pid, 0)
+    units_per_gib = 2**30 if sys.platform == "darwin" else 2**20  # Bytes there, and KiB on Linux.
+    return Cost(seconds_to_first_steps=seconds, peak_gib=usage.ru_maxrss / units_per_gib)
 
 
 def results(out: Path) -> tuple[str, bytes]:
@@ -51,14 +60,20 @@ def main(steps: int = 8192, kills: int = 3) -> None:
         kills: How often the second is killed.
     """
     rng = random.Random(0)
-    with tempfile.TemporaryDirectory() as name:
-        first, short, alone, killed = (Path(name, x) for x in ("first", "short", "alone", "killed"))
-        print(f"Peak memory, compiling if need be: {run(first, 64)[1]:.2f} GiB", flush=True)
-        for out, length in ((short, steps // 4), (alone, steps)):
-            print(f"Peak memory over {length} steps: {run(out, length)[1]:.2f} GiB", flush=True)
-        starts = [run(killed, steps, rng.uniform(2, 5))[0] for _ in range(kills)]
-        starts.append(run(killed, steps)[0])
-        print("Seconds until a resumed run is stepping:", *(f"{x:.1f}" for x in starts[1:]))
+    with tempfile.TemporaryDirectory() as root:
+        alone = Path(root, "alone")
+        killed = Path(root, "killed")
+        cost = run(Path(root, "first"), 64)
+        print(f"Peak memory, compiling if need be: {cost.peak_gib:.2f} GiB", flush=True)
+        for out, length in ((Path(root, "short"), steps // 4), (alone, steps)):
+            cost = run(out, length)
+            print(f"Peak memory over {length} steps: {cost.peak_gib:.2f} GiB", flush=True)
+
+        costs = [run(killed, steps, kill_after=rng.uniform(2, 5)) for _ in range(kills)]
+        costs.append(run(killed, steps))
+        resumes = costs[1:]  # The first was a fresh start.
+        listed = " ".join(f"{cost.seconds_to_first_steps:.1f}" for cost in resumes)
+        print(f"Seconds until a resumed run is stepping: {listed}")
         if results(killed) != results(alone):
             raise SystemExit("the killed run differs from the one left alone")
         print("The killed run equals the one left alone.")

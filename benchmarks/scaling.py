@@ -11,15 +11,15 @@ import json
 from pathlib import Path
 
 import jax
+import runtime
 import tyro
-from contenders import Contender, literal, measure, ours, summarise
+from contenders import Contender, Ratio, literal, measure, ours, summarise
 
 from ptq.recipes import craftax_benchmark, craftax_online
-from ptq.system import machine
 
 RATIOS = {
-    "memory_vs_pqn": ("memory_1024", "pqn_1024", 0.85),
-    "memory_vs_literal": ("memory_1024", "literal_1024", 1.5),
+    "memory_vs_pqn": Ratio("memory_1024", "pqn_1024", target=0.85),
+    "memory_vs_literal": Ratio("memory_1024", "literal_1024", target=1.5),
 }
 # Name: (configuration, target in hours).
 EXPERIMENTS = {
@@ -45,22 +45,28 @@ class Flags:
 
 
 def main(flags: Flags) -> None:
-    machine.tune_xla()
+    runtime.tune_xla()
     contenders: dict[str, Contender] = {}
     for count in flags.num_envs:
         minibatches = 8 if count <= 16 else 32
         config = craftax_online.Config(num_envs=count, minibatches=minibatches, width=256, depth=2)
-        contenders[f"memory_{count}"] = ours, config
-        contenders[f"pqn_{count}"] = ours, dataclasses.replace(config, agent="pqn")
+        contenders[f"memory_{count}"] = Contender(ours, config)
+        contenders[f"pqn_{count}"] = Contender(ours, dataclasses.replace(config, agent="pqn"))
         if count == 1024:
-            contenders["literal_1024"] = literal, config
-    at_real_size = jax.default_backend() != "cpu" if flags.paper is None else flags.paper
-    experiments = EXPERIMENTS if at_real_size else {}
-    contenders |= {name: (ours, config) for name, (config, _) in experiments.items()}
+            contenders["literal_1024"] = Contender(literal, config)
 
-    results = summarise(measure(contenders, flags.rounds, flags.seconds), RATIOS)
+    at_real_size = flags.paper
+    if at_real_size is None:
+        at_real_size = jax.default_backend() != "cpu"
+    experiments = EXPERIMENTS if at_real_size else {}
+    for name, (config, _) in experiments.items():
+        contenders[name] = Contender(ours, config)
+
+    rates = measure(contenders, rounds=flags.rounds, seconds=flags.seconds)
+    results = summarise(rates, RATIOS)
     for name, (config, target) in experiments.items():
-        hours = results[f"{name}_hours"] = config.steps / results["steps_per_second"][name] / 3600
+        hours = config.steps / results["steps_per_second"][name] / 3600
+        results[f"{name}_hours"] = hours
         print(f"{name:<22}{hours:8.2f} hours at that rate; the target on one H100 is {target}")
     if flags.json:
         flags.json.write_text(json.dumps(results, indent=2) + "\n")

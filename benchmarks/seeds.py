@@ -11,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 import tyro
 
 import ptq
@@ -24,18 +25,24 @@ FLAGS = (
 
 def run(out: Path, steps: int, commands: list[str]) -> float:
     """Start the commands together. Returns their steps per second, added up."""
-    recipe = [sys.executable, "-m", "ptq.recipes.craftax_online", *FLAGS.split()]
-    processes = [
-        subprocess.Popen(
-            [*recipe, f"--steps={steps}", f"--out={out / str(index)}", *flags.split()],
-            stdout=subprocess.DEVNULL,
-        )
-        for index, flags in enumerate(commands)
-    ]
-    if any([process.wait() for process in processes]):
+    processes = []
+    for index, own_flags in enumerate(commands):
+        command = [sys.executable, "-m", "ptq.recipes.craftax_online"]
+        command += FLAGS.split()
+        command += [f"--steps={steps}", f"--out={out / str(index)}"]
+        command += own_flags.split()
+        processes.append(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+    statuses = [process.wait() for process in processes]
+    if any(status != 0 for status in statuses):
         raise SystemExit("a run failed")
     summaries = [json.loads(path.read_text()) for path in out.glob("*/summary.json")]
     return sum(summary["steps_per_second"] for summary in summaries)
+
+
+def episodes_of(out: Path) -> pd.DataFrame:
+    """All episodes under a folder, in a form that does not show which process played them."""
+    episodes = ptq.analysis.load_episodes(out).drop(columns=["label", "run"])
+    return episodes.sort_values(["seed", "step", "env"], ignore_index=True)
 
 
 def main(num_seeds: int = 2, steps: int = 60_000) -> None:
@@ -47,12 +54,7 @@ def main(num_seeds: int = 2, steps: int = 60_000) -> None:
     }
     with tempfile.TemporaryDirectory() as root:
         rates = {name: run(Path(root, name), steps, commands) for name, commands in ways.items()}
-        episodes = {
-            name: ptq.analysis.load_episodes(Path(root, name))
-            .drop(columns=["label", "run"])
-            .sort_values(["seed", "step", "env"], ignore_index=True)
-            for name in ways
-        }
+        episodes = {name: episodes_of(Path(root, name)) for name in ways}
     for name, rate in rates.items():
         same = "the same" if episodes[name].equals(episodes["processes"]) else "OTHER"
         print(f"{name:<12}{rate:8,.0f} steps/s, with {same} {len(episodes[name])} episodes")

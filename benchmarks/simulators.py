@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ptq.envs.gymnasium import BODIES
 from ptq.recipes import gem_continuous, gem_discrete
 
+BODIES = ("Ant", "HalfCheetah", "Hopper", "Humanoid", "Swimmer", "Walker2d")
 # The paper's networks. The buffer wraps round, and the resume comes after learning has begun.
 FLAGS = ["--learn-after=100", "--minibatches=4", "--replay-capacity=350"]
 
@@ -25,15 +25,17 @@ def is_exact(recipe: Any, env: str) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         halfway = digest(recipe, env, Path(folder, "cut"), 300)
         resumed = digest(recipe, env, Path(folder, "cut"), 600)
-        return halfway != resumed == digest(recipe, env, Path(folder, "whole"), 600)
+        whole = digest(recipe, env, Path(folder, "whole"), 600)
+    return resumed == whole and resumed != halfway
 
 
 def main() -> None:
-    tasks = [(gem_discrete, "ALE/Pong-v5"), *((gem_continuous, f"{body}-v5") for body in BODIES)]
-    results = {env: is_exact(recipe, env) for recipe, env in tasks}
+    results = {"ALE/Pong-v5": is_exact(gem_discrete, "ALE/Pong-v5")}
+    for body in BODIES:
+        results[f"{body}-v5"] = is_exact(gem_continuous, f"{body}-v5")
     for env, exact in results.items():
         print(f"{env}: the resumed run {'equals' if exact else 'DIFFERS from'} the whole one")
-    sys.exit(not all(results.values()))
+    sys.exit(0 if all(results.values()) else 1)
 
 
 if __name__ == "__main__":

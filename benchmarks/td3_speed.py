@@ -15,24 +15,32 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import runtime
 
-from ptq._core.trees import scan
-from ptq.cli import cli, configured
+import ptq
 from ptq.recipes import gem_continuous
-from ptq.run import loop
-from ptq.system import machine
 
-STEPS = 500
+STEPS = 500  # Gradient steps in a turn.
+STORED_STEPS = 1000
+ROUNDS = 5
+DEFAULT_WIDTHS = ["400,300", "256,256", "64,64"]
 
 
 def ours(widths: str) -> Callable[[], object]:
-    flags = f"--agent td3 --no-layer-norm --width {widths} --minibatches {STEPS} --learn-after 1000"
-    config = cli.parse(gem_continuous.Config, "gem_continuous", flags.split())
-    agent, env, key = configured.start_of(config, gem_continuous.build, 0)
-    state = loop.initial_state(agent, env, 1, key)
-    state = scan(lambda state, _: loop.rollout(state, env), state, jnp.arange(10))[0]
-    learn, records = eqx.filter_jit(type(agent).end_rollout), jnp.zeros((100, 1), bool)
-    return lambda: jax.block_until_ready(learn(state.agent, state.view, records, key))
+    flags = ["--agent=td3", "--no-layer-norm", f"--width={widths}"]
+    flags += [f"--minibatches={STEPS}", f"--learn-after={STORED_STEPS}"]
+    config = ptq.recipes.parse(gem_continuous.Config, flags)
+    agent, env, key = ptq.recipes.start(config, gem_continuous.build, seed=0)
+    stepper = ptq.Stepper(agent, env, key=key)
+    stepper.advance(STORED_STEPS // stepper.rollout_steps)
+    agent = stepper.agent
+
+    # TD3 takes all its gradient steps at the end of a rollout, from its replay alone.
+    _, obs = env.reset_batch(1, key)
+    _, view = agent.start(obs)
+    records = jnp.zeros((agent.period, 1), bool)  # No task has ended.
+    end_rollout = eqx.filter_jit(type(agent).end_rollout)
+    return lambda: jax.block_until_ready(end_rollout(agent, view, records, key))
 
 
 def theirs(widths: str) -> Callable[[], object]:
@@ -41,11 +49,11 @@ def theirs(widths: str) -> Callable[[], object]:
         "Pendulum-v1",
         buffer_size=100_000,
         batch_size=100,
-        learning_starts=1000,
+        learning_starts=STORED_STEPS,
         policy_kwargs={"net_arch": [int(width) for width in widths.split(",")]},
         seed=0,
     )
-    model.learn(1000)
+    model.learn(STORED_STEPS)
     return lambda: model.train(STEPS, batch_size=100)
 
 
@@ -55,18 +63,32 @@ def rate(run: Callable[[], object]) -> float:
     return STEPS / (time.perf_counter() - began)
 
 
-def main(*sizes: str) -> None:
-    importlib.import_module("torch").set_num_threads(machine.usable_cores())
-    for widths in sizes or ("400,300", "256,256", "64,64"):
-        runs = ours(widths), theirs(widths)
-        _, *rounds = ([rate(run) for run in runs] for _ in range(6))  # The first compiles.
-        low, *_, high = ratios = sorted(a / b for a, b in rounds)
-        own, other = (statistics.median(rates) for rates in zip(*rounds, strict=True))
-        print(
-            f"{widths}: ptq {own:,.0f}/s, Stable-Baselines3 {other:,.0f}/s, "
-            f"ratio {statistics.median(ratios):.2f} ({low:.2f}-{high:.2f}), target >= 2"
-        )
+def compare(widths: str) -> None:
+    our_turn = ours(widths)
+    their_turn = theirs(widths)
+    our_turn()  # This compiles.
+    their_turn()
+
+    our_rates = []
+    their_rates = []
+    ratios = []
+    for _ in range(ROUNDS):
+        our_rates.append(rate(our_turn))
+        their_rates.append(rate(their_turn))
+        ratios.append(our_rates[-1] / their_rates[-1])
+    print(
+        f"{widths}: ptq {statistics.median(our_rates):,.0f}/s, "
+        f"Stable-Baselines3 {statistics.median(their_rates):,.0f}/s, "
+        f"ratio {statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f}), target >= 2"
+    )
+
+
+def main(sizes: list[str]) -> None:
+    runtime.tune_xla()
+    importlib.import_module("torch").set_num_threads(runtime.usable_cores())
+    for widths in sizes or DEFAULT_WIDTHS:
+        compare(widths)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1:])

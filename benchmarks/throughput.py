@@ -12,40 +12,17 @@ import sys
 from pathlib import Path
 
 import tyro
-from contenders import bare, literal, measure, ours, rejax_pqn, summarise
+from contenders import Contender, Ratio, bare, literal, measure, ours, rejax_pqn, summarise
 
 from ptq.recipes.craftax_online import Config
 
-# Key: (numerator, denominator, target).
 RATIOS = {
-    "small_vs_literal": ("memory", "literal", 4),
-    "paper_vs_literal": ("memory_paper", "literal_paper", 2),
-    "memory_vs_pqn": ("memory", "pqn", 0.85),
-    "large_vs_small_table": ("memory_65536_bins", "memory", 0.8),
-    "pqn_vs_peer": ("pqn", "rejax_pqn", 2),
+    "small_vs_literal": Ratio("memory", "literal", target=4),
+    "paper_vs_literal": Ratio("memory_paper", "literal_paper", target=2),
+    "memory_vs_pqn": Ratio("memory", "pqn", target=0.85),
+    "large_vs_small_table": Ratio("memory_65536_bins", "memory", target=0.8),
+    "pqn_vs_peer": Ratio("pqn", "rejax_pqn", target=2),
 }
-
-
-def main(json_file: Path | None, num_envs: int, rounds: int, seconds: float) -> None:
-    paper = Config(num_envs=num_envs)
-    small = dataclasses.replace(paper, width=256, depth=2)
-    contenders = {
-        "environment": (bare, small),
-        "memory": (ours, small),
-        "memory_65536_bins": (ours, dataclasses.replace(small, num_bins=65_536)),
-        "pqn": (ours, dataclasses.replace(small, agent="pqn")),
-        "literal": (literal, small),
-        "memory_paper": (ours, paper),
-        "literal_paper": (literal, paper),
-    }
-    if importlib.util.find_spec("rejax"):
-        contenders["rejax_pqn"] = rejax_pqn, small
-    else:
-        print("rejax is not measured: pip install '.[bench]'", file=sys.stderr)
-    results = summarise(measure(contenders, rounds, seconds), RATIOS)
-    results["setup"]["num_envs"] = num_envs
-    if json_file:
-        json_file.write_text(json.dumps(results, indent=2) + "\n")
 
 
 @dataclasses.dataclass
@@ -62,5 +39,29 @@ class Flags:
     """About how long a turn lasts."""
 
 
+def main(flags: Flags) -> None:
+    paper = Config(num_envs=flags.num_envs)
+    small = dataclasses.replace(paper, width=256, depth=2)
+    contenders = {
+        "environment": Contender(bare, small),
+        "memory": Contender(ours, small),
+        "memory_65536_bins": Contender(ours, dataclasses.replace(small, num_bins=65_536)),
+        "pqn": Contender(ours, dataclasses.replace(small, agent="pqn")),
+        "literal": Contender(literal, small),
+        "memory_paper": Contender(ours, paper),
+        "literal_paper": Contender(literal, paper),
+    }
+    if importlib.util.find_spec("rejax"):
+        contenders["rejax_pqn"] = Contender(rejax_pqn, small)
+    else:
+        print("rejax is not measured: pip install '.[bench]'", file=sys.stderr)
+
+    rates = measure(contenders, rounds=flags.rounds, seconds=flags.seconds)
+    results = summarise(rates, RATIOS)
+    results["setup"]["num_envs"] = flags.num_envs
+    if flags.json:
+        flags.json.write_text(json.dumps(results, indent=2) + "\n")
+
+
 if __name__ == "__main__":
-    main(*dataclasses.astuple(tyro.cli(Flags)))
+    main(tyro.cli(Flags))

@@ -15,23 +15,28 @@ import json
 import math
 import random
 import sys
+from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
+import numpy as np
+import runtime
 
-from ptq._core.trees import scan
-from ptq.cli import cli, configured
-from ptq.cli.config import flag
-from ptq.run import loop
-from ptq.system import caches
+import ptq
+
+Axis = list[dict[str, Any]]  # The choices for some settings.
+Point = tuple[int, ...]  # The index of a choice on each axis.
+
+REDRAW_CHANCE = 1 / 3
+FINALISTS = 3
+MOST_DRAWS = 10_000  # A small space runs out of new points.
 
 
-def axis(names: str, *rows: Any) -> list[dict[str, Any]]:
-    """The choices for one setting, or for several that go together."""
+def axis(names: str, *choices: Any) -> Axis:
+    """The choices for one setting, or as tuples, for several that go together."""
     keys = names.split()
-    return [dict(zip(keys, row if len(keys) > 1 else [row], strict=True)) for row in rows]
+    if len(keys) == 1:
+        return [{names: choice} for choice in choices]
+    return [dict(zip(keys, choice, strict=True)) for choice in choices]
 
 
 LR = axis("lr", 3e-5, 1e-4, 3e-4, 1e-3, 3e-3)
@@ -93,51 +98,67 @@ SPACES = {
 }
 
 
-@eqx.filter_jit
-def scores_of(start: Any, num_envs: int, steps: int) -> tuple[jax.Array, jax.Array]:
-    """The lifetime reward, and the mean return over the last third."""
-
-    def advance(state: Any, _: Any) -> tuple[Any, Any]:
-        state, trace = loop.rollout(state, start.env)
-        done = trace["done"]
-        return state, (trace["metrics"]["reward"], trace["returns"].sum(where=done), done.sum())
-
-    state = loop.initial_state(start.agent, start.env, num_envs, start.key)
-    rollouts = steps // (start.agent.period * num_envs)
-    rewards, returns, episodes = scan(advance, state, jnp.arange(rollouts))[1]
-    return rewards.mean(), returns[-rollouts // 3 :].sum() / episodes[-rollouts // 3 :].sum()
+def is_given(choices: Axis, flags: list[str]) -> bool:
+    """Whether a flag sets one of the settings of this axis."""
+    return any("--" + name.replace("_", "-") in flags for name in choices[0])
 
 
-def main(name: str, agent: str, trials: str, *flags: str) -> None:
-    recipe = importlib.import_module(f"ptq.recipes.{name}")
-    space = [axis for axis in SPACES[name, agent] if not {*map(flag, axis[0])} & {*flags}]
-    base, draws = cli.parse(recipe.Config, name, [*flags, "--agent", agent]), random.Random(0)
-    caches.use_compilation_cache()
+def settings_at(point: Point, space: list[Axis]) -> dict[str, Any]:
+    settings = {}
+    for choices, index in zip(space, point, strict=True):
+        settings |= choices[index]
+    return settings
 
-    def score(point: tuple[int, ...], seed: int) -> float:
-        chosen = {
-            k: x for choices, i in zip(space, point, strict=True) for k, x in choices[i].items()
-        }
-        c = dataclasses.replace(base, **chosen)
-        both = scores_of(configured.start_of(c, recipe.build, seed), c.num_envs, c.steps)
-        reward = float(both[name == "craftax_online"])
-        print(f"{reward:.4f} seed {seed} {json.dumps(chosen)}", flush=True)
-        return reward if math.isfinite(reward) else -math.inf
 
-    scores: dict[tuple[int, ...], float] = {}
-    for _ in range(10_000):  # A small space runs out of new points.
-        point = tuple(draws.randrange(len(choices)) for choices in space)
-        if len(scores) >= int(trials) // 2:
-            best = max(scores, key=scores.__getitem__)
+def late_return(played: dict[str, np.ndarray]) -> float:
+    """The mean return of the episodes that ended in the last third of the rollouts."""
+    first = 2 * len(played["done"]) // 3
+    returns = played["return"][first:][played["done"][first:]]
+    return float(returns.mean()) if returns.size > 0 else math.nan
+
+
+def search(space: list[Axis], trials: int, score: Callable[[Point, int], float]) -> Point:
+    """The best point found. `score(point, seed)` trains an agent."""
+    rng = random.Random(0)
+    scores: dict[Point, float] = {}
+    for _ in range(MOST_DRAWS):
+        if len(scores) == trials:
+            break
+        point = tuple(rng.randrange(len(choices)) for choices in space)
+        if len(scores) >= trials // 2:
+            best = max(scores, key=lambda tried: scores[tried])
             point = tuple(
-                new if draws.random() < 1 / 3 else old for new, old in zip(point, best, strict=True)
+                drawn if rng.random() < REDRAW_CHANCE else kept
+                for drawn, kept in zip(point, best, strict=True)
             )
-        if point not in scores and len(scores) < int(trials):
+        if point not in scores:
             scores[point] = score(point, 0)
-    finalists = sorted(scores, key=scores.__getitem__)[-3:]
-    best = max(finalists, key=lambda point: scores[point] + score(point, 1))
-    print("Best:", *(json.dumps(choices[i]) for choices, i in zip(space, best, strict=True)))
+    finalists = sorted(scores, key=lambda tried: scores[tried])[-FINALISTS:]
+    return max(finalists, key=lambda finalist: scores[finalist] + score(finalist, 1))
+
+
+def main(args: list[str]) -> None:
+    name, agent_name, trials, *flags = args
+    runtime.tune_xla()
+    runtime.use_compilation_cache()  # Trials that differ only in their rates share a program.
+    recipe = importlib.import_module(f"ptq.recipes.{name}")
+    base = ptq.recipes.parse(recipe.Config, [*flags, "--agent", agent_name])
+    space = [choices for choices in SPACES[name, agent_name] if not is_given(choices, flags)]
+
+    def score(point: Point, seed: int) -> float:
+        settings = settings_at(point, space)
+        config = dataclasses.replace(base, **settings)
+        agent, env, key = ptq.recipes.start(config, recipe.build, seed)
+        stepper = ptq.Stepper(agent, env, num_envs=config.num_envs, key=key)
+        played = stepper.advance(config.steps // stepper.rollout_steps)
+        result = late_return(played) if name == "craftax_online" else float(played["reward"].mean())
+        print(f"{result:.4f} seed {seed} {json.dumps(settings)}", flush=True)
+        return result if math.isfinite(result) else -math.inf
+
+    best = search(space, int(trials), score)
+    chosen = [json.dumps(choices[index]) for choices, index in zip(space, best, strict=True)]
+    print("Best:", " ".join(chosen))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1:])

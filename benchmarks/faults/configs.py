@@ -19,7 +19,7 @@ import tempfile
 import traceback
 import typing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import jax
@@ -27,11 +27,16 @@ import numpy as np
 import tyro
 
 import ptq
-from ptq.cli.config import Bounds, flag
-from ptq.run.program import Program
+from ptq.recipes import Bounds
 
-_NET = {"steps": 64, "width": 8, "transient_width": 8, "num_bins": 8, "replay_capacity": 256}
-_NET |= {"consolidate_every": 64}
+_NET = {
+    "steps": 64,
+    "width": 8,
+    "transient_width": 8,
+    "num_bins": 8,
+    "replay_capacity": 256,
+    "consolidate_every": 64,
+}
 _GEM = {"steps": 64, "width": 8, "period": 8, "minibatches": 2, "replay_capacity": 64}
 _LINEAR = {"num_seeds": 2, "tuning_seeds": 1, "episodes": 4, "episodes_per_task": 2}
 # Each recipe's small run, and how often it is drawn.
@@ -50,58 +55,97 @@ BASES: dict[str, tuple[dict[str, Any], int]] = {
 SPARED = {"coordinator", "distributed", "num_processes", "process_id", "loggers", "data", "out"}
 NONSENSE = ["", " ", "nan", "-inf", "-1", "0", "0.5", "1e99", "1,2", "0x10", "None", "é\n", "[1]"]
 NAMES = ["CartPole-v1", "Pendulum-v1", "maze", "chain", "gymnasium/Acrobot-v1", "images.npz", "."]
+# The digits of 2³¹ − 1 and 2⁶². A case with such a count is traced, but would never finish.
+ENDLESS = ("2147483647", "4611686018")
+
+
+class Case(NamedTuple):
+    """One call of a recipe."""
+
+    recipe: str
+    flags: list[str]
+    filed: dict[str, Any]  # The settings of its config file.
 
 
 class Traced(BaseException):
-    """The case got as far as compiling."""
+    """The case got as far as compiling. It is no `Exception`, so that no recipe catches it."""
 
 
 def edge(hint: Any, rng: random.Random) -> Any:
     """A value of the type, often at an end of its range."""
-    options = typing.get_args(hint)
-    if typing.get_origin(hint) is typing.Literal:
-        return rng.choice(options)
-    if typing.get_origin(hint) is tuple:
-        return ",".join(str(edge(options[0], rng)) for _ in range(rng.randint(1, 3)))
-    if options and isinstance(bounds := options[1], Bounds):
-        middle = [2, 3, 7] if options[0] is int else [1e-30, 0.5]
-        high = [bounds.high] if options[0] is float or bounds.high > 2**30 else []
-        return rng.choice([bounds.low, *middle, *high])
-    if options:
-        return edge(options[0], rng) if rng.random() < 0.8 else "None"
-    return rng.random() < 0.5 if hint is bool else rng.choice(NAMES)
+    kind = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
+    if kind is typing.Literal:
+        return rng.choice(arguments)
+    if kind is tuple:
+        length = rng.randint(1, 3)
+        return ",".join(str(edge(arguments[0], rng)) for _ in range(length))
+    if kind is typing.Annotated:
+        for mark in arguments[1:]:
+            if isinstance(mark, Bounds):
+                return edge_number(arguments[0], mark, rng)
+        return edge(arguments[0], rng)
+    if arguments:  # It is `X | None`.
+        return edge(arguments[0], rng) if rng.random() < 0.8 else "None"
+    if hint is bool:
+        return rng.random() < 0.5
+    return rng.choice(NAMES)
 
 
-def draw(rng: random.Random) -> tuple[str, list[str], dict[str, Any]]:
-    """A recipe, its flags, and the settings for its config file."""
-    (name,) = rng.choices(list(BASES), [weight for _, weight in BASES.values()])
-    config = importlib.import_module(f"ptq.recipes.{name}").Config
-    hints, values = typing.get_type_hints(config, include_extras=True), dict(BASES[name][0])
+def edge_number(kind: type, bounds: Bounds, rng: random.Random) -> float:
+    choices = [bounds.low]
+    choices += [2, 3, 7] if kind is int else [1e-30, 0.5]
+    # A huge size is refused at once, but a merely large one, such as 4,096 seeds, would be built.
+    if kind is float or bounds.high > 2**30:
+        choices.append(bounds.high)
+    return rng.choice(choices)
+
+
+def as_flag(name: str, value: Any) -> str:
+    spelt = name.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{spelt}" if value else f"--no-{spelt}"
+    return f"--{spelt}={value}"
+
+
+def draw(rng: random.Random) -> Case:
+    (recipe,) = rng.choices(list(BASES), weights=[weight for _, weight in BASES.values()])
+    config = importlib.import_module(f"ptq.recipes.{recipe}").Config
+    hints = typing.get_type_hints(config, include_extras=True)
     names = [field.name for field in dataclasses.fields(config) if field.name not in SPARED]
+
+    base, _ = BASES[recipe]
+    values = dict(base)
     if "agent" in names and rng.random() < 0.5:
         values["agent"] = edge(hints["agent"], rng)
-    for key in rng.sample(names, rng.randint(1, 4)):
-        values[key] = rng.choice(NONSENSE) if rng.random() < 0.2 else edge(hints[key], rng)
+    for name in rng.sample(names, rng.randint(1, 4)):
+        values[name] = rng.choice(NONSENSE) if rng.random() < 0.2 else edge(hints[name], rng)
     if rng.random() < 0.05:
-        values[rng.choice(names)[1:]] = 1
-    filed = {key: values.pop(key) for key in list(values) if rng.random() < 0.4}
-    flags = [
-        flag(key if value else f"no_{key}") if isinstance(value, bool) else f"{flag(key)}={value}"
-        for key, value in values.items()
-    ]
-    return name, flags, filed
+        misspelt = rng.choice(names)[1:]
+        values[misspelt] = 1
+
+    flags = []
+    filed = {}
+    for name, value in values.items():
+        if rng.random() < 0.4:
+            filed[name] = value
+        else:
+            flags.append(as_flag(name, value))
+    return Case(recipe=recipe, flags=flags, filed=filed)
 
 
-def outcome(name: str, flags: list[str], run: bool) -> str:
+def outcome(recipe: str, flags: list[str], run: bool) -> str:
+    """What became of a case. Unless `run` is set, it is stopped once its loop has been traced."""
     said = io.StringIO()
     with contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stderr(said))
         stack.enter_context(contextlib.redirect_stdout(said))
         if not run:
-            stack.enter_context(mock.patch.object(Program, "compile", side_effect=Traced))
+            # Of all that a recipe compiles, only its loop is lowered ahead of the call.
+            stack.enter_context(mock.patch.object(jax.stages.Traced, "lower", side_effect=Traced))
             stack.enter_context(mock.patch.object(ptq, "sweep", side_effect=Traced))
         try:
-            importlib.import_module(f"ptq.recipes.{name}").main(flags)
+            importlib.import_module(f"ptq.recipes.{recipe}").main(flags)
         except Traced:
             return "accepted"
         except SystemExit as stop:
@@ -109,6 +153,21 @@ def outcome(name: str, flags: list[str], run: bool) -> str:
                 raise RuntimeError(f"no one-line error:\n{said.getvalue()}") from stop
             return "refused" if stop.code == 2 else "stopped"
     return "ran"
+
+
+def try_case(number: int) -> str:
+    """The outcome of the case of this number. A traceback is printed."""
+    case = draw(random.Random(number))
+    toml = "".join(f"{name} = {json.dumps(value)}\n" for name, value in case.filed.items())
+    Path("case.toml").write_text(toml)
+    flags = ["--config=case.toml", f"--out=run-{number}", *case.flags]
+    endless = any(digits in toml + str(case.flags) for digits in ENDLESS)
+    try:
+        return outcome(case.recipe, flags, run=number % 10 == 0 and not endless)
+    except Exception:
+        print(f"Case {number}: {case.recipe} {case.flags} {case.filed}")
+        print(traceback.format_exc(limit=-4), flush=True)
+        return "traceback"
 
 
 def main(cases: int = 1000, first: int = 0) -> None:
@@ -123,24 +182,13 @@ def main(cases: int = 1000, first: int = 0) -> None:
         os.environ["XDG_CACHE_HOME"] = folder
         pictures = np.random.default_rng(0).integers(0, 256, (200, 8, 8), np.uint8)
         np.savez("images.npz", images=pictures, labels=np.arange(200) % 10)
-        for case in range(first, first + cases):
-            name, flags, filed = draw(random.Random(case))
-            toml = "".join(f"{key} = {json.dumps(value)}\n" for key, value in filed.items())
-            Path("case.toml").write_text(toml)
-            endless = any(word in toml + str(flags) for word in ("2147483647", "4611686018"))
-            try:
-                words = ["--config=case.toml", f"--out=run-{case}", *flags]
-                counts[outcome(name, words, run=case % 10 == 0 and not endless)] += 1
-            except Exception:
-                counts["traceback"] += 1
-                print(
-                    f"Case {case}: {name} {flags} {filed}\n{traceback.format_exc(-4)}", flush=True
-                )
-            if case % 50 == 49:
-                jax.clear_caches()
+        for number in range(first, first + cases):
+            counts[try_case(number)] += 1
+            if number % 50 == 49:
+                jax.clear_caches()  # Every case traces a new program, and memory would fill.
                 print(dict(counts), flush=True)
     print(f"{cases} cases: {dict(counts)}")
-    raise SystemExit(counts["traceback"] > 0)
+    raise SystemExit(1 if counts["traceback"] else 0)
 
 
 if __name__ == "__main__":

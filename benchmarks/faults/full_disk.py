@@ -14,7 +14,8 @@ from pathlib import Path
 import tyro
 from common import SMALL, command, finish
 
-JOB, STEPS = f"{SMALL} --checkpoint-every 4096 --keep-checkpoints 2", 16_384
+JOB = f"{SMALL} --checkpoint-every 4096 --keep-checkpoints 2"
+STEPS = 16_384
 
 
 def main(folder: Path, /, trials: int = 12) -> None:
@@ -26,9 +27,13 @@ def main(folder: Path, /, trials: int = 12) -> None:
     """
     if shutil.disk_usage(folder).total > 2**26:
         raise SystemExit(f"{folder} is on too large a file system to fill")
-    stopped = unclear = differing = 0
+    stopped = 0
+    unclear = 0
+    differing = 0
     with tempfile.TemporaryDirectory(dir=folder) as own:
-        out, ballast, free = Path(own, "run"), Path(own, "ballast"), shutil.disk_usage(own).free
+        out = Path(own, "run")
+        ballast = Path(own, "ballast")
+        free = shutil.disk_usage(own).free
         alone = finish(JOB, out, STEPS)
         needed = free - shutil.disk_usage(own).free
         for trial in range(trials):
@@ -38,13 +43,18 @@ def main(folder: Path, /, trials: int = 12) -> None:
             result = subprocess.run(command(JOB, out, STEPS), capture_output=True, text=True)
             last = result.stderr.splitlines()[-1]
             print(f"{room // 1024} KiB free: status {result.returncode}, {last}", flush=True)
-            clear = last.startswith("error:") and "space" in last
-            stopped += result.returncode != 0
-            unclear += "Traceback" in result.stderr or (result.returncode != 0 and not clear)
+            failed = result.returncode != 0
+            explained = last.startswith("error:") and "space" in last
+            if failed:
+                stopped += 1
+            if "Traceback" in result.stderr or (failed and not explained):
+                unclear += 1
             ballast.unlink()
-            differing += finish(JOB, out, STEPS) != alone
+            if finish(JOB, out, STEPS) != alone:
+                differing += 1
     print(f"{stopped} of {trials} runs stopped, {unclear} unclearly; {differing} differ on resume")
-    raise SystemExit(unclear + differing > 0 or not stopped)
+    # If no run stopped, the disk was never full and nothing was shown.
+    raise SystemExit(1 if unclear or differing or not stopped else 0)
 
 
 if __name__ == "__main__":

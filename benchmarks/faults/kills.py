@@ -4,7 +4,6 @@ python benchmarks/faults/kills.py
 """
 
 import collections
-import itertools
 import random
 import subprocess
 import tempfile
@@ -22,12 +21,29 @@ def attempt(words: list[str], delay: float, once_stepping: bool) -> bool:
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         assert process.stderr is not None
         if once_stepping:
-            any(b"steps/s" in line for line in process.stderr)
+            for line in process.stderr:
+                if b"steps/s" in line:
+                    break
         time.sleep(delay)
         process.kill()
         if process.wait() > 0:
             raise SystemExit(f"a resume failed: {process.stderr.read().decode()}")
-    return process.returncode < 0
+    return process.returncode < 0  # That is how a death by a signal is given.
+
+
+def kill_once(words: list[str], out: Path, rng: random.Random) -> str | None:
+    """Start a run and kill it. Returns what it was doing, or `None` if it had ended."""
+    once_stepping = rng.random() < 0.5
+    delay = rng.uniform(0, 1.5 if once_stepping else 8)
+    before = sorted(out.glob("checkpoints/*"))
+    if not attempt(words, delay, once_stepping):
+        return None
+    has_written = sorted(out.glob("checkpoints/*")) != before
+    if has_written and (out / "checkpoints/.partial").exists():
+        return "saving"
+    if has_written or once_stepping:
+        return "stepping"
+    return "starting"
 
 
 def main(kills: int = 100, job: str = QUICK, steps: int = 20_480, seed: int = 0) -> None:
@@ -39,25 +55,25 @@ def main(kills: int = 100, job: str = QUICK, steps: int = 20_480, seed: int = 0)
         steps: The length of each run.
         seed: Decides the delays.
     """
-    rng, moments, differing, runs = random.Random(seed), collections.Counter[str](), 0, 0
+    rng = random.Random(seed)
+    moments = collections.Counter[str]()
+    runs = 0
+    differing = 0
     with tempfile.TemporaryDirectory() as folder:
         alone = finish(job, Path(folder, "alone"), steps)
-        for runs in itertools.count(1):
+        while moments.total() < kills:
+            runs += 1
             out = Path(folder, str(runs))
-            while moments.total() < kills and not (out / "summary.json").exists():
-                stepping, before = rng.random() < 0.5, sorted(out.glob("checkpoints/*"))
-                delay = rng.uniform(0, 1.5 if stepping else 8)
-                if attempt(command(job, out, steps), delay, stepping):
-                    after = sorted(out.glob("checkpoints/*"))
-                    saving = after != before and (out / "checkpoints/.partial").exists()
-                    working = stepping or after != before
-                    moments["saving" if saving else "stepping" if working else "starting"] += 1
-            ended = (out / "summary.json").exists()
-            differing += (results(out) if ended else finish(job, out, steps)) != alone
-            if moments.total() >= kills:
-                break
+            summary = out / "summary.json"
+            while moments.total() < kills and not summary.exists():
+                moment = kill_once(command(job, out, steps), out, rng)
+                if moment is not None:
+                    moments[moment] += 1
+            outcome = results(out) if summary.exists() else finish(job, out, steps)
+            if outcome != alone:
+                differing += 1
     print(f"{moments.total()} kills {dict(moments)} in {runs} runs, of which {differing} differ")
-    raise SystemExit(differing > 0)
+    raise SystemExit(1 if differing else 0)
 
 
 if __name__ == "__main__":

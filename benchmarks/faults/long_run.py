@@ -19,8 +19,13 @@ JOB = "gymnax_online --env Breakout-MinAtar --num-envs 16 --width 64 --checkpoin
 
 
 def last_step(metrics: Path) -> int:
-    rows = metrics.read_text().split("\n")[1:-1] if metrics.exists() else []
-    return int(rows[-1].split(",")[1]) if rows else 0
+    if not metrics.exists():
+        return 0
+    rows = metrics.read_text().split("\n")[1:-1]  # The last line may be half written.
+    if not rows:
+        return 0
+    _, step = rows[-1].split(",")[:2]
+    return int(step)
 
 
 def main(job: str = JOB, steps: int = 10_000_000) -> None:
@@ -34,19 +39,22 @@ def main(job: str = JOB, steps: int = 10_000_000) -> None:
     with tempfile.TemporaryDirectory() as folder:
         with psutil.Popen(command(job, Path(folder), steps), stdout=subprocess.DEVNULL) as run:
             while run.poll() is None:
-                if 0 < (step := last_step(Path(folder, "metrics.csv"))) < steps:
-                    samples.append((step, sum(run.cpu_times()[:2]), run.memory_info().rss))
+                step = last_step(Path(folder, "metrics.csv"))
+                if 0 < step < steps:
+                    times = run.cpu_times()
+                    samples.append((step, times.user + times.system, run.memory_info().rss))
                 time.sleep(0.5)
         if run.returncode:
             raise SystemExit("the run failed")
-        print(f"{Path(folder, 'episodes.csv').read_bytes().count(10) - 1:,} episodes")
-    at, seconds, memory = np.transpose(samples)
+        lines = Path(folder, "episodes.csv").read_bytes().count(b"\n")
+        print(f"{lines - 1:,} episodes")
+
+    sampled_steps, cpu_seconds, resident_bytes = np.transpose(samples)
     for tenth in range(10):
-        rows = np.flatnonzero(at * 10 // steps == tenth)
-        speed = np.ptp(at[rows]) / np.ptp(seconds[rows])
-        print(
-            f"Tenth {tenth + 1}: {speed:,.0f} steps/s, {np.median(memory[rows]) / 2**20:,.0f} MiB"
-        )
+        rows = np.flatnonzero(sampled_steps * 10 // steps == tenth)
+        speed = np.ptp(sampled_steps[rows]) / np.ptp(cpu_seconds[rows])
+        mib = np.median(resident_bytes[rows]) / 2**20
+        print(f"Tenth {tenth + 1}: {speed:,.0f} steps/s, {mib:,.0f} MiB")
 
 
 if __name__ == "__main__":
