@@ -1,11 +1,10 @@
 """`python -m ptq` lists the recipes."""
 
-import importlib
-
-from ptq.recipes._shared.names import recipe_names
+from ptq.recipes._shared.names import load_recipe, recipe_names
 
 if __name__ == "__main__":
     print("Recipes (each takes --help):")
     for name in recipe_names():
-        module = importlib.import_module(f"ptq.recipes.{name}")
-        print(f"  python -m {module.__name__}\n      {(module.__doc__ or '').splitlines()[0]}")
+        module = load_recipe(name)
+        summary = (module.__doc__ or "").splitlines()[0]
+        print(f"  python -m {module.__name__}\n      {summary}")

@@ -1,9 +1,10 @@
 """The command line of a recipe. It imports no part, so that help and refusals come quickly."""
 
 import contextlib
+import dataclasses
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,18 +13,17 @@ from ptq._core.errors import ArgumentError, ConfigError, RunError
 from ptq._core.fields import field_defaults
 from ptq._core.text import printable
 from ptq.cli.config import (
-    LAUNCH,
     RecipeConfig,
     RunConfig,
     flag,
     from_file,
-    read_file,
     settings_of,
+    stored_only,
+    with_file,
 )
-from ptq.cli.flags import read_flags
+from ptq.cli.flags import read_nested, read_plain
 from ptq.store import files
 from ptq.store.folder import RunFolder, refuse_changes
-from ptq.store.format import read_json
 from ptq.system import caches, hosts, machine
 
 C = TypeVar("C", bound=RecipeConfig)
@@ -45,17 +45,24 @@ def exit_on_error() -> Iterator[None]:
 def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
     """The settings: flags over the `--config` file, over a resumed run's own, over the preset."""
     machine.tune_xla()  # Here, because checking the settings may start a device.
-    chosen = _chosen(cls, recipe, args)
-    config = cls(**cls.defaults(chosen) | chosen)
-    _join(chosen)
-    folder = RunFolder(config.out)
-    if stored := hosts.lead(lambda: folder.inspect(config.resume)):
+    flags, rest = read_plain(cls, recipe, args)
+    plain = with_file(cls, recipe, flags)
+    beneath = cls.defaults(plain)
+    chosen = _with_nested(cls, plain, rest, beneath)
+
+    _join_processes(chosen)
+    launch = field_defaults(cls) | beneath | chosen
+    folder = RunFolder(launch["out"])
+    stored = hosts.lead(lambda: folder.inspect(launch["resume"]))
+    if stored:
         if stored["config"].get("recipe") != recipe:
             raise ConfigError(f"cannot resume: {folder.path} is not a run of {recipe}")
-        earlier = from_file(cls, recipe, stored["config"], folder.path / "config.json")
+        beneath = from_file(cls, recipe, stored["config"], folder.path / "config.json")
+        chosen = _with_nested(cls, plain, rest, beneath)
         # A flag that is newer than the run had its default.
-        refuse_changes(field_defaults(cls) | earlier, _stored_only(chosen), flag)
-        config = cls(**earlier | chosen)
+        refuse_changes(field_defaults(cls) | beneath, stored_only(chosen), flag)
+
+    config = make_config(cls, beneath | chosen)
     if isinstance(config, RunConfig):
         machine.add_cpu_devices(config.num_seeds, config.num_devices)
     config.check()
@@ -64,20 +71,21 @@ def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
 
 def parse_alone(cls: type[C], args: Sequence[str]) -> C:
     """As `parse`, with no look at a run folder and no change to the process."""
-    chosen = _chosen(cls, None, args)
-    config = cls(**cls.defaults(chosen) | chosen)
+    flags, rest = read_plain(cls, "NAME", args)
+    plain = with_file(cls, None, flags)
+    beneath = cls.defaults(plain)
+    config = make_config(cls, beneath | _with_nested(cls, plain, rest, beneath))
     config.check()
     return config
 
 
-def _chosen(cls: type, recipe: str | None, args: Sequence[str] | None) -> dict[str, Any]:
-    chosen, _ = read_flags(cls, recipe or "", args)
-    if path := chosen.get("config"):
-        chosen = from_file(cls, recipe, read_file(path), path) | chosen
-        if path.suffix.lower() == ".json" and "format_version" in read_json(path):
-            # A run's own file, in which a missing flag had its default and not a later preset's.
-            chosen = _stored_only(field_defaults(cls)) | chosen
-    return chosen
+def make_config(cls: type[C], values: Mapping[str, Any]) -> C:
+    """The settings with these values, if none that is required is missing."""
+    optional = field_defaults(cls)
+    for field in dataclasses.fields(cls):
+        if field.init and field.name not in optional and field.name not in values:
+            raise ConfigError(f"{flag(field.name)} is required")
+    return cls(**values)
 
 
 def experiment(config: C, recipe: str, work: Callable[[C, Path], dict[str, Any]]) -> Path:
@@ -89,18 +97,24 @@ def experiment(config: C, recipe: str, work: Callable[[C, Path], dict[str, Any]]
     folder = RunFolder(config.out)
     with folder.claim(config.resume):
         folder.write_config(settings_of(config, recipe), {}, jax.devices()[0])
-        files.write_json(folder.path / "summary.json", work(config, folder.path))
+        summary = work(config, folder.path)
+        files.write_json(folder.path / "summary.json", summary)
     print(printable(f"Results and figures: {folder.path}"))
     return folder.path
 
 
-def _stored_only(settings: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if name not in LAUNCH}
+def _with_nested(
+    cls: type, plain: dict[str, Any], words: Sequence[str], beneath: dict[str, Any]
+) -> dict[str, Any]:
+    return plain | read_nested(cls, words, base=field_defaults(cls) | beneath | plain)
 
 
-def _join(chosen: dict[str, Any]) -> None:
-    meeting = [chosen.get(name) for name in ("coordinator", "num_processes", "process_id")]
-    if meeting[0] is not None and not re.fullmatch(r".+:\d{1,5}", meeting[0]):
-        raise ConfigError(f"--coordinator must be HOST:PORT, got {meeting[0]!r}")
-    if chosen.get("distributed") or meeting != [None] * 3:
-        hosts.join(*meeting)
+def _join_processes(chosen: Mapping[str, Any]) -> None:
+    coordinator = chosen.get("coordinator")
+    num_processes = chosen.get("num_processes")
+    process_id = chosen.get("process_id")
+    if coordinator is not None and not re.fullmatch(r".+:\d{1,5}", coordinator):
+        raise ConfigError(f"--coordinator must be HOST:PORT, got {coordinator!r}")
+    by_hand = any(value is not None for value in (coordinator, num_processes, process_id))
+    if by_hand or chosen.get("distributed"):
+        hosts.join(coordinator, num_processes, process_id)

@@ -12,20 +12,19 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from ptq._core.errors import ConfigError
+from ptq._core.fields import field_defaults
 from ptq._core.text import read_text
-from ptq.cli.values import Bounds, from_raw, is_supported, spelled, to_json
+from ptq.cli import nested
+from ptq.cli.numbers import Bounds, Count, Fraction, Rate, Real, Seed, StepCount
+from ptq.cli.values import from_raw, is_supported, spelled, to_json
 from ptq.store.format import check_format, read_json
 
-MAX_TOML_BYTES = 1_000_000
+# Users' recipes import the types of flags from here, by way of `ptq.run.config`.
+__all__ = ["Bounds", "Count", "Fraction", "Rate", "Real", "Seed", "StepCount", "Steps"]
 
-Count = Annotated[int, Bounds(1, 2**31 - 1)]
-StepCount = Annotated[int, Bounds(1, 2**62)]
 Steps = StepCount
-Rate = Annotated[float, Bounds(0, 3e38)]
-Fraction = Annotated[float, Bounds(0, 1)]
 
-Real = Annotated[float, Bounds(-3e38, 3e38)]
-Seed = Annotated[int, Bounds(0, 2**32 - 1)]
+MAX_TOML_BYTES = 1_000_000
 
 # These say where and how a run is launched, and not what it is, so they are not stored with it.
 LAUNCH = (
@@ -45,11 +44,12 @@ class RecipeConfig:
     """The settings that every recipe has."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}}
+    help_title: ClassVar[str] = "run"
 
     preset: str = "paper"
     """A named set of defaults."""
     config: Path | None = None
-    """A TOML file, or a run's config.json. Flags beat the file, and the file beats the preset."""
+    """A TOML file, or a run's config.json. It beats the preset, and flags beat it."""
     out: Path | None = None
     """The run folder. By default a new one under runs/."""
     resume: bool = False
@@ -68,12 +68,31 @@ class RecipeConfig:
     def check(self) -> None:
         """Raise `ConfigError` if settings contradict each other."""
 
+    @classmethod
+    def flag_choices(cls) -> dict[str, list[str]]:
+        """The names that a setting may take, where a table gives them and not its type."""
+        return {}
+
+    def help_notes(self) -> dict[str, str]:
+        """The help of the flags that have a table of names, in place of their docstrings."""
+        return {"preset": f"A named set of defaults: {', '.join(self.presets)}."}
+
+    def hidden_flags(self) -> set[str]:
+        """The flags that `--help` leaves out, as they do nothing with these settings."""
+        return set()
+
+    def minor_flags(self) -> set[str]:
+        """The flags that `--help` names, and leaves to `--help-all` to describe."""
+        return set()
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(RecipeConfig):
     """The settings of every recipe that trains with checkpoints."""
 
-    steps: Steps = 1_000_000
+    help_title: ClassVar[str] = "run"
+
+    steps: StepCount = 1_000_000
     """Steps summed over environments, rounded up to whole rollouts. Takes 1e6, 16M or 200k."""
     num_envs: Count = 1
     """Parallel environments."""
@@ -85,11 +104,11 @@ class RunConfig(RecipeConfig):
     """The run's name in reports and dashboards."""
     loggers: tuple[Literal["tensorboard", "wandb"], ...] | None = None
     """Dashboards to feed: tensorboard, wandb, or both with a comma between."""
-    checkpoint_every: Steps | None = None
+    checkpoint_every: StepCount | None = None
     """Steps between checkpoints. By default, two minutes' worth."""
     keep_checkpoints: Count = 3
     """How many checkpoints to keep."""
-    log_every: Steps = 10_000
+    log_every: StepCount = 10_000
     """Steps between rows of metrics.csv."""
     num_devices: Annotated[int, Bounds(1, 4096)] | None = None
     """Devices to deal the seeds among, or the environments of one seed. By default, as many as the
@@ -112,11 +131,42 @@ class RunConfig(RecipeConfig):
         if self.seed + self.num_seeds > 2**32:
             raise ConfigError("--seed plus --num-seeds must not pass 2**32")
 
+    def minor_flags(self) -> set[str]:
+        records = {"label", "loggers", "checkpoint_every", "keep_checkpoints", "log_every"}
+        devices = {"num_devices", "distributed", "coordinator", "num_processes", "process_id"}
+        return records | devices | {"init_from"}
+
 
 def settings_of(config: RecipeConfig, recipe: str) -> dict[str, Any]:
     """What a run stores of its config, as JSON holds it."""
-    kept = {name: value for name, value in vars(config).items() if name not in LAUNCH}
-    return to_json({"recipe": recipe} | kept)
+    cls = type(config)
+    hints = field_types(cls)
+    settings = {"recipe": recipe} | stored_only(vars(config))
+    for name, hint in hints.items():
+        if name not in settings or is_supported(hint):
+            continue
+        # The recipe's own value is stored as its text, which is how stored runs hold it.
+        written = nested.write(hint, settings[name])
+        own = _own_value(cls, name, vars(config))
+        if own is dataclasses.MISSING or written != nested.write(hint, own):
+            settings[name] = written
+    return to_json(settings)
+
+
+def stored_only(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in LAUNCH}
+
+
+def with_file(cls: type, recipe: str | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags, over the settings of the `--config` file if they name one."""
+    path = flags.get("config")
+    if not path:
+        return flags
+    chosen = from_file(cls, recipe, read_file(path), path) | flags
+    if path.suffix.lower() == ".json" and "format_version" in read_json(path):
+        # A run's own file, in which a missing flag had its default and not a later preset's.
+        return stored_only(field_defaults(cls)) | chosen
+    return chosen
 
 
 def from_file(cls: type, recipe: str | None, raw: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -135,46 +185,83 @@ def flag(name: str) -> str:
 
 
 def unknown(kind: str, name: str, known: list[str]) -> ConfigError:
+    message = f"unknown {kind} {name!r}"
     nearest = difflib.get_close_matches(name, known, n=1)
-    return ConfigError(
-        f"unknown {kind} {name!r}" + "".join(f"; did you mean {n}?" for n in nearest)
-    )
+    if nearest:
+        message += f"; did you mean {nearest[0]}?"
+    return ConfigError(message)
 
 
 @functools.lru_cache(maxsize=32)  # A study asks once for each of its values.
 def field_types(cls: type) -> dict[str, Any]:
     """The type of each setting of a config."""
     hints = typing.get_type_hints(cls, include_extras=True)
+    if issubclass(cls, RecipeConfig):
+        for name, choices in cls.flag_choices().items():
+            hints[name] = Literal[tuple(choices)]
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+
+
+@functools.lru_cache(maxsize=32)
+def aliases_of(cls: type) -> dict[str, str]:
+    """The setting that each alias stands for, from the `flag_aliases` of a config and its bases.
+
+    A setting of the same name beats an alias.
+    """
+    aliases = {}
+    for base in reversed(cls.__mro__):
+        aliases.update(vars(base).get("flag_aliases", {}))
+    names = field_types(cls)
+    return {alias: name for alias, name in aliases.items() if alias not in names}
 
 
 def convert(cls: type, raw: Mapping[str, Any], source: Path | str | None) -> dict[str, Any]:
     """Checked values of the fields' types, from a file's values or, with no source, flags' text."""
     hints = field_types(cls)
-    names = [name for name in hints if not source or name != "config"]
     # Any path is legal in a flag, and so in the config.json that records the flag.
     handwritten = source is not None and Path(source).name != "config.json"
     values = {}
-    unsupported = {}
+    nested_labels = {}
     for key, value in raw.items():
-        name = key if key in names else spelled(key, names)
-        if name not in names:
-            raise ConfigError(f"{source}: {unknown('setting', key, names)}")
+        name = _setting_named(cls, key, source)
         label = f"{source}: {key}" if source else flag(name)
         if name in values:
             raise ConfigError(f"{label} is set twice")
         if not is_supported(hints[name]):
-            unsupported[name] = label
+            nested_labels[name] = label
             values[name] = value
             continue
         values[name] = from_raw(hints[name], value, label)
         if handwritten:
             refuse_escapes(values[name], label)
+
     if isinstance(values.get("preset"), str):
         values["preset"] = spelled(values["preset"], getattr(cls, "presets", ()))
-    for name, label in unsupported.items():
-        values[name] = _own_value(cls, name, values, label)
+    # Last, because the preset may give what a table leaves out.
+    for name, label in nested_labels.items():
+        own = _own_value(cls, name, values)
+        values[name] = nested.read(hints[name], values[name], label, base=own)
     return values
+
+
+def _setting_named(cls: type, key: str, source: Path | str | None) -> str:
+    names = [name for name in field_types(cls) if not source or name != "config"]
+    if key in names:
+        return key
+    aliases = aliases_of(cls)
+    known = [*names, *aliases]
+    word = spelled(key, known)
+    if word not in known:
+        raise ConfigError(f"{source}: {unknown('setting', key, known)}")
+    return aliases.get(word, word)
+
+
+def _own_value(cls: type, name: str, chosen: Mapping[str, Any]) -> Any:
+    """The value that the recipe gives a setting, or `MISSING`."""
+    value = field_defaults(cls).get(name, dataclasses.MISSING)
+    if issubclass(cls, RecipeConfig):
+        return cls.defaults(chosen).get(name, value)
+    return value
 
 
 def refuse_escapes(value: Any, label: str) -> None:
@@ -189,10 +276,13 @@ def refuse_escapes(value: Any, label: str) -> None:
 
 def read_file(path: Path) -> dict[str, Any]:
     """The settings in a TOML file, a JSON file or a run's `config.json`."""
-    content = read_json(path) if path.suffix.lower() == ".json" else _read_toml(path)
+    is_json = path.suffix.lower() == ".json"
+    content = read_json(path) if is_json else _read_toml(path)
     if not isinstance(content, dict):
         raise ConfigError(f"{path} must hold named settings")
-    return check_format(content, path)["config"] if "format_version" in content else content
+    if "format_version" in content:
+        return check_format(content, path)["config"]
+    return content
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -204,24 +294,6 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except ValueError as error:
         # The parser's words seldom name a slip such as 0,5 or True, but the line shows it.
         place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        last_line = text.rstrip().rpartition("\n")[2]
+        line = text.split("\n")[int(place[1]) - 1] if place else last_line
         raise ConfigError(f"cannot read {path} as TOML: {error}: {line[:80]!r}") from error
-
-
-def _own_value(cls: type, name: str, chosen: Mapping[str, Any], label: str) -> Any:
-    """The recipe's value for a field that text cannot set, if it is the one that was stored."""
-    field = next(field for field in dataclasses.fields(cls) if field.name == name)
-    value = field.default
-    if field.default_factory is not dataclasses.MISSING:
-        value = field.default_factory()
-    if issubclass(cls, RecipeConfig):
-        value = cls.defaults(chosen).get(name, value)
-    if to_json(value) != chosen[name]:
-        hint = field_types(cls)[name]
-        kind = hint.__name__ if isinstance(hint, type) else hint
-        raise ConfigError(
-            f"{label} cannot be {chosen[name]!r}: flags and files cannot set a field of type "
-            f"{kind}. They set bool, int, float, str, Path, Literal and Enum, and tuples, lists "
-            "and dicts of those"
-        )
-    return value

@@ -16,11 +16,7 @@ from ptq._core.fields import field_defaults
 from ptq._core.kernel import outside_traces
 from ptq.agents.base import AbstractAgent
 from ptq.cli import declared
-from ptq.cli.config import (
-    RunConfig,
-    flag,
-    settings_of,
-)
+from ptq.cli.config import RunConfig, flag, settings_of
 from ptq.envs.base import AbstractEnvironment
 from ptq.run.ledger import Summarize
 from ptq.run.loggers import TensorBoardLogger, WandbLogger
@@ -42,7 +38,9 @@ _LOGGERS = {"tensorboard": TensorBoardLogger, "wandb": WandbLogger}
 def start_of(config: R, build: Build[R], seed: int) -> Start:
     """A seed's agent, environment and key. They do not depend on which seeds it runs beside."""
     build_key, run_key = jax.random.split(jax.random.key(seed))
-    return Start(*build(dataclasses.replace(config, seed=seed, num_seeds=1), build_key), run_key)
+    alone = dataclasses.replace(config, seed=seed, num_seeds=1)
+    agent, env = build(alone, build_key)
+    return Start(agent, env, run_key)
 
 
 def outline(make: Callable[[], Start]) -> Start:
@@ -81,17 +79,17 @@ def run(config: R, recipe: str, build: Build[R], summarize: Summarize | None = N
         defaults=declared.flag_defaults(type(config)),
         unused=sorted(declared.unused_flags(config)),
     )
-    agents, envs, keys = zip(*(start_of(config, build, s) for s in seeds_of(settings)), strict=True)
-    idle = _set_in_vain(config, build, (agents[0], envs[0]))
+    starts = [start_of(config, build, seed) for seed in seeds_of(settings)]
+    idle = _set_in_vain(config, build, starts[0])
     if idle and hosts.is_leader():
         verb = "has" if len(idle) == 1 else "have"
         notice(f"Note: {', '.join(map(flag, idle))} {verb} no effect with this agent and task")
     return train(
-        agents,
-        envs,
+        [start.agent for start in starts],
+        [start.env for start in starts],
         steps=config.steps,
         num_envs=config.num_envs,
-        key=keys,
+        key=[start.key for start in starts],
         seed=config.seed,
         num_devices=config.num_devices,
         out=config.out,
@@ -107,7 +105,7 @@ def run(config: R, recipe: str, build: Build[R], summarize: Summarize | None = N
     )
 
 
-def _set_in_vain(config: R, build: Build[R], built: tuple[Any, Any]) -> list[str]:
+def _set_in_vain(config: R, build: Build[R], built: Start) -> list[str]:
     """The unused flags that the user has changed.
 
     A user's own `build` may read one after all, so each is tried: its default must give the same
@@ -119,16 +117,15 @@ def _set_in_vain(config: R, build: Build[R], built: tuple[Any, Any]) -> list[str
     for name in sorted(declared.unused_flags(config)):
         if name not in defaults or getattr(config, name) == defaults[name]:
             continue
+        with_default = dataclasses.replace(config, **{name: defaults[name]})
         try:
-            plain = start_of(
-                dataclasses.replace(config, **{name: defaults[name]}), build, config.seed
-            )
+            plain = start_of(with_default, build, config.seed)
         except ConfigError:
             continue
-        if _parts((plain.agent, plain.env)) == _parts(built):
+        if _parts(plain) == _parts(built):
             idle.append(name)
     return idle
 
 
-def _parts(built: tuple[Any, Any]) -> dict[str, str]:
-    return effective_parts(describe("parts", built))
+def _parts(start: Start) -> dict[str, str]:
+    return effective_parts(describe("parts", (start.agent, start.env)))

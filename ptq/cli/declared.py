@@ -3,14 +3,13 @@
 from typing import Any
 
 from ptq._core.fields import field_defaults
-from ptq.cli.config import LAUNCH, RecipeConfig
+from ptq.cli.config import RecipeConfig, stored_only
 from ptq.cli.values import to_json
 
 
 def flag_defaults(cls: type) -> dict[str, Any]:
     """What a run is taken to have had for each flag that it did not store, as JSON holds it."""
-    defaults = field_defaults(cls)
-    return to_json({name: value for name, value in defaults.items() if name not in LAUNCH})
+    return to_json(stored_only(field_defaults(cls)))
 
 
 def unused_flags(config: RecipeConfig) -> set[str]:

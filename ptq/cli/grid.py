@@ -3,38 +3,44 @@
 import collections
 import enum
 import hashlib
-import importlib
 import itertools
 import math
 import re
 import runpy
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ptq._core.errors import ConfigError
+from ptq.cli import nested
+from ptq.cli.cli import make_config
 from ptq.cli.config import (
     LAUNCH,
-    Real,
     RecipeConfig,
     RunConfig,
-    Seed,
     convert,
+    field_types,
     read_file,
     refuse_escapes,
     settings_of,
     unknown,
 )
 from ptq.cli.declared import flag_defaults
+from ptq.cli.numbers import Real, Seed
 from ptq.cli.options import write_options
-from ptq.cli.values import spelled
+from ptq.cli.values import is_supported, spelled
 
 MAX_RUNS = 100_000
 
+# For the name of each of ptq's recipes, a function that imports it.
+Loaders = Mapping[str, Callable[[], ModuleType]]
+
 _SECTIONS = {"recipe": str, "settings": dict, "grid": dict, "variants": list, "seeds": list}
 _KINDS = {str: "a name", dict: "a table", list: "a list of at least one entry"}
+_INSTEAD = {"seed": "list seeds", "label": "name a variant"}
 
 
 @dataclass(frozen=True)
@@ -93,7 +99,7 @@ class _Method:
     command: list[str]
 
 
-def read_study(path: Path, built_in: Sequence[str]) -> tuple[list[Job], float | None]:
+def read_study(path: Path, built_in: Loaders) -> tuple[list[Job], float | None]:
     """The runs of a study, each checked as its recipe would check it, and the report's target.
 
     They are ordered by seed first, so that a study cut short still compares all its methods.
@@ -206,12 +212,18 @@ def _methods(
 
 def _checked(cls: type, raw: Mapping[str, Any], source: str) -> list[_Setting]:
     settings = []
-    for (name, value), typed in zip(convert(cls, raw, source).items(), raw.values(), strict=True):
+    converted = convert(cls, raw, source)
+    for (name, value), typed in zip(converted.items(), raw.values(), strict=True):
         if name in (*LAUNCH, "seed", "label") and name != "num_devices":
-            hint = {"seed": "list seeds", "label": "name a variant"}.get(name, "the study sets it")
-            raise ConfigError(f"{source}: {name} cannot be set here: {hint}")
+            advice = _INSTEAD.get(name, "the study sets it")
+            raise ConfigError(f"{source}: {name} cannot be set here: {advice}")
         # Labels make the folders' names, so a change here keeps studies from resuming.
-        if isinstance(value, dict):
+        hint = field_types(cls)[name]
+        if isinstance(typed, dict) and not is_supported(hint):
+            text = write_options(typed)  # Only what the study sets of a nested dataclass.
+        elif not is_supported(hint):
+            text = str(nested.write(hint, value))
+        elif isinstance(value, dict):
             text = write_options(value)
         elif isinstance(value, (enum.Enum, list)):
             text = str(typed)
@@ -247,7 +259,7 @@ def _job(path: Path, method: _Method, folder: str, seed: int) -> Job:
     if trains:
         chosen["label"] = method.label or None
     try:
-        config = method.cls(**method.cls.defaults(chosen) | chosen)
+        config = make_config(method.cls, method.cls.defaults(chosen) | chosen)
         config.check()
     except ConfigError as error:
         raise ConfigError(f"{path}, {method.label or 'settings'}: {error}") from error
@@ -273,7 +285,7 @@ def _refuse_repeated_seeds(path: Path, seeds: Sequence[int], jobs: Sequence[Job]
 
 
 def _find_recipe(
-    recipe: str, study: Path, built_in: Sequence[str]
+    recipe: str, study: Path, built_in: Loaders
 ) -> tuple[type[RecipeConfig], list[str]]:
     """The `Config` and the command of one of ptq's recipes, or of a script beside the study."""
     if recipe.endswith(".py"):
@@ -288,7 +300,7 @@ def _find_recipe(
             sys.path.remove(str(script.parent))
         command = [str(script)]
     elif spelled(recipe, built_in) in built_in:
-        module = importlib.import_module(f"ptq.recipes.{spelled(recipe, built_in)}")
+        module = built_in[spelled(recipe, built_in)]()
         names = vars(module)
         command = ["-m", module.__name__]
     else:

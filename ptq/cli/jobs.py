@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ptq._core.errors import ConfigError
 from ptq.cli.grid import Job
@@ -15,6 +16,11 @@ from ptq.store import files
 from ptq.store.format import read_config
 from ptq.system import machine
 from ptq.system.progress import notice
+
+
+class _Running(NamedTuple):
+    process: subprocess.Popen[bytes]
+    share: int  # Which share of the cores it has.
 
 
 def is_finished(job: Job, out: Path) -> bool:
@@ -33,41 +39,52 @@ def run_jobs(jobs: Sequence[Job], out: Path, at_once: int) -> dict[Path, str]:
     Each job has its own share of the cores: XLA's threads otherwise halve each other's speed.
     A signal is passed on to the running jobs, which save; then it raises as `train` does.
     """
-    waiting, failures = collections.deque(jobs), {}
-    running: dict[Path, subprocess.Popen[bytes]] = {}
-    shares, held = machine.share_cores(min(at_once, len(jobs))), {}
+    waiting = collections.deque(jobs)
+    running: dict[Path, _Running] = {}
+    failures = {}
+    shares = machine.share_cores(min(at_once, len(jobs)))
     with machine.deferred_signals() as signals:
         try:
             while (waiting or running) and not signals:
                 while waiting and len(running) < at_once:
                     job = waiting.popleft()
-                    notice(f"[{len(jobs) - len(waiting)}/{len(jobs)}] {out / job.folder}")
-                    taken = {held[folder] for folder in running}
-                    held[out / job.folder] = slot = min(set(range(len(shares))) - taken)
+                    folder = out / job.folder
+                    notice(f"[{len(jobs) - len(waiting)}/{len(jobs)}] {folder}")
+                    taken = {entry.share for entry in running.values()}
+                    share = min(set(range(len(shares))) - taken)
                     try:
-                        with machine.on_cores(shares[slot]):
-                            running[out / job.folder] = _launch(job, out / job.folder)
+                        with machine.on_cores(shares[share]):
+                            running[folder] = _Running(_launch(job, folder), share)
                     except OSError as error:
-                        failures[out / job.folder] = str(error)
+                        failures[folder] = str(error)
+
                 time.sleep(0.05)
-                for folder in [f for f, process in running.items() if process.poll() is not None]:
-                    if (status := running.pop(folder).returncode) and not signals:
+                for folder, entry in list(running.items()):
+                    status = entry.process.poll()
+                    if status is None:
+                        continue
+                    del running[folder]
+                    if status != 0 and not signals:
                         failures[folder] = _cause(folder, status)
                         notice(f"Failed: {folder}")
         finally:
-            for process in running.values():
-                process.terminate()
-            for process in running.values():
-                process.wait()
+            # All are told first, so that they save side by side.
+            for entry in running.values():
+                entry.process.terminate()
+            for entry in running.values():
+                entry.process.wait()
     if signals:
         notice("Stopped. The same command continues the study.")
-        raise KeyboardInterrupt if signals[0] == signal.SIGINT else SystemExit(128 + signals[0])
+        if signals[0] == signal.SIGINT:
+            raise KeyboardInterrupt
+        raise SystemExit(128 + signals[0])
     return failures
 
 
 def _launch(job: Job, folder: Path) -> subprocess.Popen[bytes]:
     folder.mkdir(parents=True, exist_ok=True)
-    files.write_json(request := folder / "request.json", job.settings)
+    request = folder / "request.json"
+    files.write_json(request, job.settings)
     command = [*job.command, f"--config={request}", f"--out={folder}", "--resume", *job.flags]
     with (folder / "log.txt").open("ab") as log:
         return subprocess.Popen(

@@ -1,8 +1,6 @@
 """A setting's value: from a flag's text or a file to its field's type, and from there to JSON."""
 
 import collections.abc
-import contextlib
-import decimal
 import enum
 import json
 import os
@@ -10,37 +8,48 @@ import re
 import types
 import typing
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from tyro.constructors import PrimitiveConstructorSpec
+
 from ptq._core.errors import ConfigError
+from ptq.cli.numbers import Bounds, read_number
 from ptq.cli.options import read_options
 
-
-@dataclass(frozen=True)
-class Bounds:
-    """The closed range of a numeric setting."""
-
-    low: float
-    high: float
-
+UNIONS = (typing.Union, types.UnionType)
+SEQUENCES = (tuple, list, collections.abc.Sequence)
+TABLES = (dict, collections.abc.Mapping)
 
 _WIDEST = {int: Bounds(-(2**62), 2**62), float: Bounds(-3e38, 3e38)}
-_SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6, "B": 10**9, "G": 10**9}
-_UNIONS = (typing.Union, types.UnionType)
-_SEQUENCES = (tuple, list, collections.abc.Sequence)
-_TABLES = (dict, collections.abc.Mapping)
 
 
 def to_json(value: Any) -> Any:
     """The value as a run stores it. What JSON has no form for is stored as its text."""
 
     def text(item: Any) -> str:
+        if isinstance(item, set) and item:  # The order of a set of names differs between processes.
+            return "{" + ", ".join(map(repr, sorted(item, key=_by_value))) + "}"
+        if isinstance(item, frozenset) and item:
+            return f"frozenset({text(set(item))})"
         # A function's text holds its address, which is another one in each process.
         return re.sub(r" at 0x[0-9a-fA-F]+(?=>)", "", str(item))
 
-    return json.loads(json.dumps(value, default=text))
+    return json.loads(json.dumps(_with_text_keys(value), default=text))
+
+
+def _with_text_keys(value: Any) -> Any:
+    """JSON takes no key such as a member of an Enum."""
+    if not isinstance(value, dict):
+        return value
+    return {
+        key if isinstance(key, (str, int, float)) else str(key): _with_text_keys(item)
+        for key, item in value.items()
+    }
+
+
+def _by_value(item: Any) -> tuple[float, str]:
+    return (item, "") if isinstance(item, (int, float)) else (0, repr(item))
 
 
 def is_supported(hint: Any) -> bool:
@@ -48,25 +57,63 @@ def is_supported(hint: Any) -> bool:
     kind = typing.get_origin(hint) or hint
     inner = [item for item in typing.get_args(hint) if item is not ...]
     if kind is Annotated:
-        return is_supported(inner[0])
-    if kind in _UNIONS:
+        return is_supported(inner[0]) and not has_own_constructor(hint)
+    if kind in UNIONS:
         return any(is_supported(item) for item in inner if item is not types.NoneType)
-    if kind in _SEQUENCES:
+    if kind in SEQUENCES:
         return all(is_supported(item) for item in inner)
-    if kind in _TABLES:
+    if kind in TABLES:
         return not inner or (inner[0] is str and is_supported(inner[1]))
     return kind in (bool, int, float, str, Path, Literal, Any) or is_enum(kind)
+
+
+def is_plain(hint: Any) -> bool:
+    """One word can spell such a value: it is supported, and is no list of lists."""
+    if not is_supported(hint):
+        return False
+    for option in _options(hint):
+        if typing.get_origin(option) in SEQUENCES:
+            return not any(is_sequence(item) or is_table(item) for item in typing.get_args(option))
+    return True
 
 
 def is_enum(hint: Any) -> bool:
     return isinstance(hint, enum.EnumMeta)
 
 
+def is_switch(hint: Any) -> bool:
+    """It is set by `--flag` and `--no-flag`."""
+    return _options(hint) == [bool]
+
+
+def is_sequence(hint: Any) -> bool:
+    return any((typing.get_origin(option) or option) in SEQUENCES for option in _options(hint))
+
+
 def is_table(hint: Any) -> bool:
-    kind = typing.get_origin(hint) or hint
-    if kind is Annotated or kind in _UNIONS:
-        return any(is_table(item) for item in typing.get_args(hint))
-    return kind in _TABLES
+    return any((typing.get_origin(option) or option) in TABLES for option in _options(hint))
+
+
+def has_own_constructor(hint: Any) -> bool:
+    """The user has told tyro how to read it."""
+    return any(isinstance(note, PrimitiveConstructorSpec) for note in tyro_notes(hint))
+
+
+def tyro_notes(hint: Any) -> list[Any]:
+    """What a user has annotated a type with, such as `tyro.conf.arg(aliases=["-w"])`."""
+    if typing.get_origin(hint) is not Annotated:
+        return []
+    return [note for note in typing.get_args(hint)[1:] if not isinstance(note, Bounds)]
+
+
+def _options(hint: Any) -> list[Any]:
+    """The members of a union, or else the type itself, without annotations."""
+    kind = typing.get_origin(hint)
+    if kind is Annotated:
+        return _options(typing.get_args(hint)[0])
+    if kind in UNIONS:
+        return [option for member in typing.get_args(hint) for option in _options(member)]
+    return [hint]
 
 
 def spelled(word: str, known: Iterable[str]) -> str:
@@ -86,16 +133,16 @@ def from_raw(hint: Any, value: Any, label: str) -> Any:
     if kind is Annotated:
         bounds = [note for note in inner[1:] if isinstance(note, Bounds)]
         if bounds and inner[0] in _WIDEST:
-            return _number(inner[0], bounds[0], value, label)
+            return read_number(inner[0], bounds[0], value, label)
         return from_raw(inner[0], value, label)
-    if kind in _UNIONS:
+    if kind in UNIONS:
         return _one_of(inner, value, label)
-    if kind in _SEQUENCES:
+    if kind in SEQUENCES:
         return _sequence(kind, inner, value, label)
-    if kind in _TABLES:
+    if kind in TABLES:
         return _table(inner[1] if inner else Any, value, label)
     if kind in _WIDEST:
-        return _number(kind, _WIDEST[kind], value, label)
+        return read_number(kind, _WIDEST[kind], value, label)
     if kind is Literal:
         return _choice({str(option): option for option in inner}, value, label)
     if is_enum(kind):
@@ -178,17 +225,3 @@ def _member(kind: Any, value: Any, label: str) -> enum.Enum:
     by_value = {str(member.value): member for member in kind}
     names = dict(kind.__members__)
     return _choice(by_value | names, value, label, f"one of {', '.join(names)}")
-
-
-def _number(kind: type, bounds: Bounds, value: Any, label: str) -> int | float:
-    text = str(value).strip()
-    with contextlib.suppress(decimal.DecimalException):  # Not a number, or NaN, which has no order.
-        scale = _SUFFIXES.get(text[-1:], 1) if kind is int else 1
-        number = decimal.Decimal(text[:-1] if scale > 1 else text) * scale
-        if bounds.low <= number <= bounds.high and (kind is float or number == int(number)):
-            return kind(number)
-    noun = "a whole number" if kind is int else "a finite number"
-    span = f"from {bounds.low:g} to {bounds.high:.10g}"
-    # 1,500 could be a fraction, a thousand and a half, or two values.
-    advice = "; write one number with no comma, as 0.5 or 1500" if "," in text else ""
-    raise ConfigError(f"{label} must be {noun} {span}, got {value!r}{advice}")

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import ptq
 from ptq._core.deferred import jax
-from ptq.catalog.agents import build_agent
-from ptq.catalog.settings import Depth, SwitchingConfig
-from ptq.cli.config import Count, Fraction, Rate, Steps
+from ptq.catalog.groups import Depth, InputNorm
+from ptq.catalog.learner import build_agent
+from ptq.catalog.settings import SwitchingConfig
+from ptq.cli.numbers import Count, Fraction, Rate, StepCount
 from ptq.recipes._shared.launch import launch
 
 if TYPE_CHECKING:
@@ -20,8 +21,15 @@ __all__ = ["Config", "build", "main"]
 
 Game = Literal["asterix", "breakout", "freeway", "seaquest", "space-invaders"]
 
-_QUICK = {"steps": 192_000, "switch_every": 32_000, "order": "cycle"}
-_QUICK |= {"period": 16, "minibatches": 1, "batch_size": 32, "lr": 1e-4}
+_QUICK = {
+    "steps": 192_000,
+    "switch_every": 32_000,
+    "order": "cycle",
+    "period": 16,
+    "minibatches": 1,
+    "batch_size": 32,
+    "lr": 1e-4,
+}
 _TUNED = {
     "ptq-memory": {"transient_lr": 1.0, "decay": 0.97, "rho": 0.75},
     "pqn": {"q_lambda": 0.9},
@@ -42,9 +50,9 @@ _PUBLISHED = {
 
 @dataclass(frozen=True, kw_only=True)
 class Config(SwitchingConfig):
-    """Learn continual MinAtar. The task shown is that of Anand and Precup (2023), and dqn and
-    pt-dqn have their settings. `--preset quick` has six turns of 32k steps in a fixed order, and
-    ptq-memory, pqn, dqn and pt-dqn tuned for that."""
+    """Learn continual MinAtar. With no flags the task is that of Anand and Precup (2023), and dqn
+    and pt-dqn have their settings. `--preset quick` has six turns of 32k steps in a fixed order,
+    and ptq-memory, pqn, dqn and pt-dqn tuned for that."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "quick": _QUICK}
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
@@ -60,14 +68,14 @@ class Config(SwitchingConfig):
     sticky: Fraction = 0.1
     """The chance that the last action is repeated in place of the chosen one."""
 
-    steps: Steps = 3_500_000
+    steps: StepCount = 3_500_000
     switch_every: Count = 500_000
-    log_every: Steps = 4000
+    log_every: StepCount = 4000
     epsilon_end: Fraction | None = None
     filters: tuple[Count, ...] | None = (16,)
     width: Count = 128
     depth: Depth = 1
-    input_norm: Literal["batch-renorm", "running", "none"] = "none"
+    input_norm: InputNorm = "none"
     optimizer: Literal["radam", "adam"] = "adam"
     lr: Rate = 3e-4
     lr_end: Rate | None = None
@@ -88,7 +96,7 @@ def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.Abs
     agent_key, order_key = jax.random.split(key)
     env = ptq.envs.TaskSequence(
         [ptq.envs.minatar(game, c.sticky) for game in c.games],
-        c.switch_every // c.num_envs,
+        steps_per_task=c.switch_every // c.num_envs,
         order="random" if c.order == "random" else None,
         announced=c.needs_boundaries,
         key=order_key,

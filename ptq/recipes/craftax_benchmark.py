@@ -1,10 +1,10 @@
 """Learn Craftax from 1024 environments for 250M steps, as the paper's benchmark does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ptq.cli.config import Count, Steps
+from ptq.cli.numbers import Count, StepCount
 from ptq.recipes import craftax_online
 from ptq.recipes._shared.craftax_presets import AGENT_DEFAULTS, PRESETS
 from ptq.recipes._shared.launch import launch
@@ -14,34 +14,44 @@ __all__ = ["Config", "build", "main"]
 
 _SMALL = PRESETS["small"] | {"steps": 4_000_000, "log_every": 100_000}
 _QUICK = {
-    **{"width": 256, "depth": 2, "input_norm": "running", "transient_width": 128, "gamma": 0.9},
-    **{"lr": 2e-3, "lr_end": 5e-5, "lr_horizon": 500_000, "transient_lr": 1.0, "decay": 0.7},
-    **{"num_envs": 64, "period": 8, "minibatches": 8, "steps": 500_000, "log_every": 10_000},
-    **{"epsilon_start": 0.3, "epsilon_end": 0.02, "epsilon_horizon": 400_000},
+    "steps": 500_000,
+    "log_every": 10_000,
+    "num_envs": 64,
+    "period": 8,
+    "minibatches": 8,
+    "gamma": 0.9,
+    "width": 256,
+    "depth": 2,
+    "input_norm": "running",
+    "lr": 2e-3,
+    "lr_end": 5e-5,
+    "lr_horizon": 500_000,
+    "epsilon_start": 0.3,
+    "epsilon_end": 0.02,
+    "epsilon_horizon": 400_000,
+    "transient_width": 128,
+    "transient_lr": 1.0,
+    "decay": 0.7,
+}
+_AGENTS = AGENT_DEFAULTS[""] | {
+    "ptq-iht": AGENT_DEFAULTS[""]["ptq-iht"] | {"num_tables": 16, "band_length": 16},
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(craftax_online.Config):
-    """Learn Craftax from many environments. The defaults shown are the paper's experiment, which
+    """Learn Craftax from many environments. With no flags it is the paper's experiment, which
     needs a GPU. `--preset small` is the same with 2x256 networks and 4M steps. `--preset quick`
     has 64 environments and its own rates, and takes about five minutes on two cores."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": _SMALL, "quick": _QUICK}
-    agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"": AGENT_DEFAULTS[""]}
+    agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"": _AGENTS}
 
-    steps: Steps = 250_000_000
+    steps: StepCount = 250_000_000
     num_envs: Count = 1024
     minibatches: Count = 32
     """Gradient steps per rollout. The paper's PQN(1) has 1. Must divide period x num-envs."""
-    log_every: Steps = 1_000_000
-    num_tables: Count = 2
-    """Hash tables in the memory. ptq-iht has 16 by default, with bands of 16."""
-
-    @classmethod
-    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        iht = {"num_tables": 16, "band_length": 16} if chosen.get("agent") == "ptq-iht" else {}
-        return super().defaults(chosen) | iht
+    log_every: StepCount = 1_000_000
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import ptq
-from ptq.catalog.agents import Task, build_agent, build_learner
+from ptq._core.deferred import jax
+from ptq.catalog import parts
+from ptq.catalog.learner import build_agent, build_for_task
 from ptq.catalog.settings import AgentConfig
-from ptq.cli.config import Count, Rate, Steps
+from ptq.catalog.spec import Task, task_of
+from ptq.cli.numbers import Count, Rate, StepCount
 from ptq.recipes._shared.craftax_presets import AGENT_DEFAULTS, PRESETS
 from ptq.recipes._shared.launch import launch
 
@@ -21,22 +24,23 @@ __all__ = ["Config", "build", "main"]
 
 @dataclass(frozen=True, kw_only=True)
 class Config(AgentConfig):
-    """Learn Craftax-Classic online. The defaults shown are the paper's experiment, which takes
-    about a day on a CPU. `--preset small` is the same with 2x256 networks and 1M steps.
-    `--preset best` is our strongest agent for 1M steps of one environment, and `--preset quick` is
-    the same for 400k steps, which take under five minutes."""
+    """Learn Craftax-Classic online. With no flags it is the paper's experiment, which takes about a
+    day on a CPU. `--preset small` is the same with 2x256 networks and 1M steps. `--preset best` is
+    our strongest agent for 1M steps of one environment, and `--preset quick` is the same for 400k
+    steps, which take under five minutes."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = AGENT_DEFAULTS
+    flag_aliases: ClassVar[dict[str, str]] = {"features": "view", "count_bonus": "novelty"}
 
-    steps: Steps = 16_000_000
+    steps: StepCount = 16_000_000
     num_envs: Count = 2
     env: Literal["craftax-classic", "craftax"] = "craftax-classic"
     """The game."""
     reset_pool: Count | None = None
     """New worlds built at a time. By default one per 16 environments, or one on a CPU."""
     crop: Count = 7
-    """Side of the central square of the view that is tokenized: an odd number. For --view grid."""
+    """With --view grid: the odd side of the central square that is tokenized."""
     view: Literal["grid", "egocentric", "upright"] = "grid"
     """What the learner is shown. grid: the observation. egocentric: features of it, turned with
     the agent. upright: the same features, not turned."""
@@ -45,7 +49,7 @@ class Config(AgentConfig):
     history: bool = False
     """For the last two views: also show what has been held and rewarded in the episode."""
     mirror: bool = False
-    """For the last two views: swap left and right in half of the rehearsed stretches."""
+    """For the last two views: swap left and right in half of the replayed sequences."""
     novelty: Rate | None = None
     """For the last two views: the first scale of a bonus for seldom visited contexts. It falls to 0
     over --epsilon-horizon."""
@@ -70,12 +74,26 @@ class Config(AgentConfig):
             unused.discard("epsilon_horizon")
         return unused
 
+    def hidden_flags(self) -> set[str]:
+        hidden = super().hidden_flags()
+        if self.view == "grid":
+            return hidden | {"history", "mirror", "novelty"}
+        if not self.agent_uses("stretches"):
+            hidden.add("novelty")
+        return hidden | {"filters"}
+
+    def minor_flags(self) -> set[str]:
+        return super().minor_flags() | {"reset_pool"}
+
     def check(self) -> None:
         super().check()
         if self.view == "grid" and (self.history or self.mirror or self.novelty is not None):
             raise ptq.ConfigError("--history, --mirror and --novelty cannot have --view grid")
-        if self.novelty is not None and (self.q_lambda is None or "ptq-" not in self.agent):
+        consolidates_returns = self.agent_uses("stretches") and self.q_lambda is not None
+        if self.novelty is not None and not consolidates_returns:
             raise ptq.ConfigError("--novelty is for the ptq agents with --q-lambda")
+        if self.mirror and self.stretches and self.recurrent is not None:
+            raise ptq.ConfigError("--recurrent cannot replay mirrored sequences: give --no-mirror")
         if self.view != "grid" and self.filters:
             raise ptq.ConfigError("--filters needs --view grid")
         if self.needs_boundaries:
@@ -85,21 +103,68 @@ class Config(AgentConfig):
 
 
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
-    """The agent and the environment."""
+    """The agent and the environment. The paper's agent is put together here in full."""
     env = ptq.envs.make(c.env, reset_pool=c.reset_pool)
-    if c.view == "grid":
-        return build_agent(c, env, key, ptq.GridTokens(env.layout, c.crop)), env
-    view = ptq.EgocentricView(env.layout, env.num_actions, c.radius, turn=c.view == "egocentric")
+    if c.view != "grid":
+        return _build_with_features(c, env, key), env  # As --preset best does.
+    tokenizer = ptq.GridTokens(env.layout, c.crop)
+    if c.agent != "ptq-memory":
+        return build_agent(c, env, key, tokenizer), env  # A baseline, from the table of agents.
+
+    task = task_of(env)
+    network_key, hash_key, regularizer_key = jax.random.split(key, 3)
+    permanent = parts.make_permanent(c, task, network_key)
+    memory = ptq.HashedMemory(
+        tokenizer,
+        ptq.MinHash(c.num_tables * c.band_length, key=hash_key),
+        ptq.SlotTables(
+            num_tables=c.num_tables,
+            num_bins=c.num_bins,
+            num_slots=c.num_slots,
+            num_actions=env.num_actions,
+            rho=c.rho,
+        ),
+    )
+    agent = ptq.PTQ(
+        permanent=permanent,
+        transient=parts.with_traces(c, memory),
+        consolidation=parts.make_consolidation(c, task, permanent, regularizer_key),
+        transient_lr=c.transient_lr,
+        gamma=c.gamma,
+        exploration=parts.make_exploration(c),
+        gap=c.gap,
+    )
+    return agent, env
+
+
+def _build_with_features(
+    c: Config, env: ptq.envs.AbstractEnvironment, key: PRNGKeyArray
+) -> ptq.Perceiving:
+    """Any agent, shown hand-made features in place of the observation."""
+    view = ptq.EgocentricView(
+        env.layout, num_actions=env.num_actions, radius=c.radius, turn=c.view == "egocentric"
+    )
     held = view.at_least(1)
-    perception = ptq.History(view, env.num_actions, view.faced, held) if c.history else view
-    size, novelty = perception.layout.size, None
+    perception = view
+    if c.history:
+        perception = ptq.History(view, env.num_actions, causes=view.faced, marks=held)
+    size = perception.layout.size
+
+    novelty = None
     if c.novelty is not None:
         contexts = ptq.ChosenTokens(size, [*view.faced, *view.around, *held, *view.at_least(2)])
-        novelty = ptq.Novelty(contexts, ptq.LinearSchedule(c.novelty, 0, float(c.epsilon_horizon)))
-    symmetry = perception.mirror() if c.mirror else None
-    task = Task(perception.layout, env.num_actions, symmetry, novelty)
-    tokenizer = ptq.ChosenTokens(size, [*getattr(view, c.tokens), *held])
-    return ptq.Perceiving(perception, build_learner(c, task, key, tokenizer)), env
+        scale = ptq.LinearSchedule(start=c.novelty, end=0, horizon=float(c.epsilon_horizon))
+        novelty = ptq.Novelty(contexts, scale)
+
+    cells = view.faced if c.tokens == "faced" else view.near
+    task = Task(
+        layout=perception.layout,
+        num_actions=env.num_actions,
+        tokenizer=ptq.ChosenTokens(size, [*cells, *held]),
+        symmetry=perception.mirror() if c.mirror else None,
+        novelty=novelty,
+    )
+    return ptq.Perceiving(perception, build_for_task(c, task, key))
 
 
 def main(args: Sequence[str] | None = None) -> None:

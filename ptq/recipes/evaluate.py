@@ -7,8 +7,8 @@ from typing import Literal
 
 import ptq
 from ptq.cli import cli
-from ptq.cli.config import Count, Fraction, Seed
 from ptq.cli.flags import read_flags
+from ptq.cli.numbers import Count, Fraction, Seed
 from ptq.system import machine
 
 __all__ = ["Config", "main"]
@@ -21,6 +21,9 @@ class Config:
     mode: Literal["frozen", "cleared", "transient"] = "frozen"
     """frozen: nothing learns. cleared: the same, with the transient zeroed. transient: only the
     transient learns, and decays as in training."""
+    act: Literal["own", "preferences"] = "own"
+    """own: the agent acts as in training, with what it remembers of the episode. preferences: each
+    action is drawn from its preferences for the current observation alone."""
     episodes: Count = 100
     """Episodes for each of the run's seeds."""
     epsilon: Fraction | None = None

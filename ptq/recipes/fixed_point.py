@@ -13,7 +13,8 @@ import ptq
 from ptq._core.deferred import optax
 from ptq.analysis.convergence import write_convergence
 from ptq.cli import cli
-from ptq.cli.config import Bounds, Count, Fraction, Rate, RecipeConfig
+from ptq.cli.config import RecipeConfig
+from ptq.cli.numbers import Bounds, Count, Fraction, Rate
 from ptq.recipes._shared import linear
 
 __all__ = ["Config", "main"]
@@ -42,7 +43,7 @@ class Config(RecipeConfig):
     """Random permanent features."""
     transient_features: _Small = 4
     """Random transient features, unrelated to the permanent ones."""
-    gamma: Annotated[float, Bounds(0, 0.99999)] = 0.7
+    gamma: Annotated[float, Bounds(0.0, 0.99999)] = 0.7
     """The discount."""
     transient_lr: Rate = 0.05
     """The transient rate at first."""
@@ -63,10 +64,8 @@ def _problem(c: Config) -> tuple[ptq.envs.FiniteTasks, ptq.theory.FixedPoint]:
     rng = np.random.default_rng(c.seed)
     transitions = rng.dirichlet(np.ones(c.num_states), (c.num_tasks, c.num_states))
     rewards = rng.normal(size=c.num_states) + rng.normal(size=(c.num_tasks, c.num_states))
-    phi, z = (
-        rng.normal(size=(c.num_states, size)) / np.sqrt(size)
-        for size in (c.permanent_features, c.transient_features)
-    )
+    phi = rng.normal(size=(c.num_states, c.permanent_features)) / np.sqrt(c.permanent_features)
+    z = rng.normal(size=(c.num_states, c.transient_features)) / np.sqrt(c.transient_features)
     task_probs = rng.dirichlet(np.full(c.num_tasks, 10))
     weights = ptq.theory.stationary_distribution(transitions)
     # An observation is φ(s), then z(s) in the current task's block of columns.
@@ -85,14 +84,16 @@ def _problem(c: Config) -> tuple[ptq.envs.FiniteTasks, ptq.theory.FixedPoint]:
 
 def experiment(c: Config, out: Path) -> dict[str, Any]:
     env, target = _problem(c)
-    permanent_lr = ptq.PowerSchedule(c.permanent_lr, c.lr_horizon, c.permanent_power)
+    permanent_lr = ptq.PowerSchedule(c.permanent_lr, horizon=c.lr_horizon, power=c.permanent_power)
+    transient_lr = ptq.PowerSchedule(c.transient_lr, horizon=c.lr_horizon, power=c.transient_power)
+    optimizer = ptq.Optimizer(optax.sgd(1.0), permanent_lr)
+    phi = ptq.ColumnFeatures(range(c.permanent_features))
+    z = ptq.ColumnFeatures(range(c.permanent_features, env.obs_size))
     agent = ptq.PTQ(
-        ptq.LinearPermanent(ptq.ColumnFeatures(range(c.permanent_features))),
-        ptq.LinearTransient(ptq.ColumnFeatures(range(c.permanent_features, env.obs_size))),
-        ptq.Consolidation(
-            ptq.Optimizer(optax.sgd(1.0), permanent_lr), period=1, minibatches=1, decay=1
-        ),
-        ptq.PowerSchedule(c.transient_lr, c.lr_horizon, c.transient_power),
+        permanent=ptq.LinearPermanent(phi),
+        transient=ptq.LinearTransient(z),
+        consolidation=ptq.Consolidation(optimizer, period=1, minibatches=1, decay=1),
+        transient_lr=transient_lr,
         gamma=c.gamma,
     )
     runs = ptq.sweep(
@@ -110,18 +111,20 @@ def experiment(c: Config, out: Path) -> dict[str, Any]:
     steps = c.steps_per_draw * np.arange(1, c.draws + 1)
     summary = write_convergence(steps, learned, target._asdict(), out)
     for name, entry in summary.items():
+        first = entry["distance_at_start"]
+        last = entry["distance"]["mean"]
         print(
-            f"Distance of {name} from its fixed point: {entry['distance_at_start']:.3f} at first,",
-            end=" ",
+            f"Distance of {name} from its fixed point: {first:.3f} at first, "
+            f"{last:.3f} after {steps[-1]:,} steps"
         )
-        print(f"{entry['distance']['mean']:.3f} after {steps[-1]:,} steps")
     return summary
 
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the recipe with these flags, or with the command line's."""
     with cli.exit_on_error():
-        cli.experiment(cli.parse(Config, "fixed_point", args), "fixed_point", experiment)
+        c = cli.parse(Config, "fixed_point", args)
+        cli.experiment(c, "fixed_point", experiment)
 
 
 if __name__ == "__main__":

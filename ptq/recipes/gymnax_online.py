@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import ptq
-from ptq.catalog.agents import build_agent
-from ptq.catalog.settings import AgentConfig, Depth
-from ptq.cli.config import Bounds, Count, Fraction, Rate, Steps
+from ptq.catalog.groups import Depth, InputNorm
+from ptq.catalog.learner import build_agent
+from ptq.catalog.settings import AgentConfig
+from ptq.cli.numbers import Bounds, Count, Fraction, Rate, StepCount
 from ptq.recipes._shared.envs import check_env, sticky_env
 from ptq.recipes._shared.launch import launch
 
@@ -33,6 +34,7 @@ class Config(AgentConfig):
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "quick": _QUICK}
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"": _AGENTS}
+    task_dependent_flags: ClassVar[tuple[str, ...]] = ("action_levels", "tiles", "tilings")
 
     env: str = "CartPole-v1"
     """A name of gymnax's or Foragax's, gymnasium/NAME, or any other that ptq.envs.make takes."""
@@ -49,10 +51,10 @@ class Config(AgentConfig):
 
     epsilon_start: Fraction = 0.5
     epsilon_end: Fraction | None = 0.02
-    epsilon_horizon: Steps = 250_000
+    epsilon_horizon: StepCount = 250_000
     width: Count = 128
     depth: Depth = 2
-    input_norm: Literal["batch-renorm", "running", "none"] = "none"
+    input_norm: InputNorm = "none"
     lr: Rate = 1e-3
     lr_end: Rate | None = None
     minibatches: Count = 2
@@ -68,9 +70,9 @@ class Config(AgentConfig):
     def task_name(self) -> str:
         return self.env
 
-    def unused(self) -> set[str]:
-        # Whether these count depends on the environment. Where they do, the parts show it.
-        return super().unused() | {"action_levels", "tiles", "tilings"}
+    def hidden_flags(self) -> set[str]:
+        hidden = super().hidden_flags()
+        return hidden if self.has_memory else hidden | {"tiles", "tilings"}
 
     def check(self) -> None:
         super().check()
@@ -82,8 +84,9 @@ class Config(AgentConfig):
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
     """The agent and the environment."""
     env = sticky_env(c.env, c.sticky, c.action_levels, c.env_options)
-    tiled = c.has_memory and not env.layout.cell
-    tokenizer = ptq.TileTokens(env.layout, c.tiles, c.tilings) if tiled else None
+    tokenizer = None
+    if c.has_memory and not env.layout.cell:
+        tokenizer = ptq.TileTokens(env.layout, tiles=c.tiles, tilings=c.tilings)
     return build_agent(c, env, key, tokenizer), env
 
 

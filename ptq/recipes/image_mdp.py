@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import ptq
-from ptq.catalog.agents import build_agent
-from ptq.catalog.settings import Depth, SwitchingConfig
-from ptq.cli.config import Bounds, Count, Fraction, Rate, Steps
+from ptq.catalog.groups import Depth, InputNorm
+from ptq.catalog.learner import build_agent
+from ptq.catalog.settings import SwitchingConfig
+from ptq.cli.numbers import Bounds, Count, Fraction, Rate, StepCount
 from ptq.recipes._shared.image_tokens import Encoder, images, make_tokenizer, report_tokens
 from ptq.recipes._shared.launch import launch
 
@@ -24,8 +25,15 @@ _SMALL = {"steps": 120_000, "switch_every": 20_000, "width": 256, "transient_wid
 _QUICK = _SMALL | {"input_norm": "running", "lr": 3e-4}
 _TUNED = {
     "pqn": {"period": 4, "minibatches": 1, "q_lambda": 0.2},
-    "ptq-memory": {"num_tables": 32, "band_length": 2, "num_bins": 1024, "num_slots": 2}
-    | {"active_features": 0.25, "rho": 0.5, "transient_lr": 1.5},
+    "ptq-memory": {
+        "num_tables": 32,
+        "band_length": 2,
+        "num_bins": 1024,
+        "num_slots": 2,
+        "active_features": 0.25,
+        "rho": 0.5,
+        "transient_lr": 1.5,
+    },
 }
 _AGENTS = {
     "ptq-iht": {"num_bins": 512, "decay": 1.0},
@@ -37,7 +45,7 @@ _AGENTS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Config(SwitchingConfig):
-    """Learn a ring of five states, each seen as images of one class. The defaults shown are the
+    """Learn a ring of five states, each seen as images of one class. With no flags it is the
     paper's experiment. `--preset small` is the same with 2x256 networks and a fifth of the steps.
     `--preset quick` is `small` with ptq-memory and pqn tuned on Fashion-MNIST."""
 
@@ -63,13 +71,13 @@ class Config(SwitchingConfig):
     pixel_levels: Annotated[int, Bounds(2, 256)] = 64
     """Grey levels of the pixels tokenizer."""
 
-    steps: Steps = 600_000
-    log_every: Steps = 160
+    steps: StepCount = 600_000
+    log_every: StepCount = 160
     gamma: Fraction = 0.9
     epsilon_start: Fraction = 0.2
     epsilon_end: Fraction | None = None
     depth: Depth = 2
-    input_norm: Literal["batch-renorm", "running", "none"] = "none"
+    input_norm: InputNorm = "none"
     optimizer: Literal["radam", "adam"] = "adam"
     lr: Rate = 1e-3
     lr_end: Rate | None = None
@@ -102,9 +110,15 @@ def build(
 ) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
     """The agent and the environment. For `encoder`, see `main`."""
     pools = images(c.data).pools(c.pool, c.classes)
-    turn = c.switch_every // c.num_envs
-    env = ptq.envs.ImageMDP(pools, turn, c.num_tasks, announced=c.needs_boundaries)
-    tokenizer = make_tokenizer(c, encoder)[0] if c.has_memory else None
+    env = ptq.envs.ImageMDP(
+        pools,
+        steps_per_task=c.switch_every // c.num_envs,
+        num_tasks=c.num_tasks,
+        announced=c.needs_boundaries,
+    )
+    tokenizer = None
+    if c.has_memory:
+        tokenizer, _ = make_tokenizer(c, encoder)
     return build_agent(c, env, key, tokenizer), env
 
 
@@ -120,7 +134,8 @@ def main(args: Sequence[str] | None = None, encoder: Encoder | None = None) -> N
         cache.cache_clear()
     name = "image_mdp" if encoder is None else "image_mdp with an encoder"
     own_build = functools.partial(build, encoder=encoder)
-    launch(name, Config, own_build, args, functools.partial(report_tokens, encoder=encoder))
+    finish = functools.partial(report_tokens, encoder=encoder)
+    launch(name, Config, own_build, args, finish=finish)
 
 
 if __name__ == "__main__":

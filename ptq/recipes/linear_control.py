@@ -1,5 +1,7 @@
 """Control a chain whose better end changes, with linear features."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +13,7 @@ import ptq
 from ptq.analysis.comparison import after_switches
 from ptq.analysis.plots import plot_heatmaps
 from ptq.cli import cli
-from ptq.cli.config import Bounds, Count, Fraction
+from ptq.cli.numbers import Bounds, Count, Fraction
 from ptq.recipes._shared import linear
 from ptq.recipes._shared.linear_report import last_visits, report
 
@@ -29,7 +31,7 @@ class Config(linear.LinearConfig):
     """Episodes in a run."""
     episodes_per_task: Count = 50
     """Episodes between task switches."""
-    gamma: Annotated[float, Bounds(0, 0.99999)] = 0.99
+    gamma: Annotated[float, Bounds(0.0, 0.99999)] = 0.99
     """The discount."""
     td_lrs: linear.Rates = (0.5, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
     """Rates to try for td and td-reset."""
@@ -45,8 +47,14 @@ class Config(linear.LinearConfig):
 
 def problem(c: Config) -> linear.Problem:
     env = ptq.envs.chain(c.episodes_per_task, c.look)
-    colour, light = ptq.ColumnFeatures(range(3)), ptq.ColumnFeatures([3])
-    return linear.Problem(env, ptq.ColumnFeatures(range(4)), colour, light, c.gamma, c.epsilon)
+    return linear.Problem(
+        env=env,
+        features=ptq.ColumnFeatures(range(4)),
+        permanent_features=ptq.ColumnFeatures(range(3)),  # A state's colour.
+        transient_features=ptq.ColumnFeatures([3]),  # Its light.
+        gamma=c.gamma,
+        epsilon=c.epsilon,
+    )
 
 
 def experiment(c: Config, out: Path) -> dict[str, Any]:
@@ -57,31 +65,46 @@ def experiment(c: Config, out: Path) -> dict[str, Any]:
         "first_task": turn == 0,
         "episodes_6_to_10_after_a_switch": (turn > 0) & (since >= 5) & (since < 10),
     }
-    summary = report(c, methods, "Return", {k: v for k, v in windows.items() if v.any()}, out)
+    reached = {name: window for name, window in windows.items() if window.any()}
+    summary = report(c, methods, "Return", reached, out)
     for name, method in methods.items():
         adapted = after_switches(method.curves, c.episodes_per_task).mean(axis=0) >= _ADAPTED
         needed = int(np.argmax(adapted)) if adapted.any() else None
         summary["methods"][name]["episodes_to_readapt"] = needed
         print(f"{name}: episodes after a switch before a mean return of {_ADAPTED}:", needed)
 
-    last, env = last_visits(c, 2), chain.env
+    _draw_values(c, chain.env, values, out)
+    return summary
+
+
+def _draw_values(
+    c: Config, env: ptq.envs.FiniteTasks, values: dict[str, np.ndarray], out: Path
+) -> None:
+    last = last_visits(c, num_tasks=2)
     optimal = ptq.theory.optimal_action_values(env.transitions, env.expected_rewards, c.gamma)
-    permanent, transient = (values[name][list(last.values())] for name in ("theta", "w"))
-    rows = {"True": optimal[list(last)], "Permanent": permanent, "Transient": transient}
-    rows["Their sum"] = permanent + transient
-    maps = {k: np.where(env.terminal, np.nan, v.transpose(0, 2, 1)) for k, v in rows.items()}
+    permanent = values["theta"][list(last.values())]
+    transient = values["w"][list(last.values())]
+    rows = {
+        "True": optimal[list(last)],
+        "Permanent": permanent,
+        "Transient": transient,
+        "Their sum": permanent + transient,
+    }
+    maps = {
+        title: np.where(env.terminal, np.nan, row.transpose(0, 2, 1)) for title, row in rows.items()
+    }
     columns = [f"Task {task + 1}, episode {episode + 1}" for task, episode in last.items()]
     figure = plot_heatmaps(maps, columns, "state", "action")
     figure.axes[0].set_yticks([0, 1], ["left", "right"])
     figure.suptitle("Action values of pt-separate, mean over seeds.\nTerminal states are grey.")
     figure.savefig(out / "values.png")
-    return summary
 
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the recipe with these flags, or with the command line's."""
     with cli.exit_on_error():
-        cli.experiment(cli.parse(Config, "linear_control", args), "linear_control", experiment)
+        c = cli.parse(Config, "linear_control", args)
+        cli.experiment(c, "linear_control", experiment)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Predict values on a gridworld whose rewards change, with linear features."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +12,7 @@ import numpy as np
 import ptq
 from ptq.analysis.plots import plot_heatmaps
 from ptq.cli import cli
-from ptq.cli.config import Bounds
+from ptq.cli.numbers import Bounds
 from ptq.recipes._shared import linear
 from ptq.recipes._shared.linear_report import last_visits, report
 
@@ -31,11 +33,17 @@ class Config(linear.LinearConfig):
 
 
 def problem(c: Config) -> linear.Problem:
-    coarse, fine = ptq.FourierFeatures(2, c.permanent_order), ptq.FourierFeatures(2, c.order)
+    coarse = ptq.FourierFeatures(2, c.permanent_order)
+    fine = ptq.FourierFeatures(2, c.order)
     env = ptq.envs.gridworld(c.episodes_per_task).under().seen_through(coarse, fine)
-    phi = ptq.ColumnFeatures(range(coarse.size))
-    z = ptq.ColumnFeatures(range(coarse.size, env.obs_size))
-    return linear.Problem(env, z, phi, z, c.gamma)
+    fine_columns = ptq.ColumnFeatures(range(coarse.size, env.obs_size))
+    return linear.Problem(
+        env=env,
+        features=fine_columns,
+        permanent_features=ptq.ColumnFeatures(range(coarse.size)),
+        transient_features=fine_columns,
+        gamma=c.gamma,
+    )
 
 
 def experiment(c: Config, out: Path) -> dict[str, Any]:
@@ -62,26 +70,42 @@ def experiment(c: Config, out: Path) -> dict[str, Any]:
         "first_five_episodes_of_a_new_task": (since < 5) & (turn > 0) & (turn < len(rewards)),
         "first_five_episodes_of_a_returning_task": (since < 5) & (turn >= len(rewards)),
     }
-    summary = report(c, methods, "RMSVE", {k: v for k, v in windows.items() if v.any()}, out)
+    reached = {name: window for name, window in windows.items() if window.any()}
+    summary = report(c, methods, "RMSVE", reached, out)
+    _draw_values(c, grid.env, true_values, values, out)
+    return summary
 
-    last = last_visits(c, len(rewards))
-    permanent, transient = (values[name][list(last.values()), :, 0] for name in ("theta", "w"))
-    rows = {"True": true_values[list(last)], "Permanent": permanent, "Transient": transient}
-    rows["Their sum"] = permanent + transient
-    maps = {k: np.where(grid.env.terminal, np.nan, v).reshape(-1, 5, 5) for k, v in rows.items()}
+
+def _draw_values(
+    c: Config,
+    env: ptq.envs.FiniteTasks,
+    true_values: np.ndarray,
+    values: dict[str, np.ndarray],
+    out: Path,
+) -> None:
+    last = last_visits(c, num_tasks=len(true_values))
+    permanent = values["theta"][list(last.values()), :, 0]
+    transient = values["w"][list(last.values()), :, 0]
+    rows = {
+        "True": true_values[list(last)],
+        "Permanent": permanent,
+        "Transient": transient,
+        "Their sum": permanent + transient,
+    }
+    maps = {
+        title: np.where(env.terminal, np.nan, row).reshape(-1, 5, 5) for title, row in rows.items()
+    }
     columns = [f"Task {task + 1}, episode {episode + 1}" for task, episode in last.items()]
     figure = plot_heatmaps(maps, columns, "column", "row")
     figure.suptitle("State values of pt-separate, mean over seeds. Terminal states are grey.")
     figure.savefig(out / "values.png")
-    return summary
 
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the recipe with these flags, or with the command line's."""
     with cli.exit_on_error():
-        cli.experiment(
-            cli.parse(Config, "linear_prediction", args), "linear_prediction", experiment
-        )
+        c = cli.parse(Config, "linear_prediction", args)
+        cli.experiment(c, "linear_prediction", experiment)
 
 
 if __name__ == "__main__":

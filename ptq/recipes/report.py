@@ -10,8 +10,8 @@ from typing import Annotated
 import ptq
 from ptq._core.text import printable
 from ptq.cli import cli
-from ptq.cli.config import Bounds, Real
 from ptq.cli.flags import read_flags
+from ptq.cli.numbers import Bounds, Real
 from ptq.store.folder import RunFolder
 
 __all__ = ["Config", "main"]

@@ -10,12 +10,12 @@ import ptq
 from ptq._core.deferred import jax
 from ptq._core.text import printable
 from ptq.cli import cli
-from ptq.cli.config import Bounds, Count
 from ptq.cli.flags import asks_for_help, read_flags
 from ptq.cli.grid import read_study
 from ptq.cli.jobs import is_finished, run_jobs
+from ptq.cli.numbers import Bounds, Count
 from ptq.recipes import report
-from ptq.recipes._shared.names import recipe_names
+from ptq.recipes._shared.names import recipe_loaders
 from ptq.store.folder import RunFolder
 
 __all__ = ["Config", "main"]
@@ -38,9 +38,10 @@ class Config:
 
 
 def study(c: Config, file: Path) -> None:
-    if (c.shard is None) != (c.num_shards is None) or (c.shard or 0) >= (c.num_shards or 1):
+    only_one_is_given = (c.shard is None) != (c.num_shards is None)
+    if only_one_is_given or (c.shard or 0) >= (c.num_shards or 1):
         raise ptq.ConfigError("--shard and --num-shards go together, with 0 <= shard < num-shards")
-    jobs, target = read_study(file, recipe_names())
+    jobs, target = read_study(file, recipe_loaders())
     out = c.out or Path("runs", file.stem)
     RunFolder(out).require_writable()
     own = jobs[c.shard :: c.num_shards]

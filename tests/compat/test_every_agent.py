@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import typing
 from pathlib import Path
 
 import numpy as np
@@ -26,12 +25,19 @@ def stored_config(run):
     return json.loads((run / "config.json").read_text())
 
 
-def test_every_agent_of_every_recipe_has_a_stored_run():
+def test_every_agent_of_the_first_release_has_a_stored_run_and_is_still_offered():
     configs = [stored_config(STORED / name)["config"] for name in record.COMMANDS]
     covered = {(config["recipe"], config["agent"]) for config in configs}
-    for recipe in (gymnax_online, gem_tabular, gem_discrete, gem_continuous):
-        for agent in typing.get_args(typing.get_type_hints(recipe.Config)["agent"]):
+    released = {
+        gymnax_online: "ptq-memory ptq-iht tm-only ptq-neurips pqn dqn pt-dqn nec ppo stream-q",
+        gem_tabular: "gem q-learning double-q",
+        gem_discrete: "gem double-dqn",
+        gem_continuous: "gem td3 n-step-td3",
+    }
+    for recipe, agents in released.items():
+        for agent in agents.split():
             assert (recipe.__name__.rpartition(".")[2], agent) in covered
+            assert agent in recipe.Config.agent_specs()
 
 
 @pytest.mark.parametrize("name", record.NAMES)

@@ -1,7 +1,6 @@
 import json
 import runpy
 import sys
-import typing
 from pathlib import Path
 
 import equinox as eqx
@@ -10,11 +9,11 @@ import numpy as np
 import pytest
 
 import ptq
-from ptq.catalog.settings import Agent
 from ptq.cli import cli, configured
 from ptq.recipes import continual_minatar, evaluate, gymnax_online, image_mdp
 from ptq.recipes._shared import image_tokens
 from ptq.run import loop
+from tests.recipes.classes import assert_classes
 from tests.toys import refusal, rows
 
 
@@ -67,7 +66,7 @@ def test_the_image_mdp_learns_resumes_and_keeps_its_classifier(tmp_path, capsys,
 
 
 def test_a_users_encoder(tmp_path, monkeypatch, capsys):
-    script = Path(__file__).parents[2] / "recipes" / "custom_encoder.py"
+    script = Path(__file__).parents[2] / "recipes" / "examples" / "custom_encoder.py"
     flags = f"--data {write_images(tmp_path / 'a.npz')} --pool 8 --agent tm-only --steps 320"
     monkeypatch.setattr(sys, "argv", [script.name, *flags.split(), "--out", f"{tmp_path}/run"])
     runpy.run_path(str(script), run_name="__main__")
@@ -76,7 +75,7 @@ def test_a_users_encoder(tmp_path, monkeypatch, capsys):
     assert "is not a run of image_mdp" in refusal(image_mdp.main, line, capsys)
 
 
-@pytest.mark.parametrize("agent", typing.get_args(Agent))
+@pytest.mark.parametrize("agent", gymnax_online.Config.agent_specs())
 def test_every_agent_traces_on_an_image_a_grid_and_a_vector(agent, tmp_path):
     tokenizer = "pixels" if agent == "ptq-iht" else "random-cnn"
     recipes = {
@@ -89,9 +88,11 @@ def test_every_agent_traces_on_an_image_a_grid_and_a_vector(agent, tmp_path):
 
         def first_rollout(c=c, recipe=recipe):
             agent, env, key = configured.start_of(c, recipe.build, 0)
-            return loop.rollout(loop.initial_state(agent, env, 1, key), env)[1]
+            return agent, loop.rollout(loop.initial_state(agent, env, 1, key), env)[1]
 
-        assert eqx.filter_eval_shape(first_rollout)["done"].shape == (c.period, 1)
+        built, log = eqx.filter_eval_shape(first_rollout)
+        assert log["done"].shape == (c.period, 1)
+        assert_classes(agent, built)
 
 
 def test_the_replay_agents_have_their_published_settings():
@@ -124,6 +125,8 @@ def test_gymnax_online_runs_gymnasium_too(tmp_path):
     ("recipe", "line", "cause"),
     [
         (gymnax_online, "--env Cartpole", "choose from CartPole-v1"),
+        (gymnax_online, "--agent mine", "--agent must be one of"),
+        (image_mdp, "--agent gem", "--agent must be one of"),
         (gymnax_online, "--filters 8", "0x0 grid is too small"),
         (gymnax_online, "--regularizer reset-all", "announces its switches"),
         (continual_minatar, "--games pong", "must be one of asterix"),

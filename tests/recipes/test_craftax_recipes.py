@@ -2,7 +2,6 @@ import json
 import runpy
 import shutil
 from pathlib import Path
-from typing import get_args
 
 import equinox as eqx
 import jax
@@ -11,10 +10,11 @@ import numpy as np
 import pytest
 
 import ptq
-from ptq.catalog.settings import Agent
 from ptq.cli import cli
 from ptq.recipes import craftax_benchmark, craftax_online
 from ptq.store.stored import with_weights
+from tests.recipes.classes import assert_classes
+from tests.toys import refusal
 
 KEY, OBS = jax.random.key(0), np.zeros(1345, np.float32)
 
@@ -51,7 +51,7 @@ def test_craftax_online_reports_and_resumes_exactly(tmp_path, capsys):
         assert row[figure.replace("mean", "final")] == pytest.approx(summary[figure])
 
 
-def test_a_run_of_format_1_resumes(tmp_path, capsys):
+def test_the_stored_craftax_run_resumes(tmp_path, capsys):
     stored = Path(__file__).parents[1] / "compat/format_1/craftax"
     run = shutil.copytree(stored, tmp_path / "run")
     craftax_online.main(["--out", str(run), "--resume", "--steps", "1024"])
@@ -83,15 +83,28 @@ def test_each_agent_has_its_published_settings():
     assert (config.steps, config.num_envs, config.minibatches) == (250_000_000, 1024, 32)
 
 
-@pytest.mark.parametrize("agent", get_args(Agent))
+@pytest.mark.parametrize("agent", craftax_online.Config.agent_specs())
 def test_the_best_preset_suits_every_agent(agent):
     config = cli.parse(craftax_online.Config, "any", ["--preset", "best", "--agent", agent])
-    values = jax.eval_shape(lambda obs: craftax_online.build(config, KEY)[0].values(obs), OBS)
+
+    def agent_and_values(obs):
+        built, _ = craftax_online.build(config, KEY)
+        return built, built.values(obs)
+
+    built, values = eqx.filter_eval_shape(agent_and_values, OBS)
     assert values.shape == (17,)
+    assert isinstance(built.perception, ptq.History)
+    assert_classes(agent, built.agent)
+
+
+def test_an_unknown_agent_is_refused(capsys):
+    assert "--agent must be one of" in refusal(craftax_online.main, "--agent ptq-mine", capsys)
+    with pytest.raises(ptq.ConfigError, match="got 'ptq-mine'"):
+        craftax_online.build(craftax_online.Config(agent="ptq-mine", view="upright"), KEY)
 
 
 def test_custom_agent(monkeypatch):
-    folder = Path(__file__).parents[2] / "recipes"
+    folder = Path(__file__).parents[2] / "recipes" / "examples"
     monkeypatch.syspath_prepend(folder)
     script = runpy.run_path(str(folder / "custom_agent.py"))
     config = cli.parse(script["Config"], "any", ["--features", "1e1", "--width", "8"])

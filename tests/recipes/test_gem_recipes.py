@@ -89,14 +89,26 @@ def test_other_agents_and_tasks_trace(recipe, line):
     [
         (gem_continuous, "--env CartPole-v1", "actions of CartPole-v1 are not continuous"),
         (gem_continuous, "--env hopper", "choose from Hopper-v5"),
-        (gem_continuous, "--agent td3 --max-horizon 5", "not an option of td3"),
+        (
+            gem_continuous,
+            "--agent td3 --max-horizon 5",
+            "--max-horizon is for gem, n-step-td3, not td3",
+        ),
         (gem_continuous, "--agent n-step-td3 --max-horizon None", "needs a --max-horizon"),
         (gem_continuous, "--width 1,2,3", "lists 3 layers, and --depth 2"),
         (gem_continuous, "--minibatches 5", "--policy-delay must divide"),
-        (gem_discrete, "--env ALE/Pnog-v5", "choose from pong"),
-        (gem_discrete, "--env ALE/Pong-v5 --filters 8", "kernel lists 3 convolutions"),
-        (gem_discrete, "--env ALE/Pong-v5 --replay-capacity 1e9", "too large for memory"),
-        (gem_tabular, "--agent q-learning --floor", "option of gem"),
+        (gem_discrete, "--env ALE/Pnog-v5 --sticky 0.25", "choose from pong"),
+        (
+            gem_discrete,
+            "--env ALE/Pong-v5 --sticky 0.25 --filters 8",
+            "kernel lists 3 convolutions",
+        ),
+        (
+            gem_discrete,
+            "--env ALE/Pong-v5 --sticky 0.25 --replay-capacity 1e9",
+            "too large for memory",
+        ),
+        (gem_tabular, "--agent q-learning --floor", "--floor is for gem, not q-learning"),
     ],
 )
 def test_bad_settings_are_refused_before_anything_is_written(recipe, line, cause, tmp_path, capsys):

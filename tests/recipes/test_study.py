@@ -10,10 +10,11 @@ import pytest
 
 from ptq.cli.grid import Job, read_study
 from ptq.cli.jobs import run_jobs
-from ptq.recipes import study
-from ptq.recipes._shared.names import recipe_names
+from ptq.recipes import parse, study
+from ptq.recipes._shared.names import recipe_loaders
 from ptq.system import machine
 from tests import toys
+from tests.run import test_settings
 from tests.toys import contents, refusal
 
 ROOT = Path(__file__).parents[2]
@@ -34,7 +35,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 def read(text, encoding="utf-8"):
     Path("s.toml").write_bytes(text.encode(encoding))
-    return read_study(Path("s.toml"), recipe_names())[0]
+    return read_study(Path("s.toml"), recipe_loaders())[0]
 
 
 def test_a_grid_is_every_combination_with_each_agents_own_defaults():
@@ -116,13 +117,22 @@ def test_a_grid_of_options_and_any_letter_case():
     assert [job.folder.parent.name for job in jobs] == ["options=a=true-size=4", "options=size=8"]
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/*.toml")), ids=lambda path: path.name)
+def test_a_grid_of_a_nested_dataclass_reaches_its_runs():
+    Path("mine.py").write_text("from tests.run.test_settings import Config")
+    jobs = read('recipe = "mine.py"\n[grid]\nnet = [{width = 8}, {width = "1k"}]')
+    assert [job.folder.parent.name for job in jobs] == ["net=width=8", "net=width=1k"]
+    for job, width in zip(jobs, (8, 1000), strict=True):
+        Path("request.json").write_text(json.dumps(job.settings))
+        assert parse(test_settings.Config, ["--config", "request.json"]).net.width == width
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/**/*.toml")), ids=lambda path: path.name)
 def test_shipped_studies_are_sound_and_shards_cover_them_once(path, capsys):
     listed = []
     for shard in range(4):
         study.main([str(path), "--dry-run", "--shard", str(shard), "--num-shards", "4"])
         listed += [Path(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[1:]]
-    jobs = read_study(path, recipe_names())[0]
+    jobs = read_study(path, recipe_loaders())[0]
     assert sorted(listed) == sorted(Path("runs", path.stem, job.folder) for job in jobs) != []
 
 
@@ -155,6 +165,9 @@ def test_a_study_skips_resumes_and_carries_on_past_a_failure(capsys):
 def test_jobs_that_run_together_get_cores_of_their_own(tmp_path):
     command = [sys.executable, "-c", "import os; print(*os.sched_getaffinity(0))"]
     cores = os.sched_getaffinity(0)
-    assert not run_jobs([Job(Path(name), command, {}, [], True) for name in "ab"], tmp_path, 2)
+    jobs = [
+        Job(Path(name), command, settings={}, defaults={}, flags=[], trains=True) for name in "ab"
+    ]
+    assert not run_jobs(jobs, tmp_path, 2)
     a, b = ({*map(int, (tmp_path / name / "log.txt").read_text().split())} for name in "ab")
     assert not a & b and a | b == cores == os.sched_getaffinity(0)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import typing
 
 import jax
 import numpy as np
@@ -21,10 +20,10 @@ TINY |= {"num_slots": 2, "band_length": 2, "replay_capacity": 8, "consolidate_ev
 TINY |= {"nec_entries": 4, "nec_neighbours": 2, "stretch_length": 2, "filters": (2,)}
 TINY |= {"transient_lr": 0.5}
 OTHER = {"input_norm": "none", "optimizer": "adam", "layer_norm": False, "filters": None}
-OTHER |= {"temperature": 0.5}
+OTHER |= {"temperature": 0.5, "carry_size": 3, "unroll_length": 2, "stored_carry": False}
 # Refused with an agent that does not use them, or only with another flag.
 CHECKED = {"agent", "gap", "duelling", "weight_decay", "q_lambda", "epochs", "stretches"}
-CHECKED |= {"regularizer", "temperature_end"}
+CHECKED |= {"regularizer", "temperature_end", "recurrent", "trace_lambda"}
 
 
 class Grid(Walk):
@@ -39,7 +38,7 @@ def built(config):
     return effective_parts(describe("agent", agent)), transformations
 
 
-@pytest.mark.parametrize("agent", typing.get_args(typing.get_type_hints(AgentConfig)["agent"]))
+@pytest.mark.parametrize("agent", AgentConfig.agent_specs())
 def test_the_unused_flags_are_those_that_change_nothing(agent):
     config = AgentConfig(**AgentConfig.defaults({"agent": agent}) | TINY, agent=agent)
     usual = built(config)

@@ -1,18 +1,20 @@
 """The types that a setting may have, and files of settings as people save them."""
 
 import dataclasses
+import datetime
 import enum
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import pytest
+import tyro
 
 from ptq import ConfigError
 from ptq.cli import cli
 from ptq.cli.config import settings_of
-from ptq.recipes import RunConfig
+from ptq.recipes import Count, Fraction, RunConfig, StepCount
 from ptq.store.format import read_config
 
 
@@ -108,12 +110,100 @@ def test_each_type_arrives_and_comes_back_on_resume():
         ("--pace quick", "--pace must be one of slow, fast"),
         ("--pair 1", "--pair must hold 2 values"),
         ("--steps 1,000", "with no comma"),
-        ("--net 4", "--net cannot be '4'.* type Net"),
+        ("--net 4", "--net takes no value of its own"),
+        ("--net.width wide", "--net.width.*'wide'"),
+        ("--net.width", "--net.width"),
+        ("--net.depth 1", "unknown flag '--net.depth'"),
+        ("--resume=true", "takes no value"),
+        ("--label --resume", "--label needs a value"),
     ],
 )
 def test_bad_values_are_refused_by_name(line, cause):
-    with pytest.raises(ConfigError, match=cause):
+    with pytest.raises(ConfigError, match=cause) as refusal:
         parse(*line.split())
+    assert len(str(refusal.value).splitlines()) == 1 and "│" not in str(refusal.value)
+
+
+def test_every_spelling_of_a_flag():
+    config = parse("--widths", "-1", "2,3", "--num_envs=2", "--label=--x=1", "--num-envs", "4")
+    assert (config.widths, config.num_envs, config.label) == ([-1, 2, 3], 4, "--x=1")
+    assert parse("--widths", "").widths == []
+    Path("a.toml").write_text("resume = true")
+    assert not parse("--config", "a.toml", "--no_resume").resume
+
+
+class Span(NamedTuple):
+    low: float = 0.0
+    high: float = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Tower:
+    width: Count = 8
+    pace: Pace = Pace.slow
+    span: Span = Span()  # noqa: RUF009
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rich(RunConfig):
+    name: str
+    tower: Tower = Tower()
+    body: Net | Tower = Net()
+    tags: frozenset[str] = frozenset({"a", "b"})
+    day: datetime.date | None = None
+    shapes: tuple[tuple[int, int], ...] = ((1, 1),)
+    weights: dict[int, float] = dataclasses.field(default_factory=dict)
+    heads: Annotated[int, tyro.conf.arg(aliases=["-n"])] = 1
+
+
+def test_whatever_tyro_takes_arrives_and_comes_back_on_resume():
+    line = (
+        "--name x -n 2k --tower.width 1k --tower.span.high 2 --tags y x --day 2020-01-02 "
+        "--shapes 1 2 3 4 --weights 1 0.5 body:tower --body.pace fast"
+    )
+    first = cli.parse(Rich, "mine", line.split())
+    assert first == Rich(
+        name="x",
+        heads=2000,
+        tower=Tower(width=1000, span=Span(0.0, 2.0)),
+        body=Tower(pace=Pace.fast),
+        tags=frozenset("xy"),
+        day=datetime.date(2020, 1, 2),
+        shapes=((1, 2), (3, 4)),
+        weights={1: 0.5},
+    )
+    store(settings_of(first, "mine"))
+    resume = ["--out", "run", "--resume"]
+    for flags in ("", line, "--tower.width 1000"):
+        resumed = cli.parse(Rich, "mine", resume + flags.split())
+        assert dataclasses.replace(resumed, out=None, resume=False) == first
+    with pytest.raises(ConfigError, match="--tower was"):
+        cli.parse(Rich, "mine", [*resume, "--tower.width", "9"])
+    with pytest.raises(ConfigError, match="--name is required"):
+        cli.parse(Rich, "mine", [])
+
+
+def test_a_flag_changes_one_field_of_a_files_table():
+    Path("a.toml").write_text("name = 'x'\n[tower]\nwidth = 2\npace = 'fast'")
+    config = cli.parse(Rich, "mine", ["--config", "a.toml", "--tower.width", "3"])
+    assert config.tower == Tower(width=3, pace=Pace.fast)
+
+
+def test_a_recipes_own_nested_value_is_stored_as_released_runs_hold_it():
+    assert settings_of(parse(), "mine")["net"] == "Net(width=8)"
+    assert settings_of(parse("--net.width", "4"), "mine")["net"] == {"width": 4}
+
+
+def test_plain_tyro_reads_the_flag_types():
+    @dataclasses.dataclass
+    class Plain:
+        steps: StepCount = 1
+        share: Fraction | None = None
+
+    assert tyro.cli(Plain, args=["--steps", "16M", "--share", "0.5"]) == Plain(16_000_000, 0.5)
+    for line in ("--steps 0", "--steps 1.5", "--share 1.5"):
+        with pytest.raises(SystemExit, match="2"):
+            tyro.cli(Plain, args=line.split())
 
 
 def test_help_shows_how_each_type_is_typed(capsys):
@@ -123,6 +213,7 @@ def test_help_shows_how_each_type_is_typed(capsys):
     assert "--options NAME=VALUE,..." in shown
     assert "--pace {slow,fast}" in shown
     assert "--widths A,B,..." in shown
+    assert "--net.width INT" in shown
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])

@@ -2,45 +2,97 @@
 
 from typing import Any
 
-_SMALL = {"steps": 1_000_000, "width": 256, "depth": 2, "transient_width": 256}
+_SMALL = {
+    "steps": 1_000_000,
+    "width": 256,
+    "depth": 2,
+    "transient_width": 256,
+}
 _BEST = {
-    **{"steps": 1_000_000, "lr_horizon": 1_000_000, "epsilon_horizon": 1_000_000, "num_envs": 1},
-    **{"view": "egocentric", "history": True, "width": 128, "depth": 2, "transient_width": 128},
-    **{"input_norm": "none", "max_grad_norm": None, "lr": 1e-3, "lr_end": 1e-4, "period": 128},
-    **{"epsilon_start": 0.08, "temperature": 0.06, "temperature_end": 0.02, "gamma": 0.95},
-    **{"num_tables": 1, "band_length": 16},
+    "steps": 1_000_000,
+    "num_envs": 1,
+    "period": 128,
+    "gamma": 0.95,
+    "view": "egocentric",
+    "history": True,
+    "width": 128,
+    "depth": 2,
+    "input_norm": "none",
+    "max_grad_norm": None,
+    "lr": 1e-3,
+    "lr_end": 1e-4,
+    "lr_horizon": 1_000_000,
+    "epsilon_start": 0.08,
+    "epsilon_horizon": 1_000_000,
+    "temperature": 0.06,
+    "temperature_end": 0.02,
+    "transient_width": 128,
+    "num_tables": 1,
+    "band_length": 16,
 }
-_QUICK = _BEST | dict.fromkeys(("steps", "lr_horizon", "epsilon_horizon"), 400_000)
-_TUNED = {
-    "ptq-memory": {
-        **{"transient_lr": 0.05, "decay": 0.999, "num_bins": 1024, "num_slots": 2, "rho": 1.0},
-        **{"q_lambda": 0.5, "gap": 0.8, "duelling": 0.2, "weight_decay": 0.1, "novelty": 0.2},
-        **{"stretches": 56, "selectivity": 1.0, "mirror": True, "replay_capacity": 131_072},
-    },
-    "pqn": {
-        **{"period": 1024, "epochs": 8, "duelling": 0.2},
-        **{"q_lambda": 0.6, "gamma": 0.9, "lr": 5e-4, "lr_end": 5e-5},
-        **{"epsilon_start": 0.3, "temperature": 0.03, "temperature_end": 0.01},
-    },
-    "ppo": {
-        **{"period": 1024, "epochs": 4},
-        **{"q_lambda": 0.8, "gamma": 0.95, "lr": 4e-3, "lr_end": 4e-4, "weight_decay": 0.01},
-    },
-    "stream-q": {
-        **{"q_lambda": 0.3, "gamma": 0.9, "kappa": 0.25},
-        **{"epsilon_start": 0.1, "temperature": 0.01, "temperature_end": 0.003},
-    },
+_QUICK = _BEST | {
+    "steps": 400_000,
+    "lr_horizon": 400_000,
+    "epsilon_horizon": 400_000,
 }
-_AGENTS = {
+
+_IN_EVERY_PRESET = {
     "ptq-iht": {"num_bins": 65_536, "transient_lr": 0.8, "decay": 0.85},
     "ptq-neurips": {"transient_lr": 0.003, "decay": 0.95},
     "pt-dqn": {"transient_lr": 1e-4, "decay": 0.75},
     "nec": {"transient_lr": 0.3},
 }
+_TUNED = {
+    "ptq-memory": {
+        "transient_lr": 0.05,
+        "decay": 0.999,
+        "num_bins": 1024,
+        "num_slots": 2,
+        "rho": 1.0,
+        "q_lambda": 0.5,
+        "gap": 0.8,
+        "duelling": 0.2,
+        "weight_decay": 0.1,
+        "novelty": 0.2,
+        "stretches": 56,
+        "selectivity": 1.0,
+        "mirror": True,
+        "replay_capacity": 131_072,
+    },
+    "pqn": {
+        "period": 1024,
+        "epochs": 8,
+        "duelling": 0.2,
+        "q_lambda": 0.6,
+        "gamma": 0.9,
+        "lr": 5e-4,
+        "lr_end": 5e-5,
+        "epsilon_start": 0.3,
+        "temperature": 0.03,
+        "temperature_end": 0.01,
+    },
+    "ppo": {
+        "period": 1024,
+        "epochs": 4,
+        "q_lambda": 0.8,
+        "gamma": 0.95,
+        "lr": 4e-3,
+        "lr_end": 4e-4,
+        "weight_decay": 0.01,
+    },
+    "stream-q": {
+        "q_lambda": 0.3,
+        "gamma": 0.9,
+        "kappa": 0.25,
+        "epsilon_start": 0.1,
+        "temperature": 0.01,
+        "temperature_end": 0.003,
+    },
+}
 
 PRESETS: dict[str, dict[str, Any]] = {"paper": {}, "small": _SMALL, "quick": _QUICK, "best": _BEST}
 AGENT_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
-    "": _AGENTS,
+    "": _IN_EVERY_PRESET,
     "quick": _TUNED,
     "best": _TUNED,
 }

@@ -34,7 +34,8 @@ def make_tokenizer(
 
     data = images(c.data)
     pools = data.pools(c.pool, c.classes) / np.float32(255)
-    examples, notes = pools.reshape(-1, data.layout.size), {"tokenizer": c.tokenizer}
+    examples = pools.reshape(-1, data.layout.size)
+    notes = {"tokenizer": c.tokenizer}
     with outside_traces():
         if encoder is not None:
             features = encoder(pools.reshape(-1, *pools.shape[2:]))
@@ -55,6 +56,7 @@ def report_tokens(c: Config, result: ptq.RunResult, encoder: Encoder | None) -> 
     if c.has_memory:
         tokenizer, notes = make_tokenizer(c, encoder)
         pools = images(c.data).pools(c.pool, c.classes) / np.float32(255)
-        figures = notes | token_distances(tokenizer, pools.reshape(*pools.shape[:2], -1))
+        flat = pools.reshape(len(pools), c.pool, -1)
+        figures = notes | token_distances(tokenizer, flat)
         files.write_json(result.out / "tokens.json", figures)
         print(format_distances(figures))

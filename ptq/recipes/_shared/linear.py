@@ -13,7 +13,8 @@ import numpy as np
 import ptq
 from ptq._core.deferred import jax
 from ptq.analysis import comparison
-from ptq.cli.config import Bounds, Count, Fraction, RecipeConfig
+from ptq.cli.config import RecipeConfig
+from ptq.cli.numbers import Bounds, Count, Fraction
 from ptq.system.machine import require_memory
 from ptq.system.progress import notice
 
@@ -39,7 +40,7 @@ class LinearConfig(RecipeConfig):
     """Episodes in a run."""
     episodes_per_task: Count = 100
     """Episodes between task switches."""
-    gamma: Annotated[float, Bounds(0, 0.99999)] = 0.9
+    gamma: Annotated[float, Bounds(0.0, 0.99999)] = 0.9
     """The discount."""
     td_lrs: Rates = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4)
     """Rates to try for td and td-reset."""
@@ -88,15 +89,18 @@ class Problem:
         """A method's permanent and transient features. TD is PTQ with no permanent ones."""
         if method == "pt-separate":
             return self.permanent_features, self.transient_features
-        return self.features if method == "pt-shared" else ptq.ColumnFeatures(()), self.features
+        if method == "pt-shared":
+            return self.features, self.features
+        return ptq.ColumnFeatures(()), self.features
 
     def agent(self, method: str, transient_lr: Any, permanent_lr: Any = 0.0) -> ptq.PTQ:
-        phi, z = self.split(method)
+        permanent_features, transient_features = self.split(method)
+        decay = 1.0 if method == "td" else 0.0  # Only td keeps its weights at a switch.
         return ptq.PTQ(
-            ptq.LinearPermanent(phi, self.env.num_actions),
-            ptq.LinearTransient(z, self.env.num_actions),
-            ptq.BoundaryConsolidation(permanent_lr, decay=1.0 if method == "td" else 0.0),
-            transient_lr,
+            permanent=ptq.LinearPermanent(permanent_features, self.env.num_actions),
+            transient=ptq.LinearTransient(transient_features, self.env.num_actions),
+            consolidation=ptq.BoundaryConsolidation(permanent_lr, decay=decay),
+            transient_lr=transient_lr,
             gamma=self.gamma,
             exploration=ptq.EpsilonGreedy(self.epsilon),
         )
@@ -133,16 +137,19 @@ def run_methods(
 
     Those are `[episodes, states, actions]` for the permanent and for the transient part.
     """
-    methods, values = {}, {}
+    methods = {}
+    values = {}
     for method in METHODS:
         notice(f"Sweeping {method}...")
         episodes = problem.sweep(method, config).episodes
-        sound = np.isfinite(episodes["w"]).all((3, 4)) & np.isfinite(episodes["theta"]).all((3, 4))
-        scores = np.where(sound, score(method, episodes), np.nan)
+        # Weights are [rates, seeds, episodes, actions, features]. Too high a rate diverges.
+        finite = np.isfinite(episodes["w"]).all((3, 4)) & np.isfinite(episodes["theta"]).all((3, 4))
+        scores = np.where(finite, score(method, episodes), np.nan)
         tuned = comparison.tune(method, config.rates(method), scores, config.tuning_seeds, minimise)
         methods[method] = tuned
         if method == "pt-separate":
+            tasks = episodes["task"][0, 0]  # Every run meets the tasks in the same order.
             for name, table in zip(("theta", "w"), problem.tables(method), strict=True):
                 mean = episodes[name][tuned.best, config.tuning_seeds :].mean(axis=0)
-                values[name] = np.einsum("esf,eaf->esa", table[episodes["task"][0, 0]], mean)
+                values[name] = np.einsum("esf,eaf->esa", table[tasks], mean)
     return methods, values

@@ -18,7 +18,8 @@ def report(
     comparison.write_curves(methods, measure, config.episodes_per_task, out)
     comparison.write_sensitivity(methods, measure, out)
     summary: dict[str, Any] = {"measure": measure}
-    for name, episodes in {"methods": slice(None), **windows}.items():
+    whole_run = {"methods": slice(None)}
+    for name, episodes in (whole_run | windows).items():
         summary[name] = comparison.compare(methods, "pt-separate", episodes)
         title = "whole run" if name == "methods" else name.replace("_", " ")
         print(comparison.format_comparison(f"{measure}, {title}", summary[name]))

@@ -1,7 +1,6 @@
 """The agent and the environment of a stored run."""
 
 import functools
-import importlib
 import json
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from ptq._core.errors import ConfigError
 from ptq.agents.base import AbstractAgent
 from ptq.cli import config, configured
 from ptq.envs.base import AbstractEnvironment
-from ptq.recipes._shared.names import recipe_names
+from ptq.recipes._shared.names import load_recipe, recipe_names
 from ptq.store import blueprint
 from ptq.store.description import describe
 from ptq.store.stored import StoredRun
@@ -35,12 +34,15 @@ def load(run: str | Path, seed: int | None = None, *, like: AbstractAgent | None
 
 
 def load_agent(stored: StoredRun, seed: int, like: AbstractAgent | None = None) -> Any:
-    return stored.fill(structure(stored, "agent", seed) if like is None else like, "agent", seed)
+    if like is None:
+        like = structure(stored, "agent", seed)
+    return stored.fill(like, "agent", seed)
 
 
 def load_env(stored: StoredRun, seed: int) -> AbstractEnvironment:
     """The environment that a seed was trained in."""
-    if (start := _recipe_start(stored)) is not None:
+    start = _recipe_start(stored)
+    if start is not None:
         return start(seed).env
     env = structure(stored, "env", seed)
     if named_arrays(env):
@@ -53,7 +55,8 @@ def load_env(stored: StoredRun, seed: int) -> AbstractEnvironment:
 
 def structure(stored: StoredRun, name: str, seed: int) -> Any:
     """A run's `agent` or `env`, with descriptions in place of its arrays."""
-    if (start := _recipe_start(stored)) is not None:
+    start = _recipe_start(stored)
+    if start is not None:
         try:
             built = getattr(configured.outline(functools.partial(start, seed)), name)
             _require_as_stored(stored, name, built)
@@ -80,8 +83,9 @@ def _require_as_stored(stored: StoredRun, name: str, built: Any) -> None:
 def _recipe_start(stored: StoredRun) -> Any:
     """A function from a seed to its `Start`, if the run is of one of ptq's own recipes."""
     settings = stored.stored["config"]
-    if (name := settings.get("recipe")) not in recipe_names():
+    name = settings.get("recipe")
+    if name not in recipe_names():
         return None
-    recipe = importlib.import_module(f"ptq.recipes.{name}")
+    recipe = load_recipe(name)
     values = config.from_file(recipe.Config, name, settings, stored.path / "config.json")
     return lambda seed: configured.start_of(recipe.Config(**values), recipe.build, seed)

@@ -1,0 +1,221 @@
+"""The parts that several agents share, each made from the flags."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+import ptq
+from ptq._core.deferred import optax
+
+if TYPE_CHECKING:
+    from jaxtyping import PRNGKeyArray
+
+    from ptq.catalog.settings import AgentConfig
+    from ptq.catalog.spec import Task
+
+
+@functools.cache
+def transformation(name: str) -> optax.GradientTransformation:
+    """One object for each name, so that agents which differ only in rates share a program."""
+    return getattr(optax, name)(1.0)
+
+
+def fits_bytes(layout: ptq.envs.Layout) -> bool:
+    """A replay buffer loses nothing by storing such observations as bytes."""
+    fields = layout.cell + layout.extras
+    return all(isinstance(field, ptq.envs.OneHot) or field.is_byte for field in fields)
+
+
+def schedule(start: float, end: float | None, horizon: int) -> ptq.LinearSchedule:
+    """A straight line from `start` to `end`, or a constant if there is no end."""
+    return ptq.LinearSchedule(start, start if end is None else end, float(horizon))
+
+
+def make_exploration(c: AgentConfig) -> ptq.AbstractExploration:
+    epsilon = schedule(c.epsilon_start, c.epsilon_end, c.epsilon_horizon)
+    if c.temperature is None:
+        return ptq.EpsilonGreedy(epsilon)
+    temperature = schedule(c.temperature, c.temperature_end, c.epsilon_horizon)
+    return ptq.Softmax(temperature=temperature, epsilon=epsilon)
+
+
+def make_layers(
+    c: AgentConfig,
+    layout: ptq.envs.Layout,
+    key: PRNGKeyArray,
+    *,
+    outputs: int,
+    width: int,
+    depth: int,
+    input_norm: str,
+) -> ptq.PermanentMLP | ptq.PermanentConv:
+    """Dense layers, after convolutions if there are `--filters`."""
+    if c.filters is None:
+        return ptq.PermanentMLP(
+            obs_size=layout.size,
+            num_actions=outputs,
+            width=width,
+            depth=depth,
+            input_norm=input_norm,
+            layer_norm=c.layer_norm,
+            key=key,
+        )
+    return ptq.PermanentConv(
+        layout,
+        num_actions=outputs,
+        filters=c.filters,
+        width=width,
+        depth=depth,
+        input_norm=input_norm,
+        layer_norm=c.layer_norm,
+        key=key,
+    )
+
+
+def make_network(
+    c: AgentConfig, task: Task, key: PRNGKeyArray, outputs: int
+) -> ptq.PermanentMLP | ptq.PermanentConv:
+    """The layers of the permanent part."""
+    return make_layers(
+        c, task.layout, key, outputs=outputs, width=c.width, depth=c.depth, input_norm=c.input_norm
+    )
+
+
+def make_permanent(c: AgentConfig, task: Task, key: PRNGKeyArray) -> ptq.AbstractPermanent:
+    """The network of action values: plain, duelling or recurrent."""
+    if c.recurrent is not None:
+        recurrent = ptq.PermanentGRU if c.recurrent == "gru" else ptq.PermanentRTU
+        return recurrent(
+            obs_size=task.layout.size,
+            num_actions=task.num_actions,
+            width=c.width,
+            depth=c.depth,
+            carry_size=c.carry_size,
+            input_norm=c.input_norm,
+            layer_norm=c.layer_norm,
+            duelling=c.duelling,
+            key=key,
+        )
+    if c.duelling is None:
+        return make_network(c, task, key, outputs=task.num_actions)
+    network = make_network(c, task, key, outputs=task.num_actions + 1)  # The extra one is V(s).
+    return ptq.Duelling(network, c.duelling)
+
+
+def make_transient_network(
+    c: AgentConfig, task: Task, key: PRNGKeyArray
+) -> ptq.PermanentMLP | ptq.PermanentConv:
+    return make_layers(
+        c,
+        task.layout,
+        key,
+        outputs=task.num_actions,
+        width=c.transient_width,
+        depth=c.transient_depth,
+        input_norm="none",
+    )
+
+
+def make_optimizer(c: AgentConfig, key: PRNGKeyArray, name: str | None = None) -> ptq.Optimizer:
+    """The permanent's optimiser. `name` replaces `--optimizer`, and `key` is the regulariser's."""
+    return ptq.Optimizer(
+        transformation(name or c.optimizer),
+        lr=schedule(c.lr, c.lr_end, c.lr_horizon),
+        max_grad_norm=c.max_grad_norm,
+        regularizer=_make_regularizer(c, key),
+        weight_decay=c.weight_decay,
+    )
+
+
+def make_transient_optimizer(c: AgentConfig) -> ptq.Optimizer:
+    return ptq.Optimizer(
+        transformation(c.optimizer), lr=c.transient_lr, max_grad_norm=c.max_grad_norm
+    )
+
+
+def _make_regularizer(c: AgentConfig, key: PRNGKeyArray) -> ptq.AbstractRegularizer | None:
+    if c.regularizer == "ewc":
+        return ptq.EWC(c.ewc_strength)
+    if c.regularizer == "continual-backprop":
+        return ptq.ContinualBackprop(c.replacement_rate, maturity=c.maturity, key=key)
+    if c.regularizer == "reset-head":
+        return ptq.Reset("head", key=key)
+    if c.regularizer == "reset-all":
+        return ptq.Reset("all", key=key)
+    return None
+
+
+def make_slot_tables(c: AgentConfig, task: Task) -> ptq.SlotTables:
+    return ptq.SlotTables(
+        num_tables=c.num_tables,
+        num_bins=c.num_bins,
+        num_slots=c.num_slots,
+        num_actions=task.num_actions,
+        rho=c.rho,
+    )
+
+
+def make_memory(
+    c: AgentConfig, task: Task, tables: ptq.AbstractTable, key: PRNGKeyArray
+) -> ptq.HashedMemory:
+    tokenizer = task.tokenizer or ptq.GridTokens(task.layout)
+    minhash = ptq.MinHash(c.num_tables * c.band_length, key=key)
+    return ptq.HashedMemory(tokenizer, minhash, tables)
+
+
+def with_traces(c: AgentConfig, transient: ptq.AbstractTransient) -> ptq.AbstractTransient:
+    """The transient, with eligibility traces if there is a `--trace-lambda`."""
+    if c.trace_lambda is None:
+        return transient
+    return ptq.EligibilityTraces(transient, lambda_=c.trace_lambda, length=c.trace_length)
+
+
+def make_replay(c: AgentConfig, task: Task, carry: object = None) -> ptq.Replay:
+    """A replay buffer, which has a column for carries like this one if it is given."""
+    return ptq.Replay(
+        obs_size=task.layout.size,
+        capacity=c.replay_capacity,
+        num_envs=c.num_envs,
+        as_bytes=fits_bytes(task.layout),
+        extras=None if carry is None else {"carry": carry},
+    )
+
+
+def make_consolidation(
+    c: AgentConfig, task: Task, permanent: ptq.AbstractPermanent, key: PRNGKeyArray
+) -> ptq.AbstractConsolidation:
+    """The paper's rule, or with `--q-lambda` one toward returns. `key` is the regulariser's."""
+    optimizer = make_optimizer(c, key)
+    if c.q_lambda is None:
+        return ptq.Consolidation(
+            optimizer, period=c.period, minibatches=c.minibatches, decay=c.decay
+        )
+    return ptq.ReturnConsolidation(
+        optimizer,
+        period=c.period,
+        minibatches=c.minibatches,
+        decay=c.decay,
+        lambda_=c.q_lambda,
+        epochs=c.epochs,
+        rehearsal=_make_rehearsal(c, task, permanent),
+        novelty=task.novelty,
+        unroll_length=None if c.recurrent is None else c.unroll_length,
+    )
+
+
+def _make_rehearsal(
+    c: AgentConfig, task: Task, permanent: ptq.AbstractPermanent
+) -> ptq.Rehearsal | None:
+    if not c.stretches:
+        return None
+    carry = None
+    if c.stored_carry and isinstance(permanent, ptq.AbstractRecurrentPermanent):
+        carry = permanent.initial_carry()
+    return ptq.Rehearsal(
+        make_replay(c, task, carry),
+        stretches=c.stretches,
+        stretch_length=c.stretch_length,
+        selectivity=c.selectivity,
+        symmetry=task.symmetry,
+    )

@@ -1,0 +1,100 @@
+"""A row of the table of agents, and what its builder is told."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import ptq
+
+if TYPE_CHECKING:
+    from jaxtyping import PRNGKeyArray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """What a builder is told of the environment, or of the preprocessor that stands before it.
+
+    Attributes:
+        layout: Of the observations that the agent gets. `layout.size` is their length.
+        num_actions: How many actions there are, or how many values a continuous one has.
+        tokenizer: The recipe's choice for a hashed memory. None means `GridTokens`.
+        frames: How many frames an observation stacks. A replay stores each of them once.
+        symmetry: Turns stored sequences into others that are as likely.
+        novelty: A count-based bonus.
+    """
+
+    layout: ptq.envs.Layout
+    num_actions: int
+    tokenizer: ptq.AbstractTokenizer | None = None
+    frames: int = 1
+    symmetry: ptq.Symmetry | None = None
+    novelty: ptq.Novelty | None = None
+
+
+def task_of(
+    env: ptq.envs.AbstractEnvironment, tokenizer: ptq.AbstractTokenizer | None = None
+) -> Task:
+    frames = env.frames if isinstance(env, ptq.envs.FrameStack) else 1
+    return Task(layout=env.layout, num_actions=env.num_actions, tokenizer=tokenizer, frames=frames)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentSpec:
+    """One value of `--agent`: how it is built, and which flags it takes.
+
+    A recipe of your own adds rows through `extra_agents`:
+
+    ```python
+    def build_tabular(c, task, key):
+        tables = ptq.QTables(task.layout.size, task.num_actions, c.lr, num_tables=1)
+        return ptq.QLearning(tables, c.period, gamma=c.gamma)
+
+
+    @dataclass(frozen=True, kw_only=True)
+    class Config(AgentConfig):
+        extra_agents = (AgentSpec(name="tabular", build=build_tabular, settings=("lr",)),)
+    ```
+
+    Attributes:
+        name: The value of `--agent`. Runs store it, so it never changes.
+        build: `build(settings, task, key)` gives the agent, for a `Task`.
+        settings: The flags that it uses, by name or as dataclasses that the `Config` inherits.
+            Another agent's flag is left out of its help, and gets a notice or a refusal. Flags
+            that belong to no agent in particular, such as `gamma`, need no mention. None takes
+            every flag.
+        defaults: Its own values of flags, which beat the preset's.
+        check: `check(settings)` raises `ConfigError` for settings that it cannot use.
+        summary: One line, for the help and the manual.
+        permanent: What it has as a permanent part, for the manual.
+        transient: The same for its transient part.
+        family: Which of ptq's recipes offer it: `discrete` for those that extend `AgentConfig`, or
+            else the name of a GEM recipe. It does not matter in `extra_agents`.
+    """
+
+    name: str
+    build: Callable[[Any, Task, PRNGKeyArray], ptq.AbstractAgent]
+    settings: tuple[type | str, ...] | None = None
+    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    check: Callable[[Any], None] | None = None
+    summary: str = ""
+    permanent: str = ""
+    transient: str = ""
+    family: str = "discrete"
+
+    @property
+    def groups(self) -> list[type]:
+        """The dataclasses among its settings."""
+        return [entry for entry in self.settings or () if not isinstance(entry, str)]
+
+    def uses(self, name: str) -> bool:
+        """Whether it takes this flag, of those that only some agents take."""
+        if self.settings is None or name in self.settings:
+            return True
+        return any(name in flags_of(group) for group in self.groups)
+
+
+def flags_of(group: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(group)]
