@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from ptq.system import caches, machine
 ROOT = Path(__file__).parents[1]
 hypothesis.settings.register_profile("ptq", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("ptq")
+# Tracing makes millions of objects, and by default Python would walk them all again and again.
+gc.set_threshold(100_000, 50, 100)
 machine.tune_xla()
 # Tests spend their time compiling, mostly in LLVM. XLA's own passes still run. An unknown flag
 # aborts, hence the version. Set --xla_backend_optimization_level=3 to test the code that users get.

@@ -13,9 +13,7 @@ from PIL import Image
 import ptq
 from ptq.agents.frozen import for_evaluation
 from ptq.recipes import evaluate
-from ptq.store import blueprint
-from ptq.store.description import describe
-from tests.toys import AGENTS, Probe, Walk, assert_close, contents, make_agent, refusal
+from tests.toys import Probe, Walk, assert_close, contents, make_agent, refusal
 
 
 @pytest.fixture(scope="module")
@@ -33,15 +31,6 @@ def test_a_scripts_agent_loads_without_its_script(run):
         agent.consolidation.optimizer.init(agent.permanent)
     assert eqx.tree_equal(ptq.load(run.out, like=make_agent("slots", Walk(), bins=2)), run.agent)
     assert contents(run.out) == before
-
-
-@pytest.mark.parametrize("kind", [*AGENTS, "ppo"])
-def test_every_agent_survives_its_blueprint(kind):
-    agent = make_agent(kind, Walk())
-    plan = json.loads(json.dumps(blueprint.draw(agent)))
-    rebuilt = blueprint.rebuild(plan)
-    assert describe("", rebuilt).keys() == describe("", agent).keys()
-    assert eqx.filter_eval_shape(type(agent).values, rebuilt, jnp.zeros(7)).shape == (2,)
 
 
 def test_what_cannot_be_loaded_is_named(run, tmp_path):

@@ -93,13 +93,6 @@ class Aim(AbstractEnvironment):
         return place + 1, Outcome(jax.nn.one_hot(place + 1, 2), reward, place == 1)
 
 
-def switching_for(kind, steps):
-    """A task that suits this kind of agent, and announces a change after so many steps."""
-    if kind in CONTINUOUS:
-        return ptq.envs.TaskSequence([Aim(), Aim(sign=-1.0)], steps, announced=True)
-    return switching(steps, announced=True)
-
-
 def play(agent, env, num_envs, rollouts, key):
     return _play(agent, env, num_envs, jnp.asarray(rollouts), key)  # One program for any length.
 

@@ -113,6 +113,8 @@ def draw(rng: random.Random) -> Case:
     config = importlib.import_module(f"ptq.recipes.{recipe}").Config
     hints = typing.get_type_hints(config, include_extras=True)
     names = [field.name for field in dataclasses.fields(config) if field.name not in SPARED]
+    if "agent" in names:
+        hints["agent"] = typing.Literal[tuple(config.agent_specs())]  # pyright: ignore
 
     base, _ = BASES[recipe]
     values = dict(base)

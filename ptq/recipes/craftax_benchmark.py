@@ -42,7 +42,7 @@ _AGENTS = AGENT_DEFAULTS[""] | {
 class Config(craftax_online.Config):
     """Learn Craftax from many environments. With no flags it is the paper's experiment, which
     needs a GPU. `--preset small` is the same with 2x256 networks and 4M steps. `--preset quick`
-    has 64 environments and its own rates, and takes about five minutes on two cores."""
+    has 64 environments and its own rates, and is sized for a CPU."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": _SMALL, "quick": _QUICK}
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"": _AGENTS}

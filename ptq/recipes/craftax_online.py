@@ -27,7 +27,7 @@ class Config(AgentConfig):
     """Learn Craftax-Classic online. With no flags it is the paper's experiment, which takes about a
     day on a CPU. `--preset small` is the same with 2x256 networks and 1M steps. `--preset best` is
     our strongest agent for 1M steps of one environment, and `--preset quick` is the same for 400k
-    steps, which take under five minutes."""
+    steps, which take a few minutes."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = AGENT_DEFAULTS

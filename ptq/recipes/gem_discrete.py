@@ -13,7 +13,7 @@ from ptq.catalog.gem_settings import DiscreteConfig
 from ptq.catalog.learner import build_agent
 from ptq.catalog.spec import task_of
 from ptq.cli.numbers import Fraction, StepCount
-from ptq.recipes._shared.envs import check_env, sticky_env
+from ptq.recipes._shared.envs import check_options, sticky_env
 from ptq.recipes._shared.launch import launch
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Config(DiscreteConfig):
 
     def check(self) -> None:
         super().check()
-        check_env(self.env, self.env_options, self.sticky)
+        check_options(self.env_options)
 
 
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:

@@ -11,7 +11,7 @@ from ptq.catalog.groups import Depth, InputNorm
 from ptq.catalog.learner import build_agent
 from ptq.catalog.settings import AgentConfig
 from ptq.cli.numbers import Bounds, Count, Fraction, Rate, StepCount
-from ptq.recipes._shared.envs import check_env, sticky_env
+from ptq.recipes._shared.envs import check_options, sticky_env
 from ptq.recipes._shared.launch import launch
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Config(AgentConfig):
         super().check()
         if self.needs_boundaries:
             raise ptq.ConfigError(f"{self.regularizer} needs a task that announces its switches")
-        check_env(self.env, self.env_options, self.sticky)
+        check_options(self.env_options)
 
 
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:

@@ -93,15 +93,16 @@ def as_played(
     learner = agent
     while isinstance(learner, Perceiving):
         learner = learner.agent
-    if act != "own" or type(learner).observe is not AbstractAgent.observe:
+    if act != "own" or mode != "frozen" or type(learner).__module__.startswith("ptq."):
         return for_evaluation(agent, mode, epsilon, act)
 
-    # The default `observe` borrows `learn`, which may suit only the training's environments.
+    # A user's agent is tried first. The default `observe` borrows `learn`, which may suit only the
+    # training's environments, and the agent may use that name for something else.
     by_preferences = for_evaluation(agent, mode, epsilon, act="preferences")
     try:
         played = for_evaluation(agent, mode, epsilon, act)
         _trace_step(played, env, num_envs)
-    except (TypeError, ValueError, IndexError, AssertionError) as error:
+    except (TypeError, ValueError, LookupError, AttributeError, AssertionError) as error:
         cause = str(error).partition("\n")[0]
         notice(
             f"Note: {type(learner).__name__} is played from its `preferences`, and its `act` is "

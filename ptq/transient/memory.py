@@ -19,7 +19,7 @@ class HashedMemory(AbstractTransient):
     to a bin. Sets of Jaccard similarity J share a band of R = hashes / tables values with
     probability J^R, so short bands make similar observations neighbours.
 
-    Args:
+    Attributes:
         tokenizer: From an observation to its set of tokens.
         minhash: From that set to its signature, whose length is a multiple of the number of tables.
         tables: Where the values are held, such as `SlotTables` or `IndexHashTable`.

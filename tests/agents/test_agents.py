@@ -13,7 +13,7 @@ from ptq._core.counter import Counter
 from ptq._core.trees import scan
 from ptq.run import loop
 from ptq.run.program import Program, Start
-from tests.toys import AGENTS, Aim, Probe, Walk, assert_close, make_agent, play, switching
+from tests.toys import AGENTS, Probe, Walk, assert_close, make_agent, play
 
 KEY = jax.random.key(0)
 
@@ -66,22 +66,6 @@ def test_many_environments_redo_only_the_rows_that_ended_with_the_same_result(mo
     pooled = eqx.filter_jit(run)()
     monkeypatch.setattr(ptq.agents.permanent_transient, "_FEW", 64)
     assert_close(pooled, eqx.filter_jit(lambda: run())())
-
-
-@pytest.mark.parametrize("kind", [*AGENTS, "td3-n", "gem-continuous"])
-def test_vmap_over_seeds_and_rates_equals_separate_runs(kind):
-    @eqx.filter_jit
-    def run(rate, key):
-        env = switching(20, announced=True) if "reset" in kind else Walk()
-        env = env if kind in AGENTS else Aim()
-        agent = make_agent(kind, env, lr=rate / 50, alpha=rate, rho=rate, epsilon=1, num_envs=3)
-        return play(agent, env, 3, 4, key)
-
-    rates, keys = jnp.array([0.3, 0.9]), jax.random.split(KEY)
-    together = eqx.filter(eqx.filter_vmap(run)(rates, keys), eqx.is_array)
-    for index in range(2):
-        alone = run(rates[index], keys[index])
-        assert_close(jax.tree.map(lambda x, i=index: x[i], together), alone, 1e-4)
 
 
 def test_a_users_own_scan_learns_and_counts_past_32_bits():

@@ -23,6 +23,7 @@ STORED = Path(__file__).parent / "format_1"
 # States, records and parts of an evaluation: no agent or environment holds one.
 NEVER_STORED = {"Frozen", "NotTeaching", "_DecayAtBoundaries", "_Acting", "Percept", "_View"}
 NEVER_STORED |= {"_State", "RunState", "Outcome", "Transition", "ReplayBatch", "Visits"}
+NEVER_STORED |= {"TDStep", "_Trail"}
 
 
 def edited(run, name, change):

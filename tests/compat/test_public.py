@@ -65,7 +65,7 @@ os.environ.pop("XLA_FLAGS", None)
 before = dict(os.environ), dict(jax.config.values)
 from ptq import *
 assert (dict(os.environ), dict(jax.config.values)) == before
-assert not {"craftax", "gymnax", "gymnasium", "matplotlib", "pandas"} & set(sys.modules)
+assert not {"craftax", "gymnax", "gymnasium", "matplotlib", "orbax", "pandas"} & set(sys.modules)
 assert not xla_bridge.backends_are_initialized()
 """
 

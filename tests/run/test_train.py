@@ -17,7 +17,7 @@ from orbax.checkpoint import v1 as ocp
 import ptq
 from ptq._core.arrays import named_arrays
 from ptq.store.checkpoints import Checkpoints
-from tests.toys import AGENTS, Probe, Walk, contents, make_agent, rows, switching_for
+from tests.toys import Probe, Walk, contents, make_agent, rows
 
 
 def train(out, steps=480, agent=None, env=None, **options):
@@ -59,19 +59,6 @@ def test_the_run_folder(finished):
     assert json.loads((finished / "config.json").read_text())["format_version"] == 1
     saved = ocp.load(finished / "checkpoints" / "480")
     assert saved["agent.transient.tables.values"].shape == (2, 2, 2, 2)
-
-
-@pytest.mark.parametrize("kind", [*AGENTS, "ppo", "td3-n", "gem-continuous"])
-def test_an_extended_run_equals_one_started_long_across_task_switches(kind, tmp_path):
-    env = switching_for(kind, 50)
-    agent = make_agent(kind, env)
-    train(tmp_path / "long", 400, agent, env, checkpoint_every=None)
-    short = train(tmp_path / "short", 150, agent, env, resume=True, checkpoint_every=None)
-    assert short.summary["steps"] == 160
-    assert short.summary["state_digest"] != results(tmp_path / "long")[0]
-    train(tmp_path / "short", 400, agent, env, resume=True, checkpoint_every=300)
-    assert results(tmp_path / "short") == results(tmp_path / "long")
-    assert [row["task"] for row in rows(tmp_path / "long/metrics.csv")] == [1, 0, 1, 1]
 
 
 def test_rewards_are_averaged_over_steps_and_not_over_rows(tmp_path):

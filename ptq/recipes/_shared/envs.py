@@ -15,7 +15,10 @@ def sticky_env(
     """Atari repeats actions frame by frame, and any other environment step by step."""
     options = options or {}
     if name.startswith("ALE/"):
-        return ptq.envs.make(name, sticky=sticky, **options)
+        game = ptq.envs.make(name, sticky=sticky, **options)
+        if name.endswith("-v5") and not sticky:
+            _say_not_sticky(name)
+        return game
     env = ptq.envs.make(name, action_levels=action_levels, **options)
     return ptq.envs.StickyActions(env, sticky) if sticky else env
 
@@ -27,13 +30,6 @@ def check_options(options: dict[str, Any] | None) -> None:
             raise ptq.ConfigError(f"--env-options cannot set {name}: see the flags in --help")
 
 
-def check_env(name: str, options: dict[str, Any] | None, sticky: float) -> None:
-    """As `check_options`, and say if an Atari game is not what its name means elsewhere."""
-    check_options(options)
-    if name.startswith("ALE/") and name.endswith("-v5") and not sticky:
-        _say_not_sticky(name)
-
-
-@functools.lru_cache(maxsize=256)  # Once for each game, though a study checks each of its runs.
+@functools.lru_cache(maxsize=256)  # Once for each game, though it is built for each seed.
 def _say_not_sticky(name: str) -> None:
     notice(f"{name} has no sticky actions here. ALE's own has those of --sticky 0.25")
