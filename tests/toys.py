@@ -192,7 +192,8 @@ def make_agent(kind, env, *, lr=0.01, alpha=0.5, epsilon=0.5, width=16, norm="ba
         fast = make_transient("network", env).network if kind == "pt-dqn" else network
         double = kind == "double-dqn"
         dqn = ptq.DQN(fast, optimizer, replay, target_every=40, double=double, **sizes, **common)
-        return ptq.PTDQN(network, optimizer, dqn, 64, 0.9) if kind == "pt-dqn" else dqn
+        slow = ptq.Optimizer(SGD, 3e-3)  # Plain SGD, as published. With RAdam, Q wanders.
+        return ptq.PTDQN(network, slow, dqn, 64, 0.9) if kind == "pt-dqn" else dqn
     sizes["learn_after"] = kw.get("learn_after", 20)
     if kind == "returns":
         outputs = env.obs_size, env.num_actions + 1

@@ -21,6 +21,11 @@ def to_words(key: PRNGKeyArray) -> KeyWords:
     return jax.random.key_data(key)
 
 
+def held_like(key: PRNGKeyArray, old: KeyWords | PRNGKeyArray) -> KeyWords | PRNGKeyArray:
+    """A key to replace `old`. A user may have put a typed one there, and a loop must keep types."""
+    return key if jax.dtypes.issubdtype(old.dtype, jax.dtypes.prng_key) else to_words(key)
+
+
 def to_key(words: KeyWords | PRNGKeyArray) -> PRNGKeyArray:
     """The inverse of `to_words`."""
     words = jax.random.key_data(words)  # A user may have put a key in the field.

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped, 
 from ptq._core.checks import Size, as_rate, as_size, check_shape
 from ptq._core.counter import Counter
 from ptq._core.errors import ConfigError
-from ptq._core.keys import HOLDS_KEY, KeyWords, to_key, to_words
+from ptq._core.keys import HOLDS_KEY, KeyWords, held_like, to_key, to_words
 from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
@@ -124,7 +124,7 @@ class _AbstractTabular(AbstractAgent):
         self, view: Array, records: Float[Array, " period"], key: PRNGKeyArray
     ) -> tuple[Any, Array, dict[str, Float[Array, ""]]]:
         metrics = {"td_error": records.mean(), "mean_value": self.tables.values.mean()}
-        return replace(self, key=to_words(key)), view, metrics
+        return replace(self, key=held_like(key, self.key)), view, metrics
 
     def _step_key(self) -> PRNGKeyArray:
         """`learn` is given no key, so it makes one from the last rollout's and the step count."""

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.errors import ConfigError
-from ptq._core.keys import HOLDS_KEY, KeyWords, to_key, to_words
+from ptq._core.keys import HOLDS_KEY, KeyWords, held_like, to_key, to_words
 from ptq._core.trees import cond, join_trainable, replace, split_trainable
 from ptq.optim.unit_counts import as_if_counted_by_unit
 from ptq.permanent.base import AbstractPermanent
@@ -257,7 +257,9 @@ def _replace_units(
     model = model.with_outputs_in_biases(lost_outputs)
     model = model.with_units_of(model.redrawn(draw_key), chosen)
     model = replace(model, activity=Activity(tuple(cleared(model.activity.means))))
-    rule = replace(rule, ages=cleared(rule.ages), due=rule.due - num_replaced, key=to_words(key))
+    rule = replace(
+        rule, ages=cleared(rule.ages), due=rule.due - num_replaced, key=held_like(key, rule.key)
+    )
     # optax keeps each moment as a tree of the network's own class.
     state = jax.tree.map(clear_moments, state, is_leaf=_is_network)
     return rule, model, state
@@ -292,7 +294,7 @@ class Reset(AbstractRegularizer):
             key, draw_key = jax.random.split(to_key(rule.key))
             fresh = model.redrawn(draw_key)
             model = fresh if rule.layers == "all" else replace(model, head=fresh.head)
-            rule = replace(rule, key=to_words(key))
+            rule = replace(rule, key=held_like(key, rule.key))
             return rule, model, fit.fresh_state(model)
 
         return cond(fit.task_ended, reset, (self, model, state))

@@ -34,11 +34,12 @@ def test_dqn_bootstraps_from_a_copy_that_is_renewed_on_time():
 
 
 def test_pt_dqn_learns_the_sum_then_teaches_the_old_sum_and_shrinks():
-    agent = ptq.PTDQN(table(), ptq.Optimizer(SGD, 0.5), dqn(), consolidate_every=4, decay=0.25)
+    agent = ptq.PTDQN(table(), ptq.Optimizer(SGD, 0.25), dqn(), consolidate_every=4, decay=0.25)
     parts = [
         (float(a.permanent.weights[0, 0]), float(a.transient.permanent.weights[0, 0]))
         for a in history(agent, 5)
     ]
+    # The loss is the whole square, so a rate of a quarter goes half of the way.
     # Two steps of half the way to a frozen 1.5. Then Q_T = 1 + γ (Q_P + its target copy) − Q_P.
     assert parts[2:] == [(0, 1.5), (1.125, 0.375), (1.125, 1 + (1.125 + 1.5) / 2 - 1.125)]
 
