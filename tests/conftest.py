@@ -28,9 +28,15 @@ if "xla_backend_optimization_level" not in os.environ["XLA_FLAGS"]:
 
 
 @pytest.fixture(scope="session", autouse=True)
-def compilation_cache(tmp_path_factory):
+def compilation_cache(tmp_path_factory, pytestconfig):
     """One cache for the tests and their subprocesses, apart from the user's own."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    # JAX finds a compiled program by its whole text, so workers and later test runs can share it.
+    # ptq's own caches are under test, and start empty.
+    (caches.cache_folder() / "xla").symlink_to(pytestconfig.cache.mkdir("xla"))
+    # XLA's GPU caches would put the link's path, which is new each time, into every key.
+    os.environ["JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"] = "none"
+    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     caches.use_compilation_cache()
 
 
