@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
 KeyWords = UInt32[Array, " words"]
@@ -23,7 +24,7 @@ def to_words(key: PRNGKeyArray) -> KeyWords:
 
 def held_like(key: PRNGKeyArray, old: KeyWords | PRNGKeyArray) -> KeyWords | PRNGKeyArray:
     """A key to replace `old`. A user may have put a typed one there, and a loop must keep types."""
-    return key if jax.dtypes.issubdtype(old.dtype, jax.dtypes.prng_key) else to_words(key)
+    return key if jnp.issubdtype(old.dtype, jax.dtypes.prng_key) else to_words(key)
 
 
 def to_key(words: KeyWords | PRNGKeyArray) -> PRNGKeyArray:
