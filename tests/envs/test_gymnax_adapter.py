@@ -17,6 +17,7 @@ from ptq.envs import Gymnax, OneHot
 from ptq.envs.spaces import Observations
 from ptq.envs.statistics import evaluating
 from ptq.recipes import gem_continuous, gem_discrete, gymnax_online
+from ptq.recipes._shared import envs as recipe_envs
 
 KEY = jax.random.key(0)
 
@@ -182,6 +183,7 @@ def test_options_arrive_from_the_command_line(recipe, flags, limit):
 
 
 def test_a_recipe_says_that_an_atari_name_is_not_sticky(capsys):
+    recipe_envs._say_not_sticky.cache_clear()  # A process says it once, perhaps in another test.
     cli.parse(gem_discrete.Config, "any", ["--env", "ALE/Pong-v5", "--sticky", "0.25"])
     assert "sticky" not in capsys.readouterr().err
     cli.parse(gem_discrete.Config, "any", ["--env", "ALE/Pong-v5"])
