@@ -184,7 +184,7 @@ def test_options_arrive_from_the_command_line(recipe, flags, limit):
 
 def test_a_recipe_says_that_an_atari_name_is_not_sticky(capsys):
     recipe_envs._say_not_sticky.cache_clear()  # A process says it once, perhaps in another test.
-    cli.parse(gem_discrete.Config, "any", ["--env", "ALE/Pong-v5", "--sticky", "0.25"])
+    recipe_envs.sticky_env("ALE/Pong-v5", sticky=0.25)
     assert "sticky" not in capsys.readouterr().err
-    cli.parse(gem_discrete.Config, "any", ["--env", "ALE/Pong-v5"])
+    recipe_envs.sticky_env("ALE/Pong-v5", sticky=0.0)
     assert "--sticky 0.25" in capsys.readouterr().err
