@@ -10,10 +10,12 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 # The hints below are XLA's own and undocumented, so they are used only where they were tested.
 _TESTED_JAX = ((0, 10), (0, 11), (0, 12))
-_LARGEST_LOOP = 16  # The most rows that `one_kernel` runs one after another.
+_LARGEST_LOOP = 16  # The most rows that `row_by_row` runs one after another.
 
 
-def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def one_kernel(
+    function: Callable[..., Any], branching: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
     """On CPU, run `function` as a single kernel, and a small batch of it as a loop.
 
     XLA's CPU runtime schedules each operation by itself, which costs more than the arithmetic when
@@ -22,7 +24,8 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     introduce, hence the loop. A large batch pays for its scheduling, and is vectorised. Other
     devices get `function` unchanged.
 
-    `function` takes and returns pytrees of arrays, and its first output must be used.
+    `function` takes and returns pytrees of arrays, and its first output must be used. `branching`,
+    if given, computes the same with conditionals. It is used in the kernel, where they skip work.
     """
     if not _hints_apply():
         return function
@@ -30,9 +33,8 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     @jax.jit
     def call(*args: Any) -> Any:
         # XLA aborts on a kernel with an unused argument, so all of them are also results.
-        return function(*args), jax.lax.optimization_barrier(args)
+        return (branching or function)(*args), jax.lax.optimization_barrier(args)
 
-    @custom_vmap
     def marked(*args: Any) -> Any:
         results, _ = call(*args)
         leaves, structure = jax.tree.flatten(results)
@@ -40,17 +42,30 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         leaves[0] = set_xla_metadata(leaves[0], xla_cpu_small_call="true", inlineable="false")
         return jax.tree.unflatten(structure, leaves)
 
-    @marked.def_vmap
+    return row_by_row(function, branching=marked)
+
+
+def row_by_row(function: Callable[..., Any], branching: Callable[..., Any]) -> Callable[..., Any]:
+    """On CPU, run `branching` in place of `function`, and a small batch of it as a loop.
+
+    The two compute the same. `vmap` runs both sides of every conditional, so a few rows are faster
+    one after another. A large batch, and any other device, gets `function`.
+    """
+    if jax.default_backend() != "cpu":
+        return function
+    alone = custom_vmap(branching)
+
+    @alone.def_vmap
     def batched(size: int, is_batched: list[Any], *args: Any) -> tuple[Any, Any]:
         args = _with_batch_axis(args, tuple(is_batched), size)
         if size > _LARGEST_LOOP:
             results = jax.vmap(function)(*args)
         else:
-            results = jax.lax.map(lambda row: marked(*row), args)
+            results = jax.lax.map(lambda row: alone(*row), args)
         results_are_batched = jax.tree.map(lambda _: True, results)
         return results, results_are_batched
 
-    return marked
+    return alone
 
 
 def only_if(

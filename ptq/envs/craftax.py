@@ -15,6 +15,7 @@ from ptq._core.kernel import one_kernel
 from ptq._core.trees import strongly_typed
 from ptq.envs.base import AbstractEnvironment, Outcome
 from ptq.envs.craftax_layouts import CLASSIC_LAYOUT, FULL_LAYOUT
+from ptq.envs.craftax_shortcuts import step_with_shortcuts
 from ptq.features.layout import Layout
 
 _ENVS_PER_WORLD = 16  # On an accelerator, a batch builds one world at a time for so many.
@@ -56,7 +57,10 @@ class _AbstractCraftax(AbstractEnvironment):
     def step(
         self, state: Any, action: Int[ArrayLike, ""], key: PRNGKeyArray
     ) -> tuple[Any, Outcome]:
-        step_game = one_kernel(functools.partial(_step, self.package))
+        step_game = one_kernel(
+            functools.partial(_step, self.package, shortcuts=False),
+            branching=functools.partial(_step, self.package, shortcuts=True),
+        )
         step = step_game(state, jnp.asarray(action, jnp.int32), key)
         unlocked = dict(zip(self.achievements, step.state.achievements, strict=True))
         outcome = Outcome(
@@ -166,9 +170,12 @@ def _reset(package: str, key: PRNGKeyArray) -> tuple[Any, Float[Array, " obs"]]:
     return strongly_typed((state, obs))
 
 
-def _step(package: str, state: Any, action: Int[Array, ""], key: PRNGKeyArray) -> _GameStep:
+def _step(
+    package: str, state: Any, action: Int[Array, ""], key: PRNGKeyArray, *, shortcuts: bool
+) -> _GameStep:
     game = _load(package)
-    obs, state, reward, _, _ = game.step_env(key, state, action, game.default_params)
+    step_env = step_with_shortcuts(game, package) if shortcuts else game.step_env
+    obs, state, reward, _, _ = step_env(key, state, action, game.default_params)
     # The game's own `done` merges its ending with its time limit, so ask with the clock at 0.
     terminated = game.is_terminal(state.replace(timestep=0), game.default_params)
     return strongly_typed(_GameStep(obs=obs, state=state, reward=reward, terminated=terminated))

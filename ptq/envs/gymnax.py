@@ -14,7 +14,7 @@ from ptq._core.checks import Size, as_size
 from ptq._core.errors import ConfigError
 from ptq._core.kernel import outside_traces
 from ptq._core.trees import replace, strongly_typed
-from ptq.envs import gymnax_games, gymnax_layers
+from ptq.envs import foragax_shortcuts, gymnax_games, gymnax_layers
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
 from ptq.envs.gymnax_games import registered as registered
 from ptq.envs.identity import changed, settings_text
@@ -136,7 +136,10 @@ class Gymnax(AbstractEnvironment):
         if gymnax_layers.needs_step(self.game):
             return self._step_wrapped(state, chosen, key)
         # `step_env`, because `step` starts a new episode on every call.
-        result = self.game.step_env(key, state, chosen, self.params)
+        step_env = self.game.step_env
+        if foragax_shortcuts.is_foragax(self.game):
+            step_env = foragax_shortcuts.step_with_shortcuts(self.game)
+        result = step_env(key, state, chosen, self.params)
         if len(result) != 5:
             raise ConfigError(
                 "step_env must return (obs, state, reward, terminated, info), "
