@@ -4,6 +4,12 @@ from . import analysis as analysis, data as data, envs as envs, recipes as recip
 from ._core.counter import Counter as Counter
 from ._core.errors import ConfigError as ConfigError, RunError as RunError
 from ._core.trees import NonTrainable as NonTrainable, replace as replace
+from .adapters.action_roles import ActionRoles as ActionRoles
+from .adapters.base import AbstractAdapter as AbstractAdapter, Experience as Experience
+from .adapters.channel_roles import ChannelRoles as ChannelRoles
+from .adapters.recent_payoffs import RecentPayoffs as RecentPayoffs
+from .adapters.reward_regimes import RewardRegimes as RewardRegimes
+from .agents.adapting import Adapting as Adapting
 from .agents.base import AbstractAgent as AbstractAgent
 from .agents.continuous import TD3 as TD3, ContinuousGEM as ContinuousGEM
 from .agents.discrete_gem import DiscreteGEM as DiscreteGEM
@@ -14,16 +20,20 @@ from .agents.permanent_transient import PTQ as PTQ
 from .agents.ppo import PPO as PPO
 from .agents.pqn import PQN as PQN
 from .agents.pt_dqn import PTDQN as PTDQN
+from .agents.restless import Restless as Restless
 from .agents.stream_q import StreamQ as StreamQ
 from .agents.tabular import QLearning as QLearning, QTables as QTables, TabularGEM as TabularGEM
+from .features.effects import Effects as Effects
 from .features.history import History as History
 from .features.images import EncoderTokens as EncoderTokens, PixelTokens as PixelTokens
+from .features.last_step import LastStep as LastStep
 from .features.minhash import MinHash as MinHash
 from .features.perception import (
     AbstractPerception as AbstractPerception,
     EgocentricView as EgocentricView,
     Symmetry as Symmetry,
 )
+from .features.things import Things as Things
 from .features.tiles import TileTokens as TileTokens
 from .features.tokens import (
     AbstractTokenizer as AbstractTokenizer,
@@ -42,6 +52,7 @@ from .optim.regularizers import (
     AbstractRegularizer as AbstractRegularizer,
     ContinualBackprop as ContinualBackprop,
     GradientPass as GradientPass,
+    L2Init as L2Init,
     Reset as Reset,
 )
 from .optim.schedule import (
@@ -61,6 +72,7 @@ from .permanent.network import (
     AbstractNetwork as AbstractNetwork,
     Dense as Dense,
     HiddenFeatures as HiddenFeatures,
+    crelu as crelu,
 )
 from .permanent.norm import (
     AbstractNorm as AbstractNorm,
@@ -85,6 +97,7 @@ from .rules.exploration import (
     GaussianNoise as GaussianNoise,
     Softmax as Softmax,
 )
+from .rules.hindsight import Hindsight as Hindsight
 from .rules.novelty import Novelty as Novelty
 from .rules.planning import (
     Planner as Planner,
@@ -114,3 +127,4 @@ from .transient.online import AbstractOnlineTransient as AbstractOnlineTransient
 from .transient.slots import SlotTables as SlotTables
 from .transient.table import AbstractTable as AbstractTable, Address as Address
 from .transient.traces import EligibilityTraces as EligibilityTraces
+from .transient.zero import ZeroTransient as ZeroTransient

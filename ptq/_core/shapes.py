@@ -10,6 +10,6 @@ import equinox  # noqa: F401
 import optax  # noqa: F401
 from jaxtyping import install_import_hook
 
-_PARTS = "features", "permanent", "optim", "transient", "rules", "agents", "envs"
+_PARTS = "features", "permanent", "optim", "transient", "adapters", "rules", "agents", "envs"
 
 install_import_hook([f"ptq.{name}" for name in _PARTS], "beartype.beartype")

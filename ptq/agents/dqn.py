@@ -18,7 +18,7 @@ from ptq.optim.optimizer import Optimizer, as_optimizer
 from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
 from ptq.rules.replay import Replay
-from ptq.rules.targets import q_learning_targets, regression_loss, taken
+from ptq.rules.targets import huber_loss, q_learning_targets, regression_loss, taken
 
 _Metrics = dict[str, Float[Array, ""]]
 _Learner = tuple[AbstractPermanent, Optimizer]
@@ -39,6 +39,7 @@ class DQN(AbstractReplayAgent):
         target_every: Environment steps between copies to the target network.
         double: The target network values the action that the learning one thinks best (van
             Hasselt et al., 2016).
+        huber: An error beyond 1 pulls no harder than one of 1, as under the Huber loss.
         learn_after: Environment steps before learning starts.
         gamma: The discount.
         exploration: By default ε = 0.1.
@@ -66,6 +67,7 @@ class DQN(AbstractReplayAgent):
     target_every: int = eqx.field(static=True)
     double: bool = eqx.field(static=True)
     learn_after: int = eqx.field(static=True)
+    huber: bool = eqx.field(static=True, default=False)
 
     def __init__(
         self,
@@ -78,6 +80,7 @@ class DQN(AbstractReplayAgent):
         batch_size: Size = 64,
         target_every: Size = 1000,
         double: bool = False,
+        huber: bool = False,
         learn_after: Size = 0,
         gamma: ArrayLike = 0.99,
         exploration: AbstractExploration | None = None,
@@ -96,6 +99,7 @@ class DQN(AbstractReplayAgent):
         self.batch_size = as_size("batch_size", batch_size)
         self.target_every = as_size("target_every", target_every)
         self.double = double
+        self.huber = huber
         self.learn_after = as_size("learn_after", learn_after, low=0)
 
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
@@ -175,4 +179,5 @@ class DQN(AbstractReplayAgent):
         )
         if base is not None:
             targets = targets - taken(jax.vmap(base)(batch.obs), batch.action)
-        return regression_loss(network, (batch.obs, batch.action, targets))
+        loss = huber_loss if self.huber else regression_loss
+        return loss(network, (batch.obs, batch.action, targets))

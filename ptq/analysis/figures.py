@@ -9,6 +9,7 @@ import numpy as np
 from ptq.analysis.continual import Turn, after_switches
 from ptq.analysis.measures import Method
 from ptq.analysis.plots import line_style, literal, mark_switches, panels, plot_intervals, wrapped
+from ptq.analysis.regimes import EDGES
 from ptq.analysis.statistics import iqm_interval
 from ptq.analysis.tables import levels_of
 
@@ -34,6 +35,7 @@ def report_figures(methods: Sequence[Method], confidence: float) -> Iterator[tup
     yield "achievements", _achievements(methods, confidence)
     yield "memory", _diagnostics(methods, confidence)
     yield "recovery", _recovery(methods, quantity, confidence)
+    yield "regimes", _after_switches_of_regime(methods, confidence)
 
 
 def _learning_curves(methods: Sequence[Method], quantity: str, confidence: float) -> Any:
@@ -98,6 +100,25 @@ def _recovery(methods: Sequence[Method], quantity: str, confidence: float) -> An
         axes.xaxis.set_minor_formatter(NullFormatter())
     grid[0].set_ylabel(quantity)
     figure.suptitle("The grey line counts as recovered", fontsize="medium")
+    return figure
+
+
+def _after_switches_of_regime(methods: Sequence[Method], confidence: float) -> Any:
+    """A panel for new regimes and one for known ones, of the return by steps since the switch."""
+    if not any(method.after_switches for method in methods):
+        return None
+    figure, grid = _with_legend(methods, count=2, columns=2, size=(8, 3.6))
+    centres = (EDGES[1:] + EDGES[:-1]) / 2
+    for axes, kind in zip(grid, ("new", "known"), strict=True):
+        for index, method in enumerate(methods):
+            if method.after_switches:
+                interval = iqm_interval(method.after_switches[kind], confidence)
+                plot_intervals(axes, centres, {"": interval}, marker="o", **line_style(index))
+        axes.set(xlabel="Steps from the switch to an episode's start", title=f"A {kind} regime")
+        axes.grid(alpha=0.3)
+    grid[1].sharey(grid[0])
+    grid[0].autoscale()
+    grid[0].set_ylabel("Return")
     return figure
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ptq._core.errors import ConfigError
+from ptq.analysis import regimes
 from ptq.analysis.continual import Turn, find_turns
 from ptq.analysis.runs import Run
 from ptq.analysis.statistics import window_means
@@ -38,8 +39,11 @@ class Method:
         finals: `return` and the achievements over the last tenth of the steps, as `[seeds]`. NaN
             where no episode ended in it.
         overall: The same over all the steps.
-        lives: `lifetime_reward`, and the `dormant` share over the last tenth, as `[seeds]`.
+        lives: `lifetime_reward`, the `dormant` share over the last tenth, and the returns after a
+            switch of regime, as `[seeds]`.
         turns: Each seed's turns, if the task changes.
+        after_switches: If regimes change, `[seeds, windows]` returns after a switch to one that is
+            `new`, and to one that is `known`.
         task: The `achievements`, `max_return` and `episodic` of the environment.
         left_out: The steps of each seed that stopped short of the others, by its number.
     """
@@ -54,6 +58,7 @@ class Method:
     overall: dict[str, np.ndarray]
     lives: dict[str, np.ndarray]
     turns: list[list[Turn]]
+    after_switches: dict[str, np.ndarray]
     task: dict[str, Any]
     left_out: dict[int, int]
 
@@ -66,8 +71,10 @@ class Method:
         """Each seed's figures. Steps are infinite where the curve never reaches `target`."""
         final_return = self.finals["return"]
         max_return = self.task["max_return"] or math.nan
+        unknown = np.full(len(self.seeds), math.nan)
         figures = {
             "final_return": final_return,
+            "lifetime_return": self.overall["return"] if self.task["episodic"] else unknown,
             "area_under_curve": self.curves["return"].mean(axis=1),
             "steps_to_target": self._steps_to(target),
             "percent_of_maximum": 100 * final_return / max_return,
@@ -167,6 +174,8 @@ def _read(run: Run) -> dict[tuple[int, str], _Seed]:
     names = ["step", "return", *achievements]
     if "task" in metrics:
         names.append("task")
+    if run.task["episodic"] and "since_switch" in episodes:
+        names += [name for name in regimes.COLUMNS if name in episodes]
     missing = set(names) - set(episodes)
     if len(episodes) and missing:
         raise ConfigError(f"{run.path / 'episodes.csv'} has no column {min(missing)}")
@@ -210,7 +219,18 @@ def _method(runs: Sequence[Run], found: list[_Seed]) -> Method:
     steps = max(reached_by_all, latest_first_episode)
     last_tenth = steps * 9 // 10
 
-    turns = [find_turns(seed.metrics, seed.episodes if episodic else None, steps) for seed in seeds]
+    # A regime's number stands for other rules in each seed, so turns could not be pooled by it.
+    has_regimes = all(regimes.has_regimes(log) for log in episodes)
+    turns = [
+        [] if has_regimes else find_turns(seed.metrics, seed.episodes if episodic else None, steps)
+        for seed in seeds
+    ]
+    after_switches = {}
+    if has_regimes:
+        for kind, returning in (("new", False), ("known", True)):
+            curves = [regimes.regime_curve(log, steps, returning) for log in episodes]
+            after_switches[kind] = np.array(curves)
+
     fewest_rows = min(np.count_nonzero(log["step"] <= steps) for log in episodes)
     windows = fewest_rows // _EPISODES_PER_WINDOW if episodic else fewest_rows
     most_windows = max(_WINDOWS, _WINDOWS_PER_TURN * len(turns[0]))
@@ -218,6 +238,10 @@ def _method(runs: Sequence[Run], found: list[_Seed]) -> Method:
 
     lifetime_reward = [_mean_per_step(log, "reward", start=0, end=steps) for log in metrics]
     dormant = [_mean_per_step(log, "dormant", start=last_tenth, end=steps) for log in metrics]
+    lives = {"lifetime_reward": np.array(lifetime_reward), "dormant": np.array(dormant)}
+    recoveries = [regimes.regime_figures(log, steps) for log in episodes]
+    for name in recoveries[0]:
+        lives[name] = np.array([figures[name] for figures in recoveries])
     dropped = {seed.run.path for seed in left_out}
     return Method(
         label=runs[0].label,
@@ -228,8 +252,9 @@ def _method(runs: Sequence[Run], found: list[_Seed]) -> Method:
         metrics=_curves(metrics, edges),
         finals=_means_between(episodes, start=last_tenth, end=steps),
         overall=_means_between(episodes, start=0, end=steps),
-        lives={"lifetime_reward": np.array(lifetime_reward), "dormant": np.array(dormant)},
+        lives=lives,
         turns=turns,
+        after_switches=after_switches,
         task=runs[0].task,
         left_out={seed.number: seed.steps for seed in left_out},
     )

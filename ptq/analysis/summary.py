@@ -14,14 +14,17 @@ def format_summary(summary: Mapping[str, Any]) -> str:
         lines += [f"  Seed {seed}: {_rewards(own)}" for seed, own in seeds.items()]
         return "\n".join(lines)
     lines = [f"{speed}, {summary['episodes']:,} episodes"]
-    if summary.get("crafter_score_all_episodes") is not None:  # Older runs do not have it.
-        over_seeds = ", as a mean over seeds" if seeds else ""
-        lines.append(f"Over all of them{over_seeds}:")
-        lines.append(f"  Crafter score       {summary['crafter_score_all_episodes']:6.2f}%")
+    over_seeds = ", as means over seeds" if seeds else ""
+    lifetime = []  # Older runs have neither figure.
+    if summary.get("lifetime_return") is not None:
+        lifetime.append(f"  Lifetime return     {summary['lifetime_return']:6.2f}")
+    if summary.get("crafter_score_all_episodes") is not None:
+        lifetime.append(f"  Crafter score       {summary['crafter_score_all_episodes']:6.2f}%")
+    if lifetime:
+        lines += [f"Over all of them{over_seeds}:", *lifetime]
     if summary["mean_return"] is None:
         lines.append("No episode ended in the last tenth of the steps, so there is no score.")
         return "\n".join(lines)
-    over_seeds = ", as means over seeds" if seeds else ""
     final_episodes = summary["final_episodes"]
     lines.append(
         f"Over the {final_episodes:,} that ended in the last tenth of the steps{over_seeds}:"

@@ -11,6 +11,7 @@ import numpy as np
 
 from ptq.analysis.continual import recovery_levels, turn_figures, turn_rows
 from ptq.analysis.measures import Method
+from ptq.analysis.regimes import SOON
 from ptq.analysis.statistics import iqm_interval
 from ptq.store.format import as_text
 
@@ -29,6 +30,12 @@ _CONTINUAL = {
     "on_return": "When a task returns",
     "forgetting": "Forgetting",
     "dormant": "Dormant units",
+}
+_REGIMES = {
+    "lifetime_return": "Lifetime return",
+    "after_new_regime": "After a new regime",
+    "after_known_regime": "After a known regime",
+    "after_known_regime_late": "The same, in the last third",
 }
 _FORMATS = {
     "steps_to_target": ",.0f",
@@ -133,6 +140,12 @@ def markdown(methods: Sequence[Method], rows: Sequence[dict[str, Any]], confiden
     if has_switches or not episodic:
         lines += _table(rows, _CONTINUAL)
         notes.append("Lifetime reward is the reward per step over the whole run.")
+    if any(method.after_switches for method in methods):
+        lines += _table(rows, _REGIMES)
+        notes += [
+            "Lifetime return is the mean over all episodes.",
+            f"The returns after a switch are of episodes that started within {SOON:,} steps of it.",
+        ]
     if _any_known(rows, "recovered"):
         levels = levels_of(methods)
         each = ", ".join(f"{level:.3g} in task {task}" for task, level in levels.items())

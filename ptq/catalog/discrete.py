@@ -76,6 +76,21 @@ def _ptq(
     )
 
 
+def build_replay_q(c: AgentConfig, task: Task, key: PRNGKeyArray) -> ptq.PTQ:
+    network_key, _, regularizer_key = jax.random.split(key, 3)
+    permanent = parts.make_permanent(c, task, network_key)
+    optimizer = parts.make_optimizer(c, regularizer_key)
+    return ptq.PTQ(
+        permanent=permanent,
+        transient=ptq.ZeroTransient(task.num_actions),
+        consolidation=parts.make_return_consolidation(c, task, permanent, optimizer, decay=1.0),
+        transient_lr=0.0,
+        gamma=c.gamma,
+        exploration=parts.make_exploration(c),
+        gap=c.gap,
+    )
+
+
 def build_pqn(c: AgentConfig, task: Task, key: PRNGKeyArray) -> ptq.PQN:
     network_key, _, regularizer_key = jax.random.split(key, 3)
     return ptq.PQN(
@@ -119,6 +134,7 @@ def _dqn(
         minibatches=c.minibatches,
         batch_size=c.batch_size,
         target_every=c.target_every,
+        huber=c.huber,
         gamma=c.gamma,
         exploration=parts.make_exploration(c),
     )
@@ -126,9 +142,10 @@ def _dqn(
 
 def build_nec(c: AgentConfig, task: Task, key: PRNGKeyArray) -> ptq.NEC:
     network_key, _, regularizer_key = jax.random.split(key, 3)
+    network = parts.make_network(c, task, network_key, outputs=task.num_actions)
     table = ptq.NeighbourTable(
         entries=c.nec_entries,
-        key_size=c.width if c.depth else task.layout.size,  # A key is the last hidden layer.
+        key_size=len(network.head.weight),  # A key is the last hidden layer.
         num_actions=task.num_actions,
         neighbours=c.nec_neighbours,
         temperature=c.nec_temperature,
@@ -136,7 +153,7 @@ def build_nec(c: AgentConfig, task: Task, key: PRNGKeyArray) -> ptq.NEC:
         lr=c.transient_lr,
     )
     return ptq.NEC(
-        parts.make_network(c, task, network_key, outputs=task.num_actions),
+        network,
         table,
         parts.make_optimizer(c, regularizer_key),
         period=c.period,
@@ -198,12 +215,18 @@ def check_ptq(c: AgentConfig) -> None:
         _check_recurrent(c)
 
 
+def check_replay_q(c: AgentConfig) -> None:
+    if c.q_lambda is None:
+        raise ConfigError("replay-q needs --q-lambda")
+    check_ptq(c)
+
+
 def _check_recurrent(c: AgentConfig) -> None:
     if c.q_lambda is None:
         raise ConfigError("--recurrent needs --q-lambda: the paper's rule shuffles single steps")
     if c.filters is not None:
         raise ConfigError("--recurrent has no convolutions: give --filters None")
-    if c.regularizer not in ("none", "ewc"):
+    if c.regularizer not in ("none", "ewc", "l2-init"):
         raise ConfigError(f"--recurrent cannot be used with --regularizer {c.regularizer}")
 
     length = c.unroll_length or c.period
@@ -245,18 +268,23 @@ def check_stream_q(c: AgentConfig) -> None:
 _NETWORK = (groups.LayerSettings, groups.NetworkSettings)
 _Q_NETWORK = (*_NETWORK, groups.DuellingSettings, groups.RegularizerSettings)
 _TRANSIENT = (groups.TransientSettings, groups.DecaySettings)
-_DQN = (groups.ReplaySettings, groups.BatchSettings, groups.TargetCopySettings)
-_PTQ = (
+_DQN = (
+    groups.ReplaySettings,
+    groups.BatchSettings,
+    groups.TargetCopySettings,
+    groups.HuberSettings,
+)
+REPLAY_Q_SETTINGS = (
     groups.ExplorationSettings,
     *_Q_NETWORK,
     groups.RecurrentSettings,
-    *_TRANSIENT,
-    groups.TDSettings,
+    groups.GapSettings,
     groups.ReturnSettings,
     groups.EpochSettings,
     groups.RehearsalSettings,
     groups.ReplaySettings,
 )
+_PTQ = (*REPLAY_Q_SETTINGS, *_TRANSIENT, groups.TraceSettings)
 
 AGENTS = (
     AgentSpec(
@@ -284,7 +312,8 @@ AGENTS = (
         settings=(
             groups.ExplorationSettings,
             *_TRANSIENT,
-            groups.TDSettings,
+            groups.GapSettings,
+            groups.TraceSettings,
             groups.HashSettings,
             groups.SlotSettings,
         ),
@@ -298,6 +327,15 @@ AGENTS = (
         settings=(*_PTQ, groups.TransientNetworkSettings),
         build=build_ptq_neurips,
         check=check_ptq,
+    ),
+    AgentSpec(
+        name="replay-q",
+        summary="Q(lambda) on new and replayed sequences: the ptq agents without a transient",
+        permanent="Network",
+        settings=REPLAY_Q_SETTINGS,
+        defaults={"q_lambda": 0.5, "stretches": 8},
+        build=build_replay_q,
+        check=check_replay_q,
     ),
     AgentSpec(
         name="pqn",

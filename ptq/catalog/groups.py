@@ -15,7 +15,7 @@ from ptq.cli.numbers import Bounds, Count, Fraction, Rate, StepCount
 
 Depth = Annotated[int, Bounds(0, 256)]
 InputNorm = Literal["batch-renorm", "running", "none"]
-Regularizer = Literal["none", "ewc", "continual-backprop", "reset-head", "reset-all"]
+Regularizer = Literal["none", "ewc", "l2-init", "continual-backprop", "reset-head", "reset-all"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class LayerSettings:
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings:
     help_title = "network"
-    exclusive_flags = ("weight_decay",)
+    exclusive_flags = ("weight_decay", "crelu")
 
     lr_end: Rate | None = 0.0
     """And in the end. None keeps the first."""
@@ -61,6 +61,8 @@ class NetworkSettings:
     """How observations are normalised."""
     layer_norm: bool = True
     """Give each hidden layer a LayerNorm."""
+    crelu: bool = False
+    """Use CReLU in place of ReLU, which gives each unit two outputs."""
     optimizer: Literal["radam", "adam"] = "radam"
     """Of the networks."""
     max_grad_norm: Rate | None = 1.0
@@ -106,6 +108,8 @@ class RegularizerSettings:
     """For the permanent network. A reset is told of each switch of task."""
     ewc_strength: Rate = 10.0
     """ewc: the weight of its penalty."""
+    l2_strength: Rate = 1e-5
+    """l2-init: the weight of its pull toward the first weights."""
     replacement_rate: Fraction = 1e-4
     """continual-backprop: units replaced per mature unit and gradient step."""
     maturity: Annotated[int, Bounds(0, 2**30)] = 100
@@ -164,15 +168,20 @@ class DecaySettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TDSettings:
-    """How the transient of a `PTQ` learns from its TD errors."""
-
-    help_title = "transient"
-    exclusive_flags = ("gap", "trace_lambda")
+class GapSettings:
+    help_title = "agent"
+    exclusive_flags = ("gap",)
     flag_aliases: ClassVar[dict[str, str]] = {"advantage_learning": "gap"}
 
     gap: Annotated[float, Bounds(0.0, 0.999)] | None = None
     """The coefficient of advantage learning, which widens the best action's lead."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceSettings:
+    help_title = "transient"
+    exclusive_flags = ("trace_lambda",)
+
     trace_lambda: Fraction | None = None
     """Give the transient eligibility traces, with this lambda."""
     trace_length: Count = 16
@@ -265,6 +274,15 @@ class BatchSettings:
 
     batch_size: Count = 64
     """Transitions in each gradient step."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HuberSettings:
+    help_title = "agent"
+    exclusive_flags = ("huber",)
+
+    huber: bool = False
+    """An error beyond 1 pulls no harder than one of 1: the Huber loss."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,6 +59,7 @@ def make_layers(
             depth=depth,
             input_norm=input_norm,
             layer_norm=c.layer_norm,
+            crelu=c.crelu,
             key=key,
         )
     return ptq.PermanentConv(
@@ -69,6 +70,7 @@ def make_layers(
         depth=depth,
         input_norm=input_norm,
         layer_norm=c.layer_norm,
+        crelu=c.crelu,
         key=key,
     )
 
@@ -94,6 +96,7 @@ def make_permanent(c: AgentConfig, task: Task, key: PRNGKeyArray) -> ptq.Abstrac
             carry_size=c.carry_size,
             input_norm=c.input_norm,
             layer_norm=c.layer_norm,
+            crelu=c.crelu,
             duelling=c.duelling,
             key=key,
         )
@@ -137,6 +140,8 @@ def make_transient_optimizer(c: AgentConfig) -> ptq.Optimizer:
 def _make_regularizer(c: AgentConfig, key: PRNGKeyArray) -> ptq.AbstractRegularizer | None:
     if c.regularizer == "ewc":
         return ptq.EWC(c.ewc_strength)
+    if c.regularizer == "l2-init":
+        return ptq.L2Init(c.l2_strength)
     if c.regularizer == "continual-backprop":
         return ptq.ContinualBackprop(c.replacement_rate, maturity=c.maturity, key=key)
     if c.regularizer == "reset-head":
@@ -191,12 +196,22 @@ def make_consolidation(
         return ptq.Consolidation(
             optimizer, period=c.period, minibatches=c.minibatches, decay=c.decay
         )
+    return make_return_consolidation(c, task, permanent, optimizer, decay=c.decay)
+
+
+def make_return_consolidation(
+    c: AgentConfig,
+    task: Task,
+    permanent: ptq.AbstractPermanent,
+    optimizer: ptq.Optimizer,
+    decay: float,
+) -> ptq.ReturnConsolidation:
     return ptq.ReturnConsolidation(
         optimizer,
         period=c.period,
         minibatches=c.minibatches,
-        decay=c.decay,
-        lambda_=c.q_lambda,
+        decay=decay,
+        lambda_=c.q_lambda or 0.0,
         epochs=c.epochs,
         rehearsal=_make_rehearsal(c, task, permanent),
         novelty=task.novelty,
@@ -218,4 +233,5 @@ def _make_rehearsal(
         stretch_length=c.stretch_length,
         selectivity=c.selectivity,
         symmetry=task.symmetry,
+        hindsight=task.hindsight,
     )

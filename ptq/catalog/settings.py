@@ -21,7 +21,8 @@ class AgentConfig(
     groups.TransientNetworkSettings,
     groups.SlotSettings,
     groups.HashSettings,
-    groups.TDSettings,
+    groups.TraceSettings,
+    groups.GapSettings,
     groups.DecaySettings,
     groups.TransientSettings,
     groups.RegularizerSettings,
@@ -30,6 +31,7 @@ class AgentConfig(
     groups.NetworkSettings,
     groups.LayerSettings,
     groups.ExplorationSettings,
+    groups.HuberSettings,
     groups.TargetCopySettings,
     groups.StreamSettings,
     groups.PPOSettings,
@@ -75,6 +77,8 @@ class AgentConfig(
             unused.add("replay_capacity")
         if self.regularizer != "ewc":
             unused.add("ewc_strength")
+        if self.regularizer != "l2-init":
+            unused.add("l2_strength")
         if self.regularizer != "continual-backprop":
             unused |= {"replacement_rate", "maturity"}
         return unused
@@ -89,7 +93,7 @@ class AgentConfig(
 
     def check(self) -> None:
         super().check()
-        if self.duelling is not None and self.regularizer not in ("none", "ewc"):
+        if self.duelling is not None and self.regularizer not in ("none", "ewc", "l2-init"):
             raise ConfigError(f"--duelling cannot be used with {self.regularizer}")
         if self.temperature is None and self.temperature_end is not None:
             raise ConfigError("--temperature-end needs --temperature")

@@ -24,6 +24,7 @@ class Task:
         frames: How many frames an observation stacks. A replay stores each of them once.
         symmetry: Turns stored sequences into others that are as likely.
         novelty: A count-based bonus.
+        hindsight: Rewrites stored sequences for other regimes of rewards.
     """
 
     layout: ptq.envs.Layout
@@ -32,6 +33,7 @@ class Task:
     frames: int = 1
     symmetry: ptq.Symmetry | None = None
     novelty: ptq.Novelty | None = None
+    hindsight: ptq.Hindsight | None = None
 
 
 def task_of(

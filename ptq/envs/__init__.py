@@ -3,6 +3,8 @@
 import ptq._core.shapes  # noqa: F401
 from ptq.envs.atari import atari
 from ptq.envs.base import AbstractEnvironment, Outcome, Transition
+from ptq.envs.changes import AbstractChange, CostlyAchievements, ShuffledActions, ShuffledChannels
+from ptq.envs.changing import ChangingRules, changing_craftax
 from ptq.envs.checks import check
 from ptq.envs.craftax import Craftax, CraftaxClassic
 from ptq.envs.finite import FiniteTasks
@@ -16,7 +18,10 @@ from ptq.envs.wrappers import FrameStack, StickyActions, TimeLimit
 from ptq.features.layout import Layout, OneHot, Scalar
 
 __all__ = [
+    "AbstractChange",
     "AbstractEnvironment",
+    "ChangingRules",
+    "CostlyAchievements",
     "Craftax",
     "CraftaxClassic",
     "FiniteTasks",
@@ -28,12 +33,15 @@ __all__ = [
     "OneHot",
     "Outcome",
     "Scalar",
+    "ShuffledActions",
+    "ShuffledChannels",
     "StickyActions",
     "TaskSequence",
     "TimeLimit",
     "Transition",
     "atari",
     "chain",
+    "changing_craftax",
     "check",
     "gridworld",
     "make",

@@ -28,6 +28,7 @@ class History(AbstractPerception):
         causes: Indices of its features.
         marks: Indices of its features.
         threshold: Only a reward above this counts.
+        either_sign: So does one below −threshold.
 
     Example:
         ```python
@@ -42,6 +43,7 @@ class History(AbstractPerception):
     num_actions: int = eqx.field(static=True)
     causes: tuple[int, ...] = eqx.field(static=True)
     marks: tuple[int, ...] = eqx.field(static=True)
+    either_sign: bool = eqx.field(static=True, default=False)
 
     def __init__(
         self,
@@ -50,10 +52,13 @@ class History(AbstractPerception):
         causes: Sequence[Size] = (),
         marks: Sequence[Size] = (),
         threshold: ArrayLike = 0.5,
+        *,
+        either_sign: bool = False,
     ) -> None:
         if perception.blank() is not None:
             raise ConfigError("History needs a perception that keeps no memory of its own")
         self.perception = perception
+        self.either_sign = either_sign
         self.threshold = as_rate("threshold", threshold)
         self.num_actions = as_size("num_actions", num_actions)
         last = perception.layout.size - 1
@@ -99,7 +104,8 @@ class History(AbstractPerception):
         reward: Real[ArrayLike, ""],
     ) -> Float[Array, " memory"]:
         features = jnp.asarray(features)
-        rewarded = jnp.asarray(reward, jnp.float32) > self.threshold
+        reward = jnp.asarray(reward, jnp.float32)
+        rewarded = (jnp.abs(reward) if self.either_sign else reward) > self.threshold
         causes_on = features[np.array(self.causes, int)] > 0.5
         marks_on = features[np.array(self.marks, int)] > 0.5
         taken = jnp.arange(self.num_actions) == action

@@ -1,7 +1,7 @@
 """How an environment describes its observation, so that tokenizers need not know the game."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ptq._core.errors import ConfigError
 
@@ -82,6 +82,17 @@ class Layout:
     def size(self) -> int:
         return math.prod(self.grid_shape) + sum(field.size for field in self.extras)
 
+    def channels_of(self, name: str) -> range:
+        """The channels of the cells' one-hot field of that name, which has several levels."""
+        start = 0
+        for field in self.cell:
+            if isinstance(field, OneHot) and field.name == name and field.levels > 1:
+                return range(start, start + field.levels)
+            start += field.size
+        raise ConfigError(
+            f"the layout's cells have no one-hot field of several levels named {name!r}"
+        )
+
 
 def image_layout(rows: int, columns: int, channels: int) -> Layout:
     """An image whose values are multiples of 1/255 in [0, 1]."""
@@ -93,3 +104,9 @@ def image_layout(rows: int, columns: int, channels: int) -> Layout:
         names = [str(channel) for channel in range(channels)]
     cell = tuple(Scalar(name, levels=256, step=1 / 255) for name in names)
     return Layout(rows=rows, columns=columns, cell=cell)
+
+
+def with_bytes(layout: Layout, name: str, count: int) -> Layout:
+    """The layout with so many more values, each a multiple of 1/255 in [0, 1]."""
+    added = [Scalar(f"{name} {index}", levels=256, step=1 / 255) for index in range(count)]
+    return replace(layout, extras=(*layout.extras, *added))

@@ -116,6 +116,39 @@ class EWC(AbstractRegularizer):
         return replace(self, importance=importance, anchor=anchor), model, state
 
 
+class L2Init(AbstractRegularizer):
+    """A pull toward the first weights (Kumar et al., 2023), which keeps a network able to learn.
+
+        penalty = strength / 2 · ‖θ − θ₀‖²
+
+    Args:
+        strength: The weight of the penalty.
+
+    Example:
+        ```python
+        optimizer = ptq.Optimizer(optax.adam(1.0), lr=1e-3, regularizer=ptq.L2Init(1e-5))
+        ```
+    """
+
+    strength: Float[Array, ""]
+    anchor: Any
+
+    def __init__(self, strength: ArrayLike = 1e-5) -> None:
+        self.strength = as_rate("strength", strength)
+        self.anchor = None
+
+    def init(self, model: Any) -> "L2Init":
+        return replace(self, anchor=_parameters(model))
+
+    def penalty(self, model: Any) -> Float[Array, ""]:
+        pairs = zip(_parameters(model), self.anchor, strict=True)
+        total = sum(jnp.square(parameter - anchor).sum() for parameter, anchor in pairs)
+        return self.strength / 2 * jnp.asarray(total)
+
+    def __call__(self, model: Any, state: Any, fit: GradientPass) -> tuple["L2Init", Any, Any]:
+        return self, model, state
+
+
 def _mean_squared_gradients(model: Any, fit: GradientPass) -> list[Array]:
     """For each parameter, the mean over the pass's examples of the loss's squared gradient."""
     parameters, rest = split_trainable(model)

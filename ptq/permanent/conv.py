@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from ptq._core.checks import Size, as_size
 from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout
-from ptq.permanent.network import AbstractNetwork, Activity, Dense
+from ptq.permanent.network import AbstractNetwork, Activity, Dense, crelu
 from ptq.permanent.norm import AbstractNorm, as_norm
 
 
@@ -31,6 +31,7 @@ class PermanentConv(AbstractNetwork):
         stride: Of every convolution, or a list with one for each.
         input_norm: As in `PermanentMLP`.
         layer_norm: Whether the hidden layers have a LayerNorm.
+        crelu: Use `ptq.crelu` in place of ReLU. Each unit then has two outputs.
         key: Draws the weights.
 
     Example:
@@ -48,6 +49,7 @@ class PermanentConv(AbstractNetwork):
     obs_size: int = eqx.field(static=True)
     grid_shape: tuple[int, int, int] = eqx.field(static=True)
     windows: tuple[tuple[int, int], ...] = eqx.field(static=True)  # Kernel and stride.
+    crelu: bool = eqx.field(static=True, default=False)
 
     def __init__(
         self,
@@ -61,6 +63,7 @@ class PermanentConv(AbstractNetwork):
         stride: Size | Sequence[Size] = 1,
         input_norm: str | AbstractNorm = "none",
         layer_norm: bool = True,
+        crelu: bool = False,
         key: PRNGKeyArray,
     ) -> None:
         self.obs_size = layout.size
@@ -69,6 +72,7 @@ class PermanentConv(AbstractNetwork):
         kernels = _per_convolution("kernel", kernel, num_convolutions)
         strides = _per_convolution("stride", stride, num_convolutions)
         self.windows = tuple(zip(kernels, strides, strict=True))
+        self.crelu = crelu
         self.input_norm = as_norm(input_norm, self.obs_size)
         width = as_size("width", width)
         depth = as_size("depth", depth)
@@ -81,7 +85,10 @@ class PermanentConv(AbstractNetwork):
             layers.append(Dense(inputs=inputs, outputs=outputs, key=layer_key))
         self.layers = tuple(layers)
         self.layer_norms, self.activity = self.unit_parts(self.layers, layer_norm)
-        self.head = Dense(inputs=width, outputs=num_actions, key=keys[-1])
+        self.head = Dense(inputs=self._outputs_of(width), outputs=num_actions, key=keys[-1])
+
+    def activate(self, x: Float[Array, "*places units"]) -> Float[Array, "*places outputs"]:
+        return crelu(x) if self.crelu else super().activate(x)
 
     def hidden_outputs(self, x: Float[Array, " obs"]) -> list[Float[Array, "..."]]:
         grid, extras = jnp.split(x, [math.prod(self.grid_shape)])
@@ -109,14 +116,18 @@ class PermanentConv(AbstractNetwork):
                 windows = ", ".join(f"{k}x{k} of stride {s}" for k, s in self.windows)
                 raise ConfigError(f"a {grid} grid is too small for convolutions {windows}")
             inputs = kernel**2 * channels
-            channels = as_size("filters", num_filters)
-            shapes.append((inputs, channels))
+            units = as_size("filters", num_filters)
+            shapes.append((inputs, units))
+            channels = self._outputs_of(units)
             rows = (rows - kernel) // stride + 1
             columns = (columns - kernel) // stride + 1
 
         shapes.append((rows * columns * channels + self._num_extras, width))
-        shapes += [(width, width)] * (depth - 1)
+        shapes += [(self._outputs_of(width), width)] * (depth - 1)
         return shapes
+
+    def _outputs_of(self, units: int) -> int:
+        return 2 * units if self.crelu else units
 
     @property
     def _num_extras(self) -> int:

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ptq._core.checks import Size, as_size
 from ptq._core.errors import ConfigError
-from ptq.permanent.network import AbstractNetwork, Activity, Dense
+from ptq.permanent.network import AbstractNetwork, Activity, Dense, crelu
 from ptq.permanent.norm import AbstractNorm, as_norm
 
 _DEFAULT_DEPTH = 4
@@ -26,6 +26,7 @@ class PermanentMLP(AbstractNetwork):
         depth: Number of hidden layers of one width. By default 4.
         input_norm: `"batch-renorm"`, `"running"`, `"none"`, or a module.
         layer_norm: Whether the hidden layers have a LayerNorm.
+        crelu: Use `ptq.crelu` in place of ReLU. Each unit then has two outputs.
         key: Draws the weights.
 
     Example:
@@ -41,6 +42,7 @@ class PermanentMLP(AbstractNetwork):
     head: Dense
     activity: Activity
     obs_size: int = eqx.field(static=True)
+    crelu: bool = eqx.field(static=True, default=False)
 
     def __init__(
         self,
@@ -51,9 +53,11 @@ class PermanentMLP(AbstractNetwork):
         *,
         input_norm: str | AbstractNorm = "batch-renorm",
         layer_norm: bool = True,
+        crelu: bool = False,
         key: PRNGKeyArray,
     ) -> None:
         self.obs_size = as_size("obs_size", obs_size)
+        self.crelu = crelu
         self.input_norm = as_norm(input_norm, self.obs_size)
         widths = _hidden_widths(width=width, depth=depth)
         num_actions = as_size("num_actions", num_actions)
@@ -63,10 +67,13 @@ class PermanentMLP(AbstractNetwork):
         inputs = self.obs_size
         for outputs, layer_key in zip(widths, keys[:-1], strict=True):
             layers.append(Dense(inputs=inputs, outputs=outputs, key=layer_key))
-            inputs = outputs
+            inputs = 2 * outputs if crelu else outputs
         self.layers = tuple(layers)
         self.layer_norms, self.activity = self.unit_parts(self.layers, layer_norm)
         self.head = Dense(inputs=inputs, outputs=num_actions, key=keys[-1])
+
+    def activate(self, x: Float[Array, "*places units"]) -> Float[Array, "*places outputs"]:
+        return crelu(x) if self.crelu else super().activate(x)
 
     def hidden_outputs(self, x: Float[Array, " obs"]) -> list[Float[Array, "..."]]:
         outputs = []

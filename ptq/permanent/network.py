@@ -43,6 +43,14 @@ class Dense(eqx.Module):
         return x @ self.weight + self.bias
 
 
+def crelu(x: Float[Array, "*places units"]) -> Float[Array, "*places 2*units"]:
+    """[max(x, 0), max(−x, 0)] along the last axis (Shang et al., 2016).
+
+    Every unit then passes a gradient, which keeps a network able to learn (Abbas et al., 2023).
+    """
+    return jax.nn.relu(jnp.concatenate([x, -x], axis=-1))
+
+
 class Activity(NonTrainable):
     """Each hidden unit's mean output, as an exponential average over gradient steps."""
 
@@ -120,13 +128,17 @@ class AbstractNetwork(AbstractPermanent):
 
     def apply_layer(
         self, index: int, x: Float[Array, "*places inputs"]
-    ) -> Float[Array, "*places units"]:
-        """One hidden layer: linear, its LayerNorm if it has one, and ReLU."""
+    ) -> Float[Array, "*places outputs"]:
+        """One hidden layer: linear, its LayerNorm if it has one, and `activate`."""
         x = self.layers[index](x)
         norm = self.layer_norms[index]
         if norm is not None:
             # Equinox's LayerNorm takes one vector, and a convolution has one at each place.
             x = jnp.vectorize(norm, signature="(n)->(n)")(x)
+        return self.activate(x)
+
+    def activate(self, x: Float[Array, "*places units"]) -> Float[Array, "*places outputs"]:
+        """ReLU. A subclass may return `ptq.crelu(x)`, if it doubles the next layer's inputs."""
         return jax.nn.relu(x)
 
     def features(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " units"]:

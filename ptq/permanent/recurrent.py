@@ -94,6 +94,7 @@ class PermanentGRU(_AbstractRecurrentNetwork):
         carry_size: Recurrent units. By default `width`.
         input_norm: As in `PermanentMLP`.
         layer_norm: Whether the hidden layers have a LayerNorm.
+        crelu: As in `PermanentMLP`.
         duelling: If given, the values are those of `Duelling` with this scale.
         key: Draws the weights.
 
@@ -118,6 +119,7 @@ class PermanentGRU(_AbstractRecurrentNetwork):
         carry_size: Size | None = None,
         input_norm: str | AbstractNorm = "none",
         layer_norm: bool = True,
+        crelu: bool = False,
         duelling: ArrayLike | None = None,
         key: PRNGKeyArray,
     ) -> None:
@@ -130,6 +132,7 @@ class PermanentGRU(_AbstractRecurrentNetwork):
             depth=depth,
             input_norm=input_norm,
             layer_norm=layer_norm,
+            crelu=crelu,
             key=encoder_key,
         )
         recurrent = Dense(units, 3 * units, cell_key)
@@ -137,7 +140,9 @@ class PermanentGRU(_AbstractRecurrentNetwork):
         update_bias = -jnp.log(_spans(units) - 1)
         self.recurrent = replace(recurrent, bias=jnp.pad(update_bias, units))
         inputs = len(self.encoder.head.weight) + units
-        self.decoder = _decoder(inputs, num_actions, width, layer_norm, duelling, decoder_key)
+        self.decoder = _decoder(
+            inputs, num_actions, width, duelling, decoder_key, layer_norm=layer_norm, crelu=crelu
+        )
 
     def initial_carry(self) -> Float[Array, " carry"]:
         return jnp.zeros(len(self.recurrent.weight), jnp.float32)
@@ -180,6 +185,7 @@ class PermanentRTU(_AbstractRecurrentNetwork):
         carry_size: Size | None = None,
         input_norm: str | AbstractNorm = "none",
         layer_norm: bool = True,
+        crelu: bool = False,
         duelling: ArrayLike | None = None,
         key: PRNGKeyArray,
     ) -> None:
@@ -192,12 +198,15 @@ class PermanentRTU(_AbstractRecurrentNetwork):
             depth=depth,
             input_norm=input_norm,
             layer_norm=layer_norm,
+            crelu=crelu,
             key=encoder_key,
         )
         self.log_fading = -jnp.log(_spans(units))
         self.turn = jax.random.uniform(cell_key, (units,), jnp.float32, maxval=math.pi)
         inputs = len(self.encoder.head.weight) + 2 * units
-        self.decoder = _decoder(inputs, num_actions, width, layer_norm, duelling, decoder_key)
+        self.decoder = _decoder(
+            inputs, num_actions, width, duelling, decoder_key, layer_norm=layer_norm, crelu=crelu
+        )
 
     def initial_carry(self) -> Float[Array, " carry"]:
         return jnp.zeros(2 * len(self.turn), jnp.float32)
@@ -228,14 +237,23 @@ def _decoder(
     inputs: int,
     num_actions: Size,
     width: Size,
-    layer_norm: bool,
     duelling: ArrayLike | None,
     key: PRNGKeyArray,
+    *,
+    layer_norm: bool,
+    crelu: bool,
 ) -> AbstractPermanent:
     outputs = as_size("num_actions", num_actions)
     if duelling is not None:
         outputs += 1  # The state value.
     network = PermanentMLP(
-        inputs, outputs, width, depth=1, input_norm="none", layer_norm=layer_norm, key=key
+        inputs,
+        outputs,
+        width,
+        depth=1,
+        input_norm="none",
+        layer_norm=layer_norm,
+        crelu=crelu,
+        key=key,
     )
     return network if duelling is None else Duelling(network, duelling)

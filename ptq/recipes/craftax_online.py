@@ -11,8 +11,9 @@ from ptq._core.deferred import jax
 from ptq.catalog import parts
 from ptq.catalog.learner import build_agent, build_for_task
 from ptq.catalog.settings import AgentConfig
-from ptq.catalog.spec import Task, task_of
+from ptq.catalog.spec import task_of
 from ptq.cli.numbers import Count, Rate, StepCount
+from ptq.recipes._shared.craftax_features import perception_of, task_of_features
 from ptq.recipes._shared.craftax_presets import AGENT_DEFAULTS, PRESETS
 from ptq.recipes._shared.launch import launch
 
@@ -144,25 +145,15 @@ def _build_with_features(
     view = ptq.EgocentricView(
         env.layout, num_actions=env.num_actions, radius=c.radius, turn=c.view == "egocentric"
     )
-    held = view.at_least(1)
-    perception = view
-    if c.history:
-        perception = ptq.History(view, env.num_actions, causes=view.faced, marks=held)
-    size = perception.layout.size
-
-    novelty = None
-    if c.novelty is not None:
-        contexts = ptq.ChosenTokens(size, [*view.faced, *view.around, *held, *view.at_least(2)])
-        scale = ptq.LinearSchedule(start=c.novelty, end=0, horizon=float(c.epsilon_horizon))
-        novelty = ptq.Novelty(contexts, scale)
-
-    cells = view.faced if c.tokens == "faced" else view.near
-    task = Task(
-        layout=perception.layout,
-        num_actions=env.num_actions,
-        tokenizer=ptq.ChosenTokens(size, [*cells, *held]),
-        symmetry=perception.mirror() if c.mirror else None,
-        novelty=novelty,
+    perception = perception_of(view, history=c.history)
+    task = task_of_features(
+        view,
+        perception,
+        perception.layout,
+        cells=view.faced if c.tokens == "faced" else view.near,
+        mirror=c.mirror,
+        novelty=c.novelty,
+        novelty_horizon=c.epsilon_horizon,
     )
     return ptq.Perceiving(perception, build_for_task(c, task, key))
 

@@ -14,6 +14,7 @@ from ptq._core.trees import replace, scan
 from ptq.features.perception import Symmetry
 from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent, repeated
 from ptq.rules.examples import Examples
+from ptq.rules.hindsight import Hindsight
 from ptq.rules.replay import Replay, ReplayBatch, Sequences
 from ptq.rules.targets import Backup, taken
 
@@ -40,6 +41,7 @@ class Rehearsal(eqx.Module):
         stretch_length: Steps in each. A return looks no further than its sequence's end.
         selectivity: The priority exponent. At 0 all stored steps are drawn alike.
         symmetry: If given, it is applied to a random half of the sequences.
+        hindsight: If given, it rewrites the sequences for other regimes of rewards.
     """
 
     replay: Replay
@@ -48,6 +50,7 @@ class Rehearsal(eqx.Module):
     symmetry: Symmetry | None = eqx.field(static=True)
     stretches: int = eqx.field(static=True)
     stretch_length: int = eqx.field(static=True)
+    hindsight: Hindsight | None = None
 
     def __init__(
         self,
@@ -57,11 +60,17 @@ class Rehearsal(eqx.Module):
         *,
         selectivity: ArrayLike = 0.0,
         symmetry: Symmetry | None = None,
+        hindsight: Hindsight | None = None,
     ) -> None:
         obs_size = replay.obs.shape[1] * replay.frames
         if symmetry is not None and sorted(symmetry.features) != list(range(obs_size)):
             raise ConfigError(f"the symmetry must reorder the replay's {obs_size} features")
+        if hindsight is not None and hindsight.stop > obs_size:
+            raise ConfigError(f"the hindsight's regimes lie past the replay's {obs_size} features")
+        if hindsight is not None and replay.clip_rewards:
+            raise ConfigError("hindsight rewrites rewards, and so needs a replay that clips none")
         self.replay = replay
+        self.hindsight = hindsight
         self.symmetry = symmetry
         self.stretches = as_size("stretches", stretches)
         self.stretch_length = as_size("stretch_length", stretch_length, high=replay.rows)
@@ -82,7 +91,8 @@ class Rehearsal(eqx.Module):
 
         replay, places = scan(add, self.replay, (steps, truncated))
         priorities = self.priorities.at[places // self.stretch_length].set(1.0)
-        return replace(self, replay=replay, priorities=priorities)
+        hindsight = None if self.hindsight is None else self.hindsight.counted(steps)
+        return replace(self, replay=replay, priorities=priorities, hindsight=hindsight)
 
     def draw(
         self,
@@ -106,6 +116,8 @@ class Rehearsal(eqx.Module):
         length = self.stretch_length
         offsets = (offset_draws * length).astype(jnp.int32) - length // 2
         drawn = self.replay.sequences(blocks * length, length, offsets)
+        if self.hindsight is not None:
+            drawn = self.hindsight.rewritten(drawn, jax.random.fold_in(key, 1))
         if bonus is not None:
             bonuses = jnp.where(drawn.terminated, 0.0, bonus(drawn.obs))
             drawn = drawn._replace(rewards=drawn.rewards + bonuses)

@@ -5,6 +5,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
 from ptq._core.checks import as_rate
@@ -146,6 +147,18 @@ def regression_loss(
         counted = minibatch[3]
         targets = jnp.where(counted, targets, chosen)  # A row that is its own target has no error.
     return squared_error(network, chosen=chosen, targets=targets)
+
+
+def huber_loss(
+    network: Any, minibatch: tuple[Array, Array, Array]
+) -> tuple[Float[Array, ""], tuple[Any, dict[str, Float[Array, ""]]]]:
+    """`regression_loss`, except that it grows only linearly beyond an error of 1."""
+    obs, actions, targets = minibatch
+    network, values = network.training_values(obs)
+    chosen = taken(values, actions)
+    _, (_, metrics) = squared_error(network, chosen=chosen, targets=targets)
+    loss = optax.huber_loss(chosen, jax.lax.stop_gradient(targets)).mean()
+    return loss, (network, metrics | {"loss": loss})
 
 
 def squared_error(

@@ -124,7 +124,7 @@ class Ledger:
 
         summary: dict[str, Any] = {"steps": self.step, "episodic": env.episodic}
         summary |= over_seeds(scores)
-        summary |= jax.tree.map(lambda *values: sum(values) / len(values), *figures)
+        summary |= {name: _known_mean([own[name] for own in figures]) for name in figures[0]}
         summary["steps_per_second"] = len(self._seeds) * self.step / self.seconds["training"]
         summary["compile_seconds"] = self.seconds["compiling"]
         summary["state_digest"] = digest(state)
@@ -147,12 +147,15 @@ class Ledger:
 
     def _figures(
         self, env: AbstractEnvironment, extras: Sequence[Mapping[str, float]]
-    ) -> list[dict[str, float]]:
-        """Each seed's other numbers: the user's, its rewards, and a score over all episodes."""
+    ) -> list[dict[str, Any]]:
+        """Each seed's other numbers: the user's, its rewards, and scores over all episodes."""
         figures = []
         for extra, rewards in zip(extras, self.logs.reward_means(self.step), strict=True):
             figures.append({name: float(value) for name, value in extra.items()} | rewards)
         lifetimes = [score(env, seed.late_means) for seed in self.logs.episode_means(after=0)]
+        if env.episodic:
+            for own, lifetime in zip(figures, lifetimes, strict=True):
+                own["lifetime_return"] = lifetime["mean_return"]
         if all("crafter_score" in lifetime for lifetime in lifetimes):
             for own, lifetime in zip(figures, lifetimes, strict=True):
                 own["crafter_score_all_episodes"] = lifetime["crafter_score"]
@@ -193,6 +196,12 @@ class Ledger:
     def _diverged(self, name: str, seed: int, step: int) -> RunError:
         kept = "" if self.saved_step is None else f"; checkpoint {self.saved_step} is sound"
         return RunError(f"values turned non-finite ({name}, seed {seed}) by step {step}{kept}")
+
+
+def _known_mean(values: Sequence[float | None]) -> float | None:
+    """The mean over the seeds that have the figure. One that ended no episode has no return."""
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
 
 
 def _starts_with(path: Path, prefix: Path) -> bool:

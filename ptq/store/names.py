@@ -8,6 +8,13 @@ import equinox as eqx
 
 from ptq._core.counter import Counter
 from ptq._core.trees import NonTrainable
+from ptq.adapters.action_roles import ActionRoles
+from ptq.adapters.channel_roles import ChannelRoles
+from ptq.adapters.effect_model import EffectModel
+from ptq.adapters.matching import Matching
+from ptq.adapters.recent_payoffs import RecentPayoffs
+from ptq.adapters.reward_regimes import RewardRegimes
+from ptq.agents.adapting import Adapting
 from ptq.agents.continuous import TD3, ContinuousGEM
 from ptq.agents.discrete_gem import DiscreteGEM
 from ptq.agents.dqn import DQN
@@ -17,8 +24,11 @@ from ptq.agents.permanent_transient import PTQ
 from ptq.agents.ppo import PPO
 from ptq.agents.pqn import PQN
 from ptq.agents.pt_dqn import PTDQN
+from ptq.agents.restless import Restless
 from ptq.agents.stream_q import StreamQ, _Moments as _WelfordMoments
 from ptq.agents.tabular import QLearning, QTables, TabularGEM
+from ptq.envs.changes import CostlyAchievements, ShuffledActions, ShuffledChannels
+from ptq.envs.changing import ChangingRules
 from ptq.envs.craftax import Craftax, CraftaxClassic
 from ptq.envs.finite import FiniteTasks
 from ptq.envs.gymnasium import Gymnasium
@@ -27,16 +37,19 @@ from ptq.envs.image import ImageMDP, _Ring
 from ptq.envs.sequence import TaskSequence
 from ptq.envs.spaces import Actions, Observations
 from ptq.envs.wrappers import FrameStack, StickyActions, TimeLimit
+from ptq.features.effects import Effects
 from ptq.features.history import History
 from ptq.features.images import EncoderTokens, PixelTokens
+from ptq.features.last_step import LastStep
 from ptq.features.layout import Layout, OneHot, Scalar
 from ptq.features.minhash import MinHash
 from ptq.features.perception import EgocentricView
+from ptq.features.things import Things
 from ptq.features.tiles import TileTokens
 from ptq.features.tokens import ChosenTokens, GridTokens
 from ptq.features.vectors import ColumnFeatures, FourierFeatures, OneHotFeatures
 from ptq.optim.optimizer import Optimizer
-from ptq.optim.regularizers import EWC, ContinualBackprop, Reset
+from ptq.optim.regularizers import EWC, ContinualBackprop, L2Init, Reset
 from ptq.optim.schedule import LinearSchedule, PowerSchedule
 from ptq.permanent.conv import PermanentConv
 from ptq.permanent.duelling import Duelling, _Scale
@@ -50,6 +63,7 @@ from ptq.rules.actor_critic import ActorCritic
 from ptq.rules.boundary import BoundaryConsolidation
 from ptq.rules.consolidation import Consolidation, DecayOnly
 from ptq.rules.exploration import EpsilonGreedy, GaussianNoise, Softmax
+from ptq.rules.hindsight import Hindsight
 from ptq.rules.novelty import Novelty
 from ptq.rules.planning import Planner
 from ptq.rules.rehearsal import Rehearsal
@@ -64,11 +78,19 @@ from ptq.transient.network import NetworkTransient
 from ptq.transient.slots import SlotTables
 from ptq.transient.table import Address
 from ptq.transient.traces import EligibilityTraces
+from ptq.transient.zero import ZeroTransient
 
 CLASSES: dict[str, type] = {
     "equinox.nn._normalisation:LayerNorm": eqx.nn.LayerNorm,
     "ptq._counter:Counter": Counter,
     "ptq._trees:NonTrainable": NonTrainable,
+    "ptq.adapters.action_roles:ActionRoles": ActionRoles,
+    "ptq.adapters.channel_roles:ChannelRoles": ChannelRoles,
+    "ptq.adapters.effect_model:EffectModel": EffectModel,
+    "ptq.adapters.matching:Matching": Matching,
+    "ptq.adapters.recent_payoffs:RecentPayoffs": RecentPayoffs,
+    "ptq.adapters.reward_regimes:RewardRegimes": RewardRegimes,
+    "ptq.agents.adapting:Adapting": Adapting,
     "ptq.agents.continuous:ContinuousGEM": ContinuousGEM,
     "ptq.agents.continuous:TD3": TD3,
     "ptq.agents.discrete_gem:DiscreteGEM": DiscreteGEM,
@@ -79,11 +101,16 @@ CLASSES: dict[str, type] = {
     "ptq.agents.ppo:PPO": PPO,
     "ptq.agents.pqn:PQN": PQN,
     "ptq.agents.pt_dqn:PTDQN": PTDQN,
+    "ptq.agents.restless:Restless": Restless,
     "ptq.agents.stream_q:StreamQ": StreamQ,
     "ptq.agents.stream_q:_Moments": _WelfordMoments,
     "ptq.agents.tabular:QLearning": QLearning,
     "ptq.agents.tabular:QTables": QTables,
     "ptq.agents.tabular:TabularGEM": TabularGEM,
+    "ptq.envs.changes:CostlyAchievements": CostlyAchievements,
+    "ptq.envs.changes:ShuffledActions": ShuffledActions,
+    "ptq.envs.changes:ShuffledChannels": ShuffledChannels,
+    "ptq.envs.changing:ChangingRules": ChangingRules,
     "ptq.envs.craftax:Craftax": Craftax,
     "ptq.envs.craftax:CraftaxClassic": CraftaxClassic,
     "ptq.envs.finite:FiniteTasks": FiniteTasks,
@@ -98,20 +125,24 @@ CLASSES: dict[str, type] = {
     "ptq.envs.wrappers:FrameStack": FrameStack,
     "ptq.envs.wrappers:StickyActions": StickyActions,
     "ptq.envs.wrappers:TimeLimit": TimeLimit,
+    "ptq.features.effects:Effects": Effects,
     "ptq.features.history:History": History,
     "ptq.features.images:EncoderTokens": EncoderTokens,
     "ptq.features.images:PixelTokens": PixelTokens,
+    "ptq.features.last_step:LastStep": LastStep,
     "ptq.features.layout:Layout": Layout,
     "ptq.features.layout:OneHot": OneHot,
     "ptq.features.layout:Scalar": Scalar,
     "ptq.features.minhash:MinHash": MinHash,
     "ptq.features.perception:EgocentricView": EgocentricView,
+    "ptq.features.things:Things": Things,
     "ptq.features.tiles:TileTokens": TileTokens,
     "ptq.features.tokens:ChosenTokens": ChosenTokens,
     "ptq.features.tokens:GridTokens": GridTokens,
     "ptq.features.vectors:ColumnFeatures": ColumnFeatures,
     "ptq.features.vectors:FourierFeatures": FourierFeatures,
     "ptq.features.vectors:OneHotFeatures": OneHotFeatures,
+    "ptq.optim.regularizers:L2Init": L2Init,
     "ptq.permanent.conv:PermanentConv": PermanentConv,
     "ptq.permanent.duelling:Duelling": Duelling,
     "ptq.permanent.duelling:_Scale": _Scale,
@@ -134,6 +165,7 @@ CLASSES: dict[str, type] = {
     "ptq.rules.exploration:EpsilonGreedy": EpsilonGreedy,
     "ptq.rules.exploration:GaussianNoise": GaussianNoise,
     "ptq.rules.exploration:Softmax": Softmax,
+    "ptq.rules.hindsight:Hindsight": Hindsight,
     "ptq.rules.novelty:Novelty": Novelty,
     "ptq.rules.optimizer:Optimizer": Optimizer,
     "ptq.rules.planning:Planner": Planner,
@@ -152,8 +184,9 @@ CLASSES: dict[str, type] = {
     "ptq.transient.neighbours:NeighbourTable": NeighbourTable,
     "ptq.transient.network:NetworkTransient": NetworkTransient,
     "ptq.transient.slots:SlotTables": SlotTables,
-    "ptq.transient.traces:EligibilityTraces": EligibilityTraces,
     "ptq.transient.table:Address": Address,
+    "ptq.transient.traces:EligibilityTraces": EligibilityTraces,
+    "ptq.transient.zero:ZeroTransient": ZeroTransient,
 }
 _IDS = {cls: class_id for class_id, cls in CLASSES.items()}
 

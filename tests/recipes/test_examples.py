@@ -186,6 +186,9 @@ from ptq.recipes import *
 """
 # What an example takes for granted, where that differs from the others.
 PRELUDES = {
+    "ptq.Adapting": "env = ptq.envs.CraftaxClassic()",
+    "ptq.RewardRegimes": "env = ptq.envs.CraftaxClassic()",
+    "ptq.Things": "env = ptq.envs.CraftaxClassic()",
     "ptq.History": "env = ptq.envs.CraftaxClassic()",
     "ptq.Optimizer": "network = agent.permanent; obs = obs[None]",
     "ptq.recipes.AgentSpec": RECIPE_IMPORTS,

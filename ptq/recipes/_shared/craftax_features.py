@@ -1,0 +1,59 @@
+"""The hand-made features of Craftax, and what a learner of them is told."""
+
+from __future__ import annotations
+
+import ptq
+from ptq.catalog.spec import Task
+
+
+def perception_of(
+    view: ptq.EgocentricView, *, history: bool, either_sign: bool = False
+) -> ptq.AbstractPerception:
+    """The view, if asked with what has been held and rewarded in the episode."""
+    if not history:
+        return view
+    return ptq.History(
+        view, view.num_actions, causes=view.faced, marks=view.at_least(1), either_sign=either_sign
+    )
+
+
+def task_of_features(
+    view: ptq.EgocentricView,
+    perception: ptq.AbstractPerception,
+    layout: ptq.envs.Layout,
+    *,
+    cells: range,
+    mirror: bool,
+    novelty: float | None,
+    novelty_horizon: int,
+) -> Task:
+    """What a builder is told.
+
+    Args:
+        view: The view inside the perception.
+        perception: Makes the features.
+        layout: The perception's, followed by whatever adapters add to it.
+        cells: The features that address a memory, with what the agent holds.
+        mirror: Replay sequences mirrored too.
+        novelty: The first scale of a count-based bonus, if there is one.
+        novelty_horizon: The steps over which it falls to 0.
+    """
+    held = view.at_least(1)
+    bonus = None
+    if novelty is not None:
+        choices = [*view.faced, *view.around, *held, *view.at_least(2)]
+        scale = ptq.LinearSchedule(start=novelty, end=0, horizon=float(novelty_horizon))
+        bonus = ptq.Novelty(ptq.ChosenTokens(layout.size, choices), scale)
+
+    symmetry = None
+    if mirror:
+        own = perception.mirror()
+        added = range(len(own.features), layout.size)  # These have no left or right.
+        symmetry = ptq.Symmetry(features=(*own.features, *added), actions=own.actions)
+    return Task(
+        layout=layout,
+        num_actions=view.num_actions,
+        tokenizer=ptq.ChosenTokens(layout.size, [*cells, *held]),
+        symmetry=symmetry,
+        novelty=bonus,
+    )
