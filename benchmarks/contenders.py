@@ -29,8 +29,8 @@ TRIAL_STEPS = 256  # These are timed once, to choose the length of a contender's
 class Contender(NamedTuple):
     """A learner to time: `make(config)` gives its runner."""
 
-    make: Callable[[Config], Runner]
-    config: Config
+    make: Callable[[Any], Runner]
+    config: ptq.recipes.AgentConfig
 
 
 class Ratio(NamedTuple):

@@ -20,6 +20,7 @@ _FIRST_EFFECT = 6
 _NATS = 20.0  # The evidence from one cue that points to one channel in both tables.
 _STEP = 0.01  # What one view counts for beside one effect, since views repeat.
 _MOST_CHANGED = 2  # Cells whose terrain may change in one step, with no switch.
+_LEAST_OVERLAP = 0.25  # Of an episode's first view with the usual one, with no switch.
 _WAIT = 7  # Steps without a look at the evidence, after one that changed nothing.
 
 
@@ -95,20 +96,20 @@ class ChannelRoles(AbstractAdapter):
         cues = self._cues(before, self.effects.between(before, after), shares_before)
         adapter = replace(self, transient=self.transient + jnp.where(jumped, 0.0, cues))
 
-        # A new episode's first view has only the usual view to be compared with.
-        usual = _normalised(self.permanent[_IN_VIEW])
-        shares_next = self._shares(self.effects.scene(step.next_obs).terrain)
-        is_unusual = jnp.minimum(usual[self.matching.roles], shares_next).sum() < 0.25
-        starts_oddly = step.done & is_unusual & usual.any()
-        expected = jnp.where(step.done, usual, shares_before[self.matching.labels])
+        def at_a_break() -> ChannelRoles:
+            shares_next = self._shares(self.effects.scene(step.next_obs).terrain)
+            # A new episode's first view has only the usual view to be compared with.
+            usual = _normalised(self.permanent[_IN_VIEW])
+            overlap = jnp.minimum(usual[self.matching.roles], shares_next).sum()
+            starts_oddly = step.done & usual.any() & (overlap < _LEAST_OVERLAP)
+            expected = jnp.where(step.done, usual, shares_before[self.matching.labels])
+            switched = adapter._switched(expected=expected, seen=shares_next)
+            return jax.lax.cond(jumped | starts_oddly, lambda: switched, lambda: adapter)
 
-        def switched() -> ChannelRoles:
-            return adapter._switched(expected=expected, seen=shares_next)
-
-        adapter = jax.lax.cond(jumped | starts_oddly, switched, lambda: adapter)
+        adapter = jax.lax.cond(jumped | step.done, at_a_break, lambda: adapter)
         # Weighing the evidence costs more than all the rest, and seldom changes anything.
-        is_due = jumped | starts_oddly | (self.wait == 0)
-        waiting = replace(adapter, wait=self.wait - 1)
+        is_due = adapter.wait == 0
+        waiting = replace(adapter, wait=adapter.wait - 1)
         return jax.lax.cond(is_due, ChannelRoles._matched, lambda adapter: adapter, waiting)
 
     def _cells_changed(self, before: Scene, after: Scene) -> Int[Array, ""]:
@@ -142,6 +143,7 @@ class ChannelRoles(AbstractAdapter):
             transient=emptied.transient.at[_ACROSS_SWITCH].set(2 * seen),
             permanent=emptied.permanent.at[_ACROSS_SWITCH].set(100 * expected),
             alarms=self.alarms + 1,
+            wait=jnp.zeros_like(self.wait),
         )
 
     def _decayed(self, factor: Float[Array, ""]) -> "ChannelRoles":
@@ -162,10 +164,13 @@ class ChannelRoles(AbstractAdapter):
 
         own = self.effects.terrain_channels
         faced = scene.faced[own.start : own.stop]
-        changes = jnp.append(effect.rose, effect.fell)[:, None]
         of_views = jnp.stack([jnp.zeros_like(shares), shares, underfoot, alone, faced])
-        of_effects = jnp.vstack([effect.appeared, changes & faced, changes & effect.appeared])
-        return jnp.vstack([_STEP * of_views, of_effects.astype(jnp.float32)])
+        changes = jnp.append(effect.rose, effect.fell)[:, None]
+        # Rows are written into place, which on a CPU is several times faster than stacking them.
+        cues = jnp.zeros_like(self.transient).at[:_APPEARED].set(_STEP * of_views)
+        cues = cues.at[_APPEARED].set(effect.appeared)
+        cues = cues.at[_FIRST_EFFECT : -len(changes)].set(changes & faced)
+        return cues.at[-len(changes) :].set(changes & effect.appeared)
 
     def _evidence(self) -> Float[Array, "channels roles"]:
         recent = jnp.sqrt(_normalised(self.transient))

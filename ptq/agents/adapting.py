@@ -115,12 +115,14 @@ class Adapting(AbstractAgent):
         if actions is not None:
             action = jnp.argmax(actions == action[:, None], axis=1).astype(jnp.int32)
         show = jax.vmap(self.adapter.show)
-        return replace(
-            transition,
-            action=action,
-            reached_obs=show(transition.reached_obs.astype(jnp.float32)),
-            next_obs=show(transition.next_obs.astype(jnp.float32)),
+        reached_obs = show(transition.reached_obs.astype(jnp.float32))
+        # Most steps end no episode, and then the two observations are one.
+        next_obs = jax.lax.cond(
+            transition.done.any(),
+            lambda: show(transition.next_obs.astype(jnp.float32)),
+            lambda: reached_obs,
         )
+        return replace(transition, action=action, reached_obs=reached_obs, next_obs=next_obs)
 
     def _by_outer_action(self, values: Float[Array, " actions"]) -> Float[Array, " actions"]:
         actions = self.adapter.actions

@@ -170,7 +170,7 @@ def test_the_flags_of_parts_with_state(name, kind, stored):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("--agent pqn", "--recurrent is for ptq-memory, ptq-iht, ptq-neurips, not pqn"),
+        ("--agent pqn", "--recurrent is for ptq-memory, ptq-iht, ptq-neurips, replay-q, not pqn"),
         ("--q-lambda None", "--recurrent needs --q-lambda"),
         ("--filters 4", "--filters None"),
         ("--regularizer continual-backprop", "with --regularizer continual-backprop"),
