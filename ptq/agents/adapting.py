@@ -25,8 +25,8 @@ class Adapting(AbstractAgent):
     """Puts an adapter before a learner. Nest it for several.
 
     The adapter learns from each step first, and the learner is then given the step as the adapter
-    now understands it. Parallel environments share the adapter, so they must be in one regime. In
-    evaluation the adapter learns nothing, and keeps the belief that it had.
+    now understands it. Parallel environments share the adapter, so they must be in one regime.
+    `ptq.evaluate` lets the adapter go on learning, whatever its mode.
 
     Args:
         adapter: Such as `ActionRoles`, `ChannelRoles` or `RewardRegimes`.
@@ -54,11 +54,11 @@ class Adapting(AbstractAgent):
 
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
         shown = self.adapter.show(jnp.asarray(obs, jnp.float32))
-        return self._by_outer_action(self.agent.values(shown))
+        return self.by_outer_action(self.agent.values(shown))
 
     def preferences(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
         shown = self.adapter.show(jnp.asarray(obs, jnp.float32))
-        return self._by_outer_action(self.agent.preferences(shown))
+        return self.by_outer_action(self.agent.preferences(shown))
 
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["Adapting", _View]:
         obs = jnp.asarray(obs, jnp.float32)
@@ -124,6 +124,7 @@ class Adapting(AbstractAgent):
         )
         return replace(transition, action=action, reached_obs=reached_obs, next_obs=next_obs)
 
-    def _by_outer_action(self, values: Float[Array, " actions"]) -> Float[Array, " actions"]:
+    def by_outer_action(self, values: Float[Array, " actions"]) -> Float[Array, " actions"]:
+        """Values of the learner's actions, in the order of the outer ones."""
         actions = self.adapter.actions
         return values if actions is None else values[jnp.argsort(actions)]

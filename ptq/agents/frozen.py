@@ -9,11 +9,13 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 from ptq._core.counter import Counter
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
+from ptq.agents.adapting import Adapting
 from ptq.agents.base import AbstractAgent
 from ptq.agents.perceiving import Perceiving
 from ptq.agents.permanent_transient import PTQ
 from ptq.agents.ppo import PPO
 from ptq.agents.pt_dqn import PTDQN
+from ptq.agents.restless import Restless
 from ptq.envs.base import Transition
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy, GaussianNoise
 
@@ -75,7 +77,11 @@ def for_evaluation(
     """The agent as `ptq.evaluate` plays it."""
     _check_choice("mode", mode, get_args(Mode))
     _check_choice("act", act, get_args(Act))
-    if isinstance(agent, Perceiving):  # Its memory of the episode goes on working in every mode.
+    if isinstance(agent, Restless):
+        return for_evaluation(agent.agent, mode, epsilon, act)
+    # A memory of the episode goes on working in every mode. So does an adapter, since a task starts
+    # again from its first regime, and a belief from the end of training would be wrong there.
+    if isinstance(agent, Perceiving | Adapting):
         return replace(agent, agent=for_evaluation(agent.agent, mode, epsilon, act))
 
     if mode != "frozen":
@@ -112,6 +118,10 @@ def value_parts(
         parts = value_parts(agent.agent, view.features[0], view.view)
         order = jnp.argsort(view.actions[0])
         return {name: values[order] for name, values in parts.items()}
+    if isinstance(agent, Adapting):
+        shown = agent.adapter.show(jnp.asarray(obs, jnp.float32))
+        parts = value_parts(agent.agent, shown, view.view)
+        return {name: agent.by_outer_action(values) for name, values in parts.items()}
     if isinstance(agent, Frozen):
         return value_parts(agent.agent, obs, view if agent.exploration is None else None)
     if agent.continuous:

@@ -9,9 +9,11 @@ import numpy as np
 
 from ptq._core.checks import as_size
 from ptq._core.errors import ConfigError
+from ptq.agents.adapting import Adapting
 from ptq.agents.base import AbstractAgent
 from ptq.agents.frozen import Act, Mode, for_evaluation
 from ptq.agents.perceiving import Perceiving
+from ptq.agents.restless import Restless
 from ptq.envs.base import AbstractEnvironment, host_errors
 from ptq.envs.statistics import evaluating
 from ptq.run import loop
@@ -59,6 +61,7 @@ def evaluate(
         episodes: How many to play.
         mode: `"frozen"` learns nothing. `"cleared"` also zeroes the transient first.
             `"transient"` lets the transient learn and decay as in training, and nothing else.
+            An adapter goes on inferring the regime in every mode.
         epsilon: The chance of a random action. By default, what training had come to.
         num_envs: Parallel environments. In `"transient"` mode they share the transient.
         seed: Decides the worlds and the random actions.
@@ -91,7 +94,7 @@ def as_played(
 ) -> AbstractAgent:
     """The agent as it is evaluated: through its own `act`, if that is wanted and can be done."""
     learner = agent
-    while isinstance(learner, Perceiving):
+    while isinstance(learner, Perceiving | Adapting | Restless):
         learner = learner.agent
     if act != "own" or mode != "frozen" or type(learner).__module__.startswith("ptq."):
         return for_evaluation(agent, mode, epsilon, act)

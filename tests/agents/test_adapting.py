@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import ptq
+from ptq.agents.frozen import value_parts
 from ptq.store.description import describe
 from tests.grove import Grove
-from tests.toys import RADAM, Aim, assert_close, make_agent, rows
+from tests.toys import RADAM, Aim, Probe, assert_close, make_agent, rows
 
 KEY = jax.random.key(0)
 
@@ -74,6 +75,38 @@ def test_an_adapter_learns_from_every_environment():
     agent, view = ptq.Adapting(Rotating(jnp.int32(0)), Witness()).start(jnp.zeros((5, 2)))
     agent, _, _ = agent.learn(view, transition(0, envs=5))
     assert agent.adapter.steps == 5
+
+
+@pytest.mark.parametrize("mode", ["frozen", "cleared", "transient"])
+def test_in_evaluation_an_adapter_goes_on_inferring_and_no_runs_are_made(mode):
+    class Noticing(ptq.AbstractAdapter):
+        """Swaps the two actions after any step that does not pay."""
+
+        swapped: jax.Array
+
+        @property
+        def actions(self):
+            return (jnp.arange(2) + self.swapped) % 2
+
+        def learn(self, step):
+            return ptq.replace(self, swapped=self.swapped + (step.reward <= 0))
+
+    env = Probe(successors=[[0, 0], [0, 0]], rewards=[[0.0, 1.0], [0.0, 1.0]], limit=10)
+    network = ptq.PermanentMLP(2, 2, depth=0, input_norm="none", key=KEY)
+    head = ptq.replace(network.head, weight=jnp.array([[1.0, 0.0], [1.0, 0.0]]))
+    parts = ptq.replace(network, head=head), ptq.ZeroTransient(2), ptq.DecayOnly(4, 1.0)
+    learner = ptq.PTQ(*parts, 0.0, exploration=ptq.EpsilonGreedy(0.0))
+    adapting = ptq.Adapting(Noticing(jnp.int32(0)), learner)
+    agent = ptq.Restless(adapting, 2, patience=0, chance=1.0, key=KEY)
+    assert ptq.evaluate(agent, env, episodes=3, mode=mode).episodes["return"].tolist() == [
+        9,
+        10,
+        10,
+    ]
+
+    swapped = ptq.Adapting(Noticing(jnp.int32(1)), learner)
+    obs = jnp.eye(2)[:1]
+    assert value_parts(swapped, obs[0], swapped.observe_first(obs))["permanent"].tolist() == [0, 1]
 
 
 def test_runs_start_only_after_the_patience_and_end_at_a_gain():

@@ -25,6 +25,7 @@ OPTIONS = {
     "discrete/ptq-iht": RETURNS | {"duelling": 0.5, "gap": 0.5},
     "discrete/pqn": {"regularizer": "continual-backprop", "replacement_rate": 0.05, "maturity": 2},
     "discrete/dqn": {"regularizer": "reset-all"},
+    "discrete/replay-q": {"stretch_length": 4, "regularizer": "l2-init", "crelu": True},
     "discrete/tm-only": {"trace_lambda": 0.5, "trace_length": 3},
 }
 # Parts that exclude those above, each with its row.

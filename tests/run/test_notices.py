@@ -23,7 +23,7 @@ OTHER = {"input_norm": "none", "optimizer": "adam", "layer_norm": False, "filter
 OTHER |= {"temperature": 0.5, "carry_size": 3, "unroll_length": 2, "stored_carry": False}
 # Refused with an agent that does not use them, or only with another flag.
 CHECKED = {"agent", "gap", "duelling", "weight_decay", "q_lambda", "epochs", "stretches"}
-CHECKED |= {"regularizer", "temperature_end", "recurrent", "trace_lambda"}
+CHECKED |= {"regularizer", "temperature_end", "recurrent", "trace_lambda", "crelu", "huber"}
 
 
 class Grid(Walk):
