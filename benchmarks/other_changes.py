@@ -1,4 +1,4 @@
-"""The agent of craftax_continual, and its ablation, on changes that it was not designed on.
+"""The agent of craftax_continual, and its ablation, on changes outside its scenarios.
 
 python benchmarks/other_changes.py --game moves --preset quick --seed 100 [--ablate transient]
 """
