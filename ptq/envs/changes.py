@@ -92,7 +92,7 @@ class ShuffledChannels(AbstractChange):
 
     Its rule holds the game's channel for each that the agent sees.
 
-    Args:
+    Attributes:
         field: The name of a field of the layout's cells.
     """
 

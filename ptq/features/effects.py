@@ -57,7 +57,7 @@ class Effect(NamedTuple):
 class Effects(eqx.Module):
     """Reads scenes and effects from observations that are centred on an agent with a heading.
 
-    Args:
+    Attributes:
         layout: The environment's.
         terrain: The one-hot field of the cells that says what the ground is.
         facing: The one-hot field that says whether the agent faces left, right, up or down. These
