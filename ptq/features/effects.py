@@ -1,6 +1,5 @@
 """What an agent in a grid has before it, and what a step visibly did."""
 
-import math
 from typing import NamedTuple
 
 import equinox as eqx
@@ -9,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ptq._core.errors import ConfigError
-from ptq.features.layout import Layout, OneHot, Scalar
+from ptq.features.layout import Layout, OneHot, Scalar, extras_by_start
 
 _HEADINGS = ((0, -1), (0, 1), (-1, 0), (1, 0))  # Left, right, up and down, as (row, column).
 
@@ -144,9 +143,4 @@ class Effects(eqx.Module):
     @property
     def _starts(self) -> dict[Scalar | OneHot, int]:
         """Where each field after the grid starts in an observation."""
-        starts = {}
-        start = math.prod(self.layout.grid_shape)
-        for field in self.layout.extras:
-            starts[field] = start
-            start += field.size
-        return starts
+        return {field: start for start, field in extras_by_start(self.layout).items()}

@@ -94,6 +94,16 @@ class Layout:
         )
 
 
+def extras_by_start(layout: Layout) -> dict[int, Scalar | OneHot]:
+    """The fields after the grid, by where they start in an observation."""
+    fields = {}
+    start = math.prod(layout.grid_shape)
+    for field in layout.extras:
+        fields[start] = field
+        start += field.size
+    return fields
+
+
 def image_layout(rows: int, columns: int, channels: int) -> Layout:
     """An image whose values are multiples of 1/255 in [0, 1]."""
     if channels == 1:

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
 from ptq._core.checks import Size, as_size, check_shape
 from ptq._core.errors import ConfigError
-from ptq.features.layout import Layout, OneHot, Scalar
+from ptq.features.layout import Layout, OneHot, Scalar, extras_by_start
 
 # A heading or a step in the grid is (row, column). One as the agent sees it is (ahead, right).
 _HEADINGS = ((0, -1), (0, 1), (-1, 0), (1, 0))  # Left, right, up and down.
@@ -282,12 +282,7 @@ class EgocentricView(AbstractPerception):
     @property
     def _extras(self) -> dict[int, Scalar | OneHot]:
         """The fields after the grid, by where they start in an observation."""
-        fields = {}
-        start = math.prod(self.source.grid_shape)
-        for field in self.source.extras:
-            fields[start] = field
-            start += field.size
-        return fields
+        return extras_by_start(self.source)
 
     @property
     def _facing_start(self) -> int:
