@@ -209,6 +209,8 @@ def check_minibatches(c: AgentConfig) -> None:
 def check_ptq(c: AgentConfig) -> None:
     if c.q_lambda is None and (c.stretches or c.epochs > 1):
         raise ConfigError(f"--stretches and --epochs need --q-lambda with {c.agent}")
+    if c.q_lambda is None and c.cost_weight is not None:
+        raise ConfigError(f"--cost-weight needs --q-lambda with {c.agent}")
     if c.recurrent is None:
         check_minibatches(c)
     else:
@@ -279,6 +281,7 @@ REPLAY_Q_SETTINGS = (
     *_Q_NETWORK,
     groups.RecurrentSettings,
     groups.GapSettings,
+    groups.CostSettings,
     groups.ReturnSettings,
     groups.EpochSettings,
     groups.RehearsalSettings,

@@ -65,6 +65,8 @@ class NetworkSettings:
     """Use CReLU in place of ReLU, which gives each unit two outputs."""
     optimizer: Literal["radam", "adam"] = "radam"
     """Of the networks."""
+    adam_eps: Rate = 1e-8
+    """What the optimiser adds to the root of the mean squared gradient."""
     max_grad_norm: Rate | None = 1.0
     """Gradients are scaled down to this norm."""
     weight_decay: Rate | None = None
@@ -175,6 +177,15 @@ class GapSettings:
 
     gap: Annotated[float, Bounds(0.0, 0.999)] | None = None
     """The coefficient of advantage learning, which widens the best action's lead."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CostSettings:
+    help_title = "agent"
+    exclusive_flags = ("cost_weight",)
+
+    cost_weight: Fraction | None = None
+    """Learn as if each whole unit of a negative reward were only this much. It needs --q-lambda."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 
 @functools.cache
-def transformation(name: str) -> optax.GradientTransformation:
-    """One object for each name, so that agents which differ only in rates share a program."""
-    return getattr(optax, name)(1.0)
+def transformation(name: str, **options: float) -> optax.GradientTransformation:
+    """One object for each choice, so that agents which differ only in rates share a program."""
+    return getattr(optax, name)(1.0, **options)
 
 
 def fits_bytes(layout: ptq.envs.Layout) -> bool:
@@ -123,7 +123,7 @@ def make_transient_network(
 def make_optimizer(c: AgentConfig, key: PRNGKeyArray, name: str | None = None) -> ptq.Optimizer:
     """The permanent's optimiser. `name` replaces `--optimizer`, and `key` is the regulariser's."""
     return ptq.Optimizer(
-        transformation(name or c.optimizer),
+        transformation(name) if name else _adaptive(c),
         lr=schedule(c.lr, c.lr_end, c.lr_horizon),
         max_grad_norm=c.max_grad_norm,
         regularizer=_make_regularizer(c, key),
@@ -132,9 +132,11 @@ def make_optimizer(c: AgentConfig, key: PRNGKeyArray, name: str | None = None) -
 
 
 def make_transient_optimizer(c: AgentConfig) -> ptq.Optimizer:
-    return ptq.Optimizer(
-        transformation(c.optimizer), lr=c.transient_lr, max_grad_norm=c.max_grad_norm
-    )
+    return ptq.Optimizer(_adaptive(c), lr=c.transient_lr, max_grad_norm=c.max_grad_norm)
+
+
+def _adaptive(c: AgentConfig) -> optax.GradientTransformation:
+    return transformation(c.optimizer, eps=c.adam_eps)
 
 
 def _make_regularizer(c: AgentConfig, key: PRNGKeyArray) -> ptq.AbstractRegularizer | None:
@@ -216,6 +218,7 @@ def make_return_consolidation(
         rehearsal=_make_rehearsal(c, task, permanent),
         novelty=task.novelty,
         unroll_length=None if c.recurrent is None else c.unroll_length,
+        cost_weight=c.cost_weight,
     )
 
 

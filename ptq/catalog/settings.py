@@ -22,6 +22,7 @@ class AgentConfig(
     groups.SlotSettings,
     groups.HashSettings,
     groups.TraceSettings,
+    groups.CostSettings,
     groups.GapSettings,
     groups.DecaySettings,
     groups.TransientSettings,
@@ -84,7 +85,7 @@ class AgentConfig(
         return unused
 
     def minor_flags(self) -> set[str]:
-        minor = super().minor_flags() | {"layer_norm", "optimizer", "max_grad_norm"}
+        minor = super().minor_flags() | {"layer_norm", "optimizer", "adam_eps", "max_grad_norm"}
         if self.temperature is None:
             minor |= {"temperature", "temperature_end"}
         if self.filters is None:

@@ -62,6 +62,7 @@ _AGENTS = {
         "width": 64,
         "crelu": True,
         "optimizer": "adam",
+        "adam_eps": 1e-5,
         "lr": 3e-3,
         "epsilon_end": None,
         "squash_reward": False,

@@ -16,7 +16,7 @@ from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent, re
 from ptq.rules.examples import Examples
 from ptq.rules.hindsight import Hindsight
 from ptq.rules.replay import Replay, ReplayBatch, Sequences
-from ptq.rules.targets import Backup, taken
+from ptq.rules.targets import Backup, taken, weigh_costs
 
 _FLOOR = 0.1  # So that a sequence with no surprise is still drawn now and then.
 
@@ -101,11 +101,12 @@ class Rehearsal(eqx.Module):
         lambda_: Float[Array, ""],
         key: PRNGKeyArray,
         bonus: Callable[[Array], Array] | None = None,
+        cost_weight: Float[Array, ""] | None = None,
     ) -> tuple["Rehearsal", Examples]:
         """The rehearsal with new priorities, and the sequences with their targets.
 
         `bonus` maps the sequences' `stretch_length + 1` observations to what is added to their
-        rewards.
+        rewards. `cost_weight` is as in `ReturnConsolidation`.
         """
         block_draws, offset_draws, mirror_draws = jax.random.uniform(
             key, (3, self.stretches), jnp.float32
@@ -118,6 +119,7 @@ class Rehearsal(eqx.Module):
         drawn = self.replay.sequences(blocks * length, length, offsets)
         if self.hindsight is not None:
             drawn = self.hindsight.rewritten(drawn, jax.random.fold_in(key, 1))
+        drawn = drawn._replace(rewards=weigh_costs(drawn.rewards, cost_weight))
         if bonus is not None:
             bonuses = jnp.where(drawn.terminated, 0.0, bonus(drawn.obs))
             drawn = drawn._replace(rewards=drawn.rewards + bonuses)

@@ -25,7 +25,7 @@ from ptq.rules.examples import Examples, as_sequences, as_steps, sequence_loss
 from ptq.rules.novelty import Novelty
 from ptq.rules.rehearsal import Rehearsal
 from ptq.rules.replay import ReplayBatch
-from ptq.rules.targets import regression_loss
+from ptq.rules.targets import regression_loss, weigh_costs
 from ptq.transient.base import AbstractTransient
 
 
@@ -51,6 +51,9 @@ class ReturnConsolidation(AbstractConsolidation):
             transient's too.
         unroll_length: For a recurrent permanent: the steps in a sequence, and so how far back a
             gradient goes. Must divide `period`. By default the rehearsal's length, or `period`.
+        cost_weight: If given, each whole unit of a negative reward counts as only this much. A
+            discount shrinks the gains that a cost leads to, and not the cost, so a short-sighted
+            agent refuses costs that would repay it. A loss of less than 1 counts in full.
     """
 
     optimizer: Optimizer
@@ -62,6 +65,7 @@ class ReturnConsolidation(AbstractConsolidation):
     minibatches: int = eqx.field(static=True)
     epochs: int = eqx.field(static=True)
     unroll_length: int | None = eqx.field(static=True, default=None)
+    cost_weight: Float[Array, ""] | None = None
 
     def __init__(
         self,
@@ -75,6 +79,7 @@ class ReturnConsolidation(AbstractConsolidation):
         rehearsal: Rehearsal | None = None,
         novelty: Novelty | None = None,
         unroll_length: Size | None = None,
+        cost_weight: ArrayLike | None = None,
     ) -> None:
         self.optimizer = as_optimizer(optimizer)
         self.rehearsal = rehearsal
@@ -87,6 +92,8 @@ class ReturnConsolidation(AbstractConsolidation):
         if unroll_length is not None:
             unroll_length = as_size("unroll_length", unroll_length)
         self.unroll_length = unroll_length
+        if cost_weight is not None:
+            self.cost_weight = as_rate("cost_weight", cost_weight, high=1)
 
     def init(
         self, permanent: AbstractPermanent, transient: AbstractTransient
@@ -113,7 +120,7 @@ class ReturnConsolidation(AbstractConsolidation):
         terminated: Bool[Array, " envs"],
         steps: Real[ArrayLike, ""],
     ) -> Float[Array, " envs"]:
-        reward = self._clipped(reward)
+        reward = weigh_costs(self._clipped(reward), self.cost_weight)
         if self.novelty is None:
             return reward
         (bonus,) = self.novelty.along(jnp.stack([obs, reached_obs]), steps)
@@ -138,7 +145,7 @@ class ReturnConsolidation(AbstractConsolidation):
             raise ValueError("the rollout has no `aftermath`, which PTQ records")
         backup = jax.tree.map(lambda rates: rates[0, 0], outcome.backup)
 
-        rewards = self._clipped(outcome.reward)
+        rewards = weigh_costs(self._clipped(outcome.reward), self.cost_weight)
         novelty = self.novelty
         bonus = None
         if novelty is not None:
@@ -172,7 +179,9 @@ class ReturnConsolidation(AbstractConsolidation):
                 extras={"carry": rollout.carry} if rehearsal.stores_carries else None,
             )
             rehearsal = rehearsal.store(newest, outcome.truncated)
-            rehearsal, earlier = rehearsal.draw(permanent, backup, self.lambda_, draw_key, bonus)
+            rehearsal, earlier = rehearsal.draw(
+                permanent, backup, self.lambda_, draw_key, bonus, self.cost_weight
+            )
             groups.append(earlier)
 
         optimizer, permanent, fit = self.optimizer.fit(

@@ -56,6 +56,7 @@ def test_the_agent_is_the_same_in_every_scenario_and_knows_none():
     names, learner = unwrapped(agent)
     assert names == ["ChannelRoles", "ActionRoles", "Perceiving", "RewardRegimes"]
     assert learner.consolidation.rehearsal.hindsight.start == 464
+    assert learner.consolidation.cost_weight == pytest.approx(0.3)
     for scenario in ("rewards", "looks", "novel", "still"):
         other, _ = built(craftax_continual, f"{TINY} --scenario {scenario}")
         assert jax.tree.structure(other) == jax.tree.structure(agent)

@@ -6,8 +6,8 @@ import pytest
 
 import ptq
 from ptq.rules.replay import ReplayBatch
-from ptq.rules.targets import Backup
-from tests.toys import SGD, play
+from ptq.rules.targets import Backup, weigh_costs
+from tests.toys import SGD, Probe, play
 
 KEY = jax.random.key(0)
 STATES = np.eye(8, dtype=np.float32)
@@ -108,3 +108,24 @@ def test_every_array_that_a_rule_is_given_has_a_row_for_each_step():
         play, ptq.PTQ(network, transient, Looking(5), 0.1, gap=0.5), env, 3, 1, KEY
     )
     assert starts == {(5, 3)}
+
+
+def test_whole_units_of_cost_are_weighed_and_nothing_else():
+    rewards = jnp.array([-2.25, -1, -0.9999, -0.9, 0, 1.5])
+    weighed = weigh_costs(rewards, jnp.float32(0.25))
+    np.testing.assert_allclose(weighed[:3], [-0.75, -0.25, -0.2499], atol=1e-6)
+    assert weighed[3:].tolist() == rewards[3:].tolist()
+
+
+def test_costs_are_weighed_alike_when_fresh_when_rehearsed_and_for_the_transient():
+    env = Probe([[-1, -1], [-1, -1]], [[-2.25, -0.5], [0.0, 0.0]])
+    features = ptq.ColumnFeatures([0, 1])
+    rehearsal = ptq.Rehearsal(ptq.Replay(2, 64), 2, 4)
+    optimizer = ptq.Optimizer(SGD, 0.5)
+    rule = ptq.ReturnConsolidation(optimizer, 8, 1, rehearsal=rehearsal, cost_weight=0.25)
+    parts = ptq.LinearPermanent(features, 2), ptq.LinearTransient(features, 2)
+    agent = ptq.PTQ(*parts, rule, 0.1, exploration=ptq.EpsilonGreedy(1.0))
+    agent = play(agent, env, 1, 100, KEY)
+    start = STATES[0, :2]
+    np.testing.assert_allclose(agent.permanent.values(start), [-0.75, -0.5], atol=1e-3)
+    np.testing.assert_allclose(agent.values(start), [-0.75, -0.5], atol=1e-3)

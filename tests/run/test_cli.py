@@ -66,6 +66,7 @@ def test_flags_beat_the_file_which_beats_the_preset(encoding, tmp_path):
         ("--preset quick --period 2e9", "too large for memory"),
         ("--agent dqn --q-lambda 0.5", "--q-lambda is for ptq-memory"),
         ("--stretches 4", "need --q-lambda"),
+        ("--cost-weight 0.5", "--cost-weight needs --q-lambda"),
         ("--preset best --stretches 1 --minibatches 32", "--stretch-length = 144 steps"),
         ("--agent stream-q --num-envs 2", "one environment"),
         ("--history", "cannot have --view grid"),

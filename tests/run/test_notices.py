@@ -24,6 +24,7 @@ OTHER |= {"temperature": 0.5, "carry_size": 3, "unroll_length": 2, "stored_carry
 # Refused with an agent that does not use them, or only with another flag.
 CHECKED = {"agent", "gap", "duelling", "weight_decay", "q_lambda", "epochs", "stretches"}
 CHECKED |= {"regularizer", "temperature_end", "recurrent", "trace_lambda", "crelu", "huber"}
+CHECKED |= {"cost_weight"}
 
 
 class Grid(Walk):

@@ -34,6 +34,7 @@ _REPLAY_Q = {
     "duelling": 0.2,
     "weight_decay": 0.1,
     "novelty": 0.05,
+    "cost_weight": 0.3,
     "stretches": 56,
     "selectivity": 1.0,
     "mirror": True,
