@@ -161,9 +161,12 @@ class Rehearsal(eqx.Module):
 
 
 def _mirrored(sequences: Sequences, symmetry: Symmetry, chosen: Bool[Array, " batch"]) -> Sequences:
-    obs = sequences.obs[..., np.array(symmetry.features)]
+    def mirror(obs: Float[Array, "batch obs"]) -> Float[Array, "batch obs"]:
+        return jnp.where(chosen[:, None], obs[:, np.array(symmetry.features)], obs)
+
     actions = jnp.array(symmetry.actions)[sequences.actions]
     return sequences._replace(
-        obs=jnp.where(chosen[:, None], obs, sequences.obs),
+        # A loop's result is stored. XLA would otherwise mirror again for each of its readers.
+        obs=jax.lax.map(mirror, sequences.obs),
         actions=jnp.where(chosen, actions, sequences.actions),
     )
