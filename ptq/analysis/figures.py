@@ -104,19 +104,26 @@ def _recovery(methods: Sequence[Method], quantity: str, confidence: float) -> An
 
 
 def _after_switches_of_regime(methods: Sequence[Method], confidence: float) -> Any:
-    """A panel for new regimes and one for known ones, of the return by steps since the switch."""
-    if not any(method.after_switches for method in methods):
+    """The return by steps since a switch, in a panel for each kind of switch that happened."""
+    curves = [method.after_switches for method in methods if method.after_switches]
+    kinds = [
+        kind
+        for kind in ("new", "known")
+        if any(np.isfinite(by_kind[kind]).any() for by_kind in curves)
+    ]
+    if not kinds:
         return None
-    figure, grid = _with_legend(methods, count=2, columns=2, size=(8, 3.6))
+    figure, grid = _with_legend(methods, count=len(kinds), columns=len(kinds), size=(8, 3.6))
     centres = (EDGES[1:] + EDGES[:-1]) / 2
-    for axes, kind in zip(grid, ("new", "known"), strict=True):
+    for axes, kind in zip(grid, kinds, strict=True):
         for index, method in enumerate(methods):
             if method.after_switches:
                 interval = iqm_interval(method.after_switches[kind], confidence)
                 plot_intervals(axes, centres, {"": interval}, marker="o", **line_style(index))
         axes.set(xlabel="Steps from the switch to an episode's start", title=f"A {kind} regime")
         axes.grid(alpha=0.3)
-    grid[1].sharey(grid[0])
+    for axes in grid[1:]:
+        axes.sharey(grid[0])
     grid[0].autoscale()
     grid[0].set_ylabel("Return")
     return figure

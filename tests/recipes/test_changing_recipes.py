@@ -1,6 +1,7 @@
 """craftax_continual and foragax."""
 
 import csv
+import dataclasses
 import json
 
 import equinox as eqx
@@ -9,6 +10,9 @@ import numpy as np
 import pytest
 
 import ptq
+from ptq.analysis.figures import report_figures
+from ptq.analysis.measures import measure
+from ptq.analysis.runs import find_runs
 from ptq.recipes import craftax_continual, foragax, report
 from ptq.run import loop
 from tests.toys import assert_close, refusal, rows
@@ -49,6 +53,18 @@ def test_a_short_life_resumes_and_is_reported_by_the_kind_of_switch(tmp_path, ca
     expected = np.mean([row["return"] for row in known])
     assert float(figures["after_known_regime"]) == pytest.approx(expected)
     assert float(figures["lifetime_return"]) == pytest.approx(summary["lifetime_return"])
+
+    (method,) = measure(find_runs([tmp_path / "run"]))
+    never = np.full_like(method.after_switches["new"], np.nan)
+
+    def titles(**curves):
+        changed = dataclasses.replace(method, after_switches=method.after_switches | curves)
+        figure = dict(report_figures([changed], 0.95))["regimes"]
+        return None if figure is None else [axes.get_title() for axes in figure.axes]
+
+    assert titles() == ["A new regime", "A known regime"]
+    assert titles(known=never) == ["A new regime"]
+    assert titles(known=never, new=never) is None
 
 
 def test_the_agent_is_the_same_in_every_scenario_and_knows_none():
