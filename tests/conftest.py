@@ -16,6 +16,8 @@ hypothesis.settings.load_profile("ptq")
 # Tracing makes millions of objects, and by default Python would walk them all again and again.
 gc.set_threshold(100_000, 50, 100)
 machine.tune_xla()
+# Workers and their subprocesses share a GPU, so each takes its memory only as it needs it.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Tests spend their time compiling, mostly in LLVM. XLA's own passes still run. An unknown flag
 # aborts, hence the version. Set --xla_backend_optimization_level=3 to test the code that users get.
 if "xla_backend_optimization_level" not in os.environ["XLA_FLAGS"]:

@@ -8,6 +8,8 @@ import jax
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from ptq._core.branches import on_cpu
+
 # The hints below are XLA's own and undocumented, so they are used only where they were tested.
 _TESTED_JAX = ((0, 10), (0, 11), (0, 12))
 _LARGEST_LOOP = 16  # The most rows that `row_by_row` runs one after another.
@@ -51,7 +53,7 @@ def row_by_row(function: Callable[..., Any], branching: Callable[..., Any]) -> C
     The two compute the same. `vmap` runs both sides of every conditional, so a few rows are faster
     one after another. A large batch, and any other device, gets `function`.
     """
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return function
     alone = custom_vmap(branching)
 
@@ -66,34 +68,6 @@ def row_by_row(function: Callable[..., Any], branching: Callable[..., Any]) -> C
         return results, results_are_batched
 
     return alone
-
-
-def only_if(
-    needed: jax.Array, function: Callable[..., jax.Array], args: tuple[Any, ...], known: jax.Array
-) -> jax.Array:
-    """`function(*args)` if needed, and otherwise `known`.
-
-    Under `vmap`, `lax.cond` runs both branches. This runs `function` only if some row needs it.
-    """
-
-    @custom_vmap
-    def call(needed: jax.Array, args: tuple[Any, ...], known: jax.Array) -> jax.Array:
-        return jax.lax.cond(needed, lambda: function(*args), lambda: known)
-
-    @call.def_vmap
-    def batched(
-        size: int, is_batched: list[Any], needed: jax.Array, args: tuple[Any, ...], known: jax.Array
-    ) -> tuple[jax.Array, bool]:
-        needed_is_batched, args_are_batched, known_is_batched = is_batched
-        needed = _with_batch_axis(needed, needed_is_batched, size)
-        known = _with_batch_axis(known, known_is_batched, size)
-        axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, args_are_batched)
-        on_every_row = jax.vmap(function, in_axes=axes, axis_size=size)
-        # `only_if` again and not `lax.cond`, since there may be another `vmap` around this one.
-        results = only_if(needed.any(), on_every_row, args, known)
-        return jax.vmap(jax.numpy.where)(needed, results, known), True
-
-    return call(needed, args, known)
 
 
 def compile_for_short_rows(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
@@ -120,4 +94,4 @@ def _with_batch_axis(tree: Any, is_batched: Any, size: int) -> Any:
 
 
 def _hints_apply() -> bool:
-    return jax.default_backend() == "cpu" and jax.__version_info__[:2] in _TESTED_JAX
+    return on_cpu() and jax.__version_info__[:2] in _TESTED_JAX

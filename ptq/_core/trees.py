@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from ptq._core.branches import seldom
+
 T = TypeVar("T")
 
 
@@ -76,11 +78,7 @@ def cond(needed: Bool[Array, ""], change: Callable[[T], T], tree: T) -> T:
     def changed(arrays: Any) -> Any:
         return eqx.filter(change(eqx.combine(arrays, static)), eqx.is_array)
 
-    def unchanged(arrays: Any) -> Any:
-        return arrays
-
-    arrays = jax.lax.cond(needed, changed, unchanged, arrays)
-    return eqx.combine(arrays, static)
+    return eqx.combine(seldom(needed, changed, arrays), static)
 
 
 def learn_if(
@@ -126,12 +124,12 @@ def redo_rows(
         pending = pending.at[rows].set(False, mode="drop")
         return pending, batch
 
-    def redo_the_only_row() -> T:
+    def redo_the_only_row(batch: T) -> T:
         _, redone = redo_some((needed, batch))
         return redone
 
     if size == 1:  # XLA knows the row, and would lift its work out of a loop to do it always.
-        return jax.lax.cond(needed[0], redo_the_only_row, lambda: batch)
+        return seldom(needed[0], redo_the_only_row, batch)
     _, redone = jax.lax.while_loop(any_pending, redo_some, (needed, batch))
     return redone
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from ptq._core.branches import choose
 from ptq._core.checks import Size, as_rate
 from ptq._core.trees import replace
 from ptq.adapters.base import AbstractAdapter, Experience
@@ -104,13 +105,13 @@ class ChannelRoles(AbstractAdapter):
             starts_oddly = step.done & usual.any() & (overlap < _LEAST_OVERLAP)
             expected = jnp.where(step.done, usual, shares_before[self.matching.labels])
             switched = adapter._switched(expected=expected, seen=shares_next)
-            return jax.lax.cond(jumped | starts_oddly, lambda: switched, lambda: adapter)
+            return choose(jumped | starts_oddly, lambda: switched, lambda: adapter)
 
-        adapter = jax.lax.cond(jumped | step.done, at_a_break, lambda: adapter)
+        adapter = choose(jumped | step.done, at_a_break, lambda: adapter)
         # Weighing the evidence costs more than all the rest, and seldom changes anything.
         is_due = adapter.wait == 0
         waiting = replace(adapter, wait=adapter.wait - 1)
-        return jax.lax.cond(is_due, ChannelRoles._matched, lambda adapter: adapter, waiting)
+        return choose(is_due, waiting._matched, lambda: waiting)
 
     def _cells_changed(self, before: Scene, after: Scene) -> Int[Array, ""]:
         """How many cells differ, under the move of at most one cell that explains most."""

@@ -4,8 +4,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from ptq._core.branches import choose
 from ptq._core.checks import Size, as_rate, as_size
-from ptq._core.trees import cond, replace
+from ptq._core.trees import replace
 from ptq.adapters.base import AbstractAdapter, Experience
 from ptq.features.layout import Layout, with_bytes
 from ptq.features.things import Things
@@ -79,7 +80,7 @@ class RewardRegimes(AbstractAdapter):
 
     def learn(self, step: Experience) -> "RewardRegimes":
         is_payoff = jnp.round(step.reward) != 0
-        return cond(is_payoff, lambda adapter: adapter._paid(step), self)
+        return choose(is_payoff, lambda: self._paid(step), lambda: self)
 
     def consolidate(self) -> tuple["RewardRegimes", dict[str, Float[Array, ""]]]:
         return self, {"reward_regime": jnp.argmax(self.belief[:-1]).astype(jnp.float32)}

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
+from ptq._core.branches import choose
 from ptq._core.errors import ConfigError
 from ptq._core.mesh import replicated
 from ptq._core.trees import replace, scan
@@ -117,7 +118,7 @@ class Adapting(AbstractAgent):
         show = jax.vmap(self.adapter.show)
         reached_obs = show(transition.reached_obs.astype(jnp.float32))
         # Most steps end no episode, and then the two observations are one.
-        next_obs = jax.lax.cond(
+        next_obs = choose(
             transition.done.any(),
             lambda: show(transition.next_obs.astype(jnp.float32)),
             lambda: reached_obs,

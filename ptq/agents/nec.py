@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
+from ptq._core.branches import choose
 from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.counter import Counter
 from ptq._core.errors import ConfigError
@@ -115,7 +116,7 @@ class NEC(AbstractAgent):
         next_view = self.observe(view, transition)
         # s′ is the next observation unless an episode ended, and after a termination it is not
         # used. So the encoder needs a second pass only after a truncation.
-        reached_features = jax.lax.cond(
+        reached_features = choose(
             transition.truncated.any(),
             lambda: jax.vmap(self.permanent.features)(transition.reached_obs),
             lambda: next_view.features,

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
+from ptq._core.branches import choose
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
-from ptq.envs.base import Transition
+from ptq.envs.base import Transition, where_done
 from ptq.features.perception import AbstractPerception
 from ptq.rules.exploration import AbstractExploration
 
@@ -103,11 +104,10 @@ class Perceiving(AbstractAgent):
 
         def restart() -> tuple[Any, Array]:
             fresh = jax.vmap(self._first)(transition.next_obs)
-            choose = jax.vmap(jnp.where)
-            return jax.tree.map(lambda new, old: choose(transition.done, new, old), fresh, going_on)
+            return where_done(transition.done, fresh, going_on)
 
         # Most steps end no episode, and then the features are computed only once.
-        memory, features = jax.lax.cond(transition.done.any(), restart, lambda: going_on)
+        memory, features = choose(transition.done.any(), restart, lambda: going_on)
         actions = jax.vmap(self.perception.actions)(transition.next_obs)
         seen = replace(transition, action=action, reached_obs=reached, next_obs=features)
         return Percept(view=None, memory=memory, features=features, actions=actions), seen

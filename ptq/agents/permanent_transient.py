@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
+from ptq._core.branches import choose, on_cpu
 from ptq._core.checks import as_rate, check_shape
 from ptq._core.counter import Counter
 from ptq._core.mesh import per_device
@@ -22,7 +23,7 @@ from ptq.rules.targets import Backup, q_learning_targets, taken
 from ptq.transient.base import AbstractTransient
 from ptq.transient.online import AbstractOnlineTransient, TDStep
 
-_FEW = 16  # Up to this many environments, it is cheapest to redo them all.
+_FEW = 16  # Up to this many environments, it is cheapest for a CPU to redo them all.
 
 
 class _View(eqx.Module):
@@ -303,8 +304,8 @@ def _redo(
     needed: Bool[Array, " envs"], function: Callable[[Any], Any], inputs: Any, known: Any
 ) -> Any:
     """`known`, with `function` of the inputs in at least the rows that need it."""
-    if len(needed) <= _FEW:
-        return jax.lax.cond(needed.any(), lambda: jax.vmap(function)(inputs), lambda: known)
+    if len(needed) <= _FEW or not on_cpu():
+        return choose(needed.any(), lambda: jax.vmap(function)(inputs), lambda: known)
 
     def redo(needed: Array, inputs: Any, known: Any) -> Any:
         def make(row: Array, _: Any) -> Any:

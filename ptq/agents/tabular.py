@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped, UInt32
 
+from ptq._core.branches import seldom
 from ptq._core.checks import Size, as_rate, as_size, check_shape
 from ptq._core.counter import Counter
 from ptq._core.errors import ConfigError
@@ -279,15 +280,12 @@ class TabularGEM(_AbstractTabular):
         steps_back = jnp.where(transition.truncated[:, None], rows_back - 1, rows_back)
         is_due = ((steps_back >= 0) & (steps_back < num_due[:, None])).ravel()
 
-        def learn_due_steps() -> tuple[QTables, Array]:
+        def learn_due_steps(_: tuple[QTables, Array]) -> tuple[QTables, Array]:
             oldest_first = replay.newest(max_length + 1)[::-1]
             return self._learn_steps(replay, places=oldest_first, active=is_due[::-1])
 
-        def wait() -> tuple[QTables, Array]:
-            return self.tables, jnp.float32(0)
-
         # A branch, since a plan is slow and most steps end no episode.
-        tables, total_error = jax.lax.cond(is_due.any(), learn_due_steps, wait)
+        tables, total_error = seldom(is_due.any(), learn_due_steps, (self.tables, jnp.float32(0)))
         agent = replace(
             self,
             tables=tables,

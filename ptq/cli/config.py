@@ -113,6 +113,10 @@ class RunConfig(RecipeConfig):
     num_devices: Annotated[int, Bounds(1, 4096)] | None = None
     """Devices to deal the seeds among, or the environments of one seed. By default, as many as the
     seeds divide among."""
+    deterministic_ops: bool = False
+    """On a GPU, use only kernels that repeat bit for bit, as an exact resume needs."""
+    float32_matmul: bool = False
+    """On an accelerator, multiply matrices in float32, and not with rounded factors."""
     distributed: bool = False
     """Be one of several processes, found from the cluster's environment, and use all devices."""
     coordinator: str | None = None
@@ -134,7 +138,7 @@ class RunConfig(RecipeConfig):
     def minor_flags(self) -> set[str]:
         records = {"label", "loggers", "checkpoint_every", "keep_checkpoints", "log_every"}
         devices = {"num_devices", "distributed", "coordinator", "num_processes", "process_id"}
-        return records | devices | {"init_from"}
+        return records | devices | {"init_from", "deterministic_ops", "float32_matmul"}
 
 
 def settings_of(config: RecipeConfig, recipe: str) -> dict[str, Any]:

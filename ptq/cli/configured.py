@@ -102,6 +102,8 @@ def run(config: R, recipe: str, build: Build[R], summarize: Summarize | None = N
         config=settings,
         summarize=summarize,
         cache_trace=True,
+        deterministic_ops=config.deterministic_ops,
+        float32_matmul=config.float32_matmul,
     )
 
 

@@ -14,13 +14,13 @@ from ptq._core.errors import ConfigError
 from ptq.cli.grid import Job
 from ptq.store import files
 from ptq.store.format import read_config
-from ptq.system import machine
+from ptq.system import gpus, machine
 from ptq.system.progress import notice
 
 
 class _Running(NamedTuple):
     process: subprocess.Popen[bytes]
-    share: int  # Which share of the cores it has.
+    share: int  # Which share of the cores and the GPUs it has.
 
 
 def is_finished(job: Job, out: Path) -> bool:
@@ -36,13 +36,15 @@ def is_finished(job: Job, out: Path) -> bool:
 def run_jobs(jobs: Sequence[Job], out: Path, at_once: int) -> dict[Path, str]:
     """Start or resume each job. Returns why, for the folder of each one that failed.
 
-    Each job has its own share of the cores: XLA's threads otherwise halve each other's speed.
-    A signal is passed on to the running jobs, which save; then it raises as `train` does.
+    Each job has its own share of the cores and the GPUs: XLA's threads otherwise halve each other's
+    speed, and the first job takes a GPU's memory. A signal is passed on to the running jobs, which
+    save; then it raises as `train` does.
     """
     waiting = collections.deque(jobs)
     running: dict[Path, _Running] = {}
     failures = {}
     shares = machine.share_cores(min(at_once, len(jobs)))
+    gpu_shares = gpus.share_gpus(len(shares))
     with machine.deferred_signals() as signals:
         try:
             while (waiting or running) and not signals:
@@ -54,7 +56,8 @@ def run_jobs(jobs: Sequence[Job], out: Path, at_once: int) -> dict[Path, str]:
                     share = min(set(range(len(shares))) - taken)
                     try:
                         with machine.on_cores(shares[share]):
-                            running[folder] = _Running(_launch(job, folder), share)
+                            process = _launch(job, folder, gpu_shares[share])
+                        running[folder] = _Running(process, share)
                     except OSError as error:
                         failures[folder] = str(error)
 
@@ -81,7 +84,7 @@ def run_jobs(jobs: Sequence[Job], out: Path, at_once: int) -> dict[Path, str]:
     return failures
 
 
-def _launch(job: Job, folder: Path) -> subprocess.Popen[bytes]:
+def _launch(job: Job, folder: Path, variables: dict[str, str]) -> subprocess.Popen[bytes]:
     folder.mkdir(parents=True, exist_ok=True)
     request = folder / "request.json"
     files.write_json(request, job.settings)
@@ -92,7 +95,7 @@ def _launch(job: Job, folder: Path) -> subprocess.Popen[bytes]:
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            env=os.environ | {"PYTHONUNBUFFERED": "1"},
+            env=os.environ | variables | {"PYTHONUNBUFFERED": "1"},
         )
 
 

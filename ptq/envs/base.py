@@ -3,8 +3,8 @@
 import abc
 import contextlib
 import re
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, TypeVar
 
 import equinox as eqx
 import jax
@@ -17,6 +17,7 @@ from ptq._core.trees import redo_rows
 from ptq.features.layout import Layout
 
 Action = Int[ArrayLike, ""] | Float[ArrayLike, " axes"]
+T = TypeVar("T")
 
 
 @contextlib.contextmanager
@@ -32,6 +33,11 @@ def host_errors() -> Iterator[None]:
         if not causes:
             raise
         raise ConfigError(f"the environment's {causes[-1]}") from None
+
+
+def where_done(done: Bool[Array, " envs"], fresh: T, going_on: T) -> T:
+    """The rows of `fresh` where an episode ended, and elsewhere those of `going_on`."""
+    return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(done, new, old), fresh, going_on)
 
 
 class Outcome(eqx.Module):
@@ -214,11 +220,17 @@ class AbstractEnvironment(eqx.Module):
         return per_device(self._step_and_restart)(states, actions, step_keys, reset_keys)
 
     def _step_and_restart(
-        self, states: Any, actions: Shaped[Array, "envs ..."], step_keys: Array, reset_keys: Array
+        self,
+        states: Any,
+        actions: Shaped[Array, "envs ..."],
+        step_keys: Array,
+        reset_keys: Array,
+        restart: Callable[..., tuple[Any, Array]] | None = None,
     ) -> tuple[Any, Transition, dict[str, Shaped[Array, " envs"]]]:
         states, outcome = self._step_all(states, actions, step_keys)
         done = outcome.terminated | outcome.truncated
-        states, next_obs = self._restart(done, states, obs=outcome.obs, keys=reset_keys)
+        restart = restart or self._restart
+        states, next_obs = restart(done, states, obs=outcome.obs, keys=reset_keys)
         transition = Transition(
             action=actions,
             reward=outcome.reward,
@@ -233,17 +245,16 @@ class AbstractEnvironment(eqx.Module):
     def _step_all(self, states: Any, actions: Array, keys: Array) -> tuple[Any, Any]:
         return jax.vmap(self.step)(states, actions, keys)
 
+    def _always_restarts(self) -> bool:
+        """Whether starting an episode for every environment costs less than a branch."""
+        return self.cheap_reset
+
     def _restart(
         self, done: Bool[Array, " envs"], states: Any, obs: Array, keys: Array
     ) -> tuple[Any, Array]:
         """The states and observations, with new episodes where `done` is set."""
-        if self.cheap_reset:
-
-            def choose(new: Array, old: Array) -> Array:
-                return jax.vmap(jnp.where)(done, new, old)
-
-            fresh = jax.vmap(self.next_episode)(states, keys)
-            return jax.tree.map(choose, fresh, (states, obs))
+        if self._always_restarts():
+            return where_done(done, jax.vmap(self.next_episode)(states, keys), (states, obs))
 
         def restart(row: Array, batch: Any) -> Any:
             states, _ = batch

@@ -1,7 +1,6 @@
 """A game whose rules change without warning, and the named versions of Craftax-Classic."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, Shaped
 
+from ptq._core.branches import only_if
 from ptq._core.checks import Size, as_size
 from ptq._core.errors import ConfigError
-from ptq._core.kernel import only_if
 from ptq._core.keys import HOLDS_KEY, KeyWords, to_key, to_words
 from ptq._core.trees import replace
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
@@ -156,18 +155,14 @@ class ChangingRules(_AbstractWrapper):
         due = state.time >= state.length
         phase = jnp.where(due, state.phase + 1, state.phase)
         # Each draw is behind `only_if`, since it would cost more than a step of most games.
-        regime = only_if(due, self._next_regime, (phase, state.regime), known=state.regime)
-        rules = [
-            only_if(due, functools.partial(self._rule, index), (regime,), known=rule)
-            for index, rule in enumerate(state.rules)
-        ]
+        regime = only_if(due, lambda: self._next_regime(phase, state.regime), known=state.regime)
         return replace(
             state,
             phase=phase,
             regime=regime,
             time=jnp.where(due, 0, state.time),
-            length=only_if(due, self._length, (phase,), known=state.length),
-            rules=tuple(rules),
+            length=only_if(due, lambda: self._length(phase), known=state.length),
+            rules=only_if(due, lambda: self.rules(regime), known=state.rules),
             met=state.met | (due & self._is_regime(state)),
         )
 

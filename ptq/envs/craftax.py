@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from ptq._core.branches import on_cpu
 from ptq._core.checks import Size, as_size
 from ptq._core.kernel import one_kernel
 from ptq._core.trees import strongly_typed
@@ -47,7 +48,7 @@ class _AbstractCraftax(AbstractEnvironment):
         if self.reset_pool is not None:
             return self.reset_pool
         # A CPU gains nothing from batching worlds, and would pay for those that go unused.
-        if jax.default_backend() == "cpu":
+        if on_cpu():
             return 1
         return math.ceil(num_envs / _ENVS_PER_WORLD)
 
@@ -92,7 +93,7 @@ class CraftaxClassic(_AbstractCraftax):
     Args:
         time_limit: Steps after which an episode is truncated.
         reset_pool: How many worlds a batch builds at a time, when episodes have ended. By default
-            one for every 16 environments, or one on a CPU.
+            one on a CPU, and an accelerator builds its worlds ahead.
 
     Example:
         ```python

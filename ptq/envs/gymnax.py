@@ -10,6 +10,7 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
+from ptq._core.branches import on_cpu
 from ptq._core.checks import Size, as_size
 from ptq._core.errors import ConfigError
 from ptq._core.kernel import outside_traces
@@ -149,6 +150,10 @@ class Gymnax(AbstractEnvironment):
         after = _typed_as(state, after)
         cut = self.episodic and self.game.is_truncated(after, self.params)
         return after, self._outcome(obs, reward, terminated=ended, truncated=cut)
+
+    def _always_restarts(self) -> bool:
+        # As gymnax itself does, whose games are written for an accelerator.
+        return self.episodic and not on_cpu()
 
     def _step_wrapped(self, state: Any, chosen: Any, key: PRNGKeyArray) -> tuple[Any, Outcome]:
         step = gymnax_layers.step_through(self.game, self.params, state["inner"], chosen, key)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
+from ptq._core.branches import on_cpu, seldom
 from ptq._core.checks import Size, as_size
 from ptq._core.errors import ConfigError
 from ptq._core.keys import HOLDS_KEY, KeyWords, to_key, to_words
@@ -237,7 +238,13 @@ class TaskSequence(AbstractEnvironment):
     def _switch(self, task: Int[Array, ""], function: Callable[[int], Any]) -> Any:
         """`function(task)`, for a function that needs the task's number as a Python int."""
         branches = [functools.partial(function, index) for index in range(len(self.tasks))]
-        return jax.lax.switch(task, branches)
+        if on_cpu():
+            return jax.lax.switch(task, branches)
+        # Under the `vmap` over seeds, a `switch` would run every task, even one that no seed is on.
+        result = jax.tree.map(jnp.zeros_like, jax.eval_shape(branches[0]))
+        for index, branch in enumerate(branches):
+            result = seldom(task == index, lambda _, branch=branch: branch(), result)
+        return result
 
     def _task_of(self, turn: Int[Array, ""]) -> Int[Array, ""]:
         if self.order is None:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
+from ptq._core.branches import on_cpu
 from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
@@ -62,6 +63,9 @@ class _AbstractWrapper(AbstractEnvironment):
         inner, _ = state
         inner, obs = self.env.next_episode(inner, key)
         return self._begin(inner, obs)
+
+    def _always_restarts(self) -> bool:
+        return not on_cpu() and self.env._always_restarts()
 
     def _begin(self, inner: Any, obs: Shaped[Array, "..."]) -> tuple[Any, Shaped[Array, "..."]]:
         """The wrapper's first state and observation, from the wrapped environment's."""

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped, UInt32
 
+from ptq._core.branches import only_if
 from ptq._core.checks import Size, as_rate, as_size, as_table, check_shape
 from ptq._core.errors import ConfigError
-from ptq._core.kernel import only_if
 from ptq.features.layout import Layout
 from ptq.features.minhash import mix
 from ptq.features.tokens import AbstractTokenizer
@@ -111,15 +111,9 @@ class EncoderTokens(AbstractTokenizer):
         row = jnp.where(matches, jnp.arange(len(matches)), -1).max()  # −1 if none does.
         bits = self.bits[row]
         known = row >= 0
-        if self.encoder is not None:
-            # `only_if` must be given every array that the function reads, as an argument.
-            arrays, static = eqx.partition(self.encoder, eqx.is_array)
-
-            def encode(arrays: Any, thresholds: Array, obs: Array) -> Array:
-                encoder = eqx.combine(arrays, static)
-                return encoder(obs) > thresholds
-
-            bits = only_if(~known, encode, args=(arrays, self.thresholds, obs), known=bits)
+        encoder = self.encoder
+        if encoder is not None:
+            bits = only_if(~known, lambda: encoder(obs) > self.thresholds, known=bits)
             known = True
         # Feature i has the token 2i + 1 if it is above its threshold, and otherwise 2i.
         tokens = 2 * jnp.arange(len(bits), dtype=jnp.uint32) + bits.astype(jnp.uint32)

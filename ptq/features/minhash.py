@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray, UInt32
 
+from ptq._core.branches import on_cpu
 from ptq._core.checks import Size, as_size
 
 _LARGEST = np.uint32(2**32 - 1)
@@ -72,7 +73,7 @@ class MinHash(eqx.Module):
         token_blocks = jnp.pad(mixed, padding).reshape(-1, _BLOCK)
         mask_blocks = jnp.pad(mask, padding).reshape(-1, _BLOCK)
         empty = jnp.full(self.num_hashes, _LARGEST)
-        unroll = jax.default_backend() != "cpu"  # An accelerator pays for each turn of a loop.
+        unroll = not on_cpu()  # An accelerator pays for each turn of a loop.
         signature, _ = jax.lax.scan(take_minimum, empty, (token_blocks, mask_blocks), unroll=unroll)
         return signature
 

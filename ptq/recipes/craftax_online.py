@@ -39,7 +39,7 @@ class Config(AgentConfig):
     env: Literal["craftax-classic", "craftax"] = "craftax-classic"
     """The game."""
     reset_pool: Count | None = None
-    """New worlds built at a time. By default one per 16 environments, or one on a CPU."""
+    """New worlds built at a time. By default a CPU builds one, and a GPU builds them ahead."""
     crop: Count = 7
     """With --view grid: the odd side of the central square that is tokenized."""
     view: Literal["grid", "egocentric", "upright"] = "grid"

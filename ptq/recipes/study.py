@@ -28,7 +28,7 @@ class Config:
     out: Path | None = None
     """The study's folder. By default runs/ and the file's name."""
     jobs: Count = 1
-    """Runs at a time. On a CPU, use one for each core."""
+    """Runs at a time. Use one for each core, or for each GPU."""
     shard: Annotated[int, Bounds(0, 2**31 - 1)] | None = None
     """Do only this share of the runs, counted from 0, as one task of a cluster job array."""
     num_shards: Count | None = None

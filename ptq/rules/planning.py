@@ -1,5 +1,6 @@
 """The best return along stored trajectories: the planner of Generalizable Episodic Memory."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Real
 
+from ptq._core.branches import most_in_batch, on_cpu
 from ptq._core.checks import Size, as_size
 from ptq.rules.replay import Replay
 from ptq.rules.targets import one_step_return
@@ -167,8 +169,9 @@ def _plan(
     # The limit matters only if some `horizon` steps in a row hold no episode's end.
     ends_before = jnp.pad(jnp.cumsum(steps.last), (1, 0))
     limit_binds = (ends_before[horizon:] == ends_before[:-horizon]).any()
+    # Where the limit does not bind, both ways give the same. So seeds under `vmap` can share one.
     return jax.lax.cond(
-        limit_binds,
+        most_in_batch(limit_binds),
         lambda: _plan_within(steps, horizon),
         lambda: _plan_without_limit(steps),
     )
@@ -190,6 +193,8 @@ def _extend(later: _Plans, step: _Steps) -> _Plans:
 
 def _plan_without_limit(steps: _Steps) -> Float[Array, "twins time"]:
     """One pass, from the newest step to the oldest."""
+    if not on_cpu():
+        return _plan_in_parallel(steps)
 
     def step_back(later: _Plans, step: _Steps) -> tuple[_Plans, Array]:
         plans = _extend(later, step)
@@ -201,6 +206,46 @@ def _plan_without_limit(steps: _Steps) -> Float[Array, "twins time"]:
         step_back, _Plans(best=unused, crossed=unused), time_first, reverse=True
     )
     return targets.T
+
+
+class _Chain(NamedTuple):
+    """What some steps in a row make of the return x that follows them: max(floor, gain + d·x)."""
+
+    floor: Float[Array, "twins time"]
+    gain: Float[Array, "twins time"]
+    discount: Float[Array, "twins time"]
+
+
+def _chain(later: _Chain, earlier: _Chain) -> _Chain:
+    """Two such functions make one of the same form, which lets a scan join them in any order."""
+    back = functools.partial(one_step_return, reward=earlier.gain, discount=earlier.discount)
+    return _Chain(
+        floor=jnp.maximum(earlier.floor, back(next_value=later.floor)),
+        gain=back(next_value=later.gain),
+        discount=earlier.discount * later.discount,
+    )
+
+
+def _plan_in_parallel(steps: _Steps) -> Float[Array, "twins time"]:
+    """The same plans in 2·log₂(time) passes, since an accelerator pays for each turn of a loop."""
+    stopping = one_step_return(
+        reward=steps.reward, discount=steps.discount, next_value=steps.next_value
+    )
+
+    def returns(stop: Array, stopped: Array, floor: Array) -> Array:
+        """From each step, given where a plan must stop, and what it is worth there."""
+        links = _Chain(
+            floor=floor,
+            gain=jnp.where(stop, stopped, steps.reward),
+            discount=jnp.broadcast_to(jnp.where(stop, 0, steps.discount), stopped.shape),
+        )
+        whole = jax.lax.associative_scan(_chain, links, reverse=True, axis=1)
+        return jnp.maximum(whole.floor, whole.gain)
+
+    best = returns(steps.last, stopping, floor=stopping)
+    stop = steps.last | (steps.next_value >= jnp.roll(best, -1, axis=1))
+    # The other twin's values are taken where this one stops, and it has no say: hence no floor.
+    return returns(stop, stopping[::-1], floor=jnp.full_like(stopping, -jnp.inf))
 
 
 def _plan_within(steps: _Steps, horizon: int) -> Float[Array, "twins time"]:

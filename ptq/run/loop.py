@@ -1,5 +1,6 @@
 """Training as pure functions from one state to the next."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypedDict
 
@@ -13,6 +14,7 @@ from ptq._core.errors import ConfigError
 from ptq._core.trees import replace, scan, strongly_typed
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
+from ptq.envs.spares import build_spares, step_with_spares, steps_per_spare
 
 
 class RunState(eqx.Module):
@@ -81,11 +83,13 @@ def rollout(
     What `measure` reads from the agent after each step is added to the trace's `info`.
     """
 
-    def step(state: RunState, keys: PRNGKeyArray) -> tuple[RunState, _StepOutput]:
+    def step(
+        step_envs: Callable[..., Any], state: RunState, keys: PRNGKeyArray
+    ) -> tuple[RunState, _StepOutput]:
         action_key = keys[0]
         env_key = keys[1]
         actions = state.agent.act(state.view, action_key)
-        env_states, transition, info = env.step_batch(state.env_states, actions, env_key)
+        env_states, transition, info = step_envs(state.env_states, actions, env_key)
         agent, view, record = state.agent.learn(state.view, transition)
         done = transition.done
         if measure is not None:
@@ -116,9 +120,21 @@ def rollout(
         )
         return next_state, output
 
+    def steps_on_spares(state: RunState, keys: PRNGKeyArray) -> tuple[RunState, _StepOutput]:
+        # No split of that key reaches so high a number, so these worlds have keys of their own.
+        worlds_key = jax.random.fold_in(keys[0, 1], 2**32 - 1)
+        spares = build_spares(env, len(state.returns), worlds_key)
+        step_envs = functools.partial(step_with_spares, env, spares)
+        return scan(functools.partial(step, step_envs), state, keys)
+
     next_key, steps_key, end_key = jax.random.split(state.key, 3)
     step_keys = jax.random.split(steps_key, (state.agent.period, 2))
-    state, steps = scan(step, state, step_keys)
+    stretch = steps_per_spare(env, state.agent.period)
+    if stretch is None:
+        state, steps = scan(functools.partial(step, env.step_batch), state, step_keys)
+    else:
+        state, steps = scan(steps_on_spares, state, step_keys.reshape(-1, stretch, 2))
+        steps = jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), steps)
     agent, view, metrics = state.agent.end_rollout(state.view, steps.record, end_key)
     state = replace(state, agent=agent, view=view, key=next_key)
 

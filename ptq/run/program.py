@@ -1,5 +1,6 @@
 """The compiled training loop."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -10,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from ptq._core.arrays import Arrays, from_named_arrays, named_arrays
+from ptq._core.branches import on_cpu
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 from ptq.run.loop import Trace, initial_state, rollout
@@ -44,6 +46,8 @@ class Program:
         num_devices: As in `Placement`. A run on one device stays on its agent's.
         identity: If given, a JSON value that with the source code decides the agent's and the
             environment's structure. The traced loop is then kept on disk under it.
+        deterministic_ops: As in `train`.
+        float32_matmul: As in `train`.
 
     Attributes:
         state: The shapes of the state, which is a `RunState` as named arrays.
@@ -58,16 +62,22 @@ class Program:
         num_envs: int,
         num_devices: int | None = None,
         identity: Any = None,
+        *,
+        deterministic_ops: bool = False,
+        float32_matmul: bool = False,
     ) -> None:
         self._starts = list(starts)
         self._first = starts[0]  # It stands for all of them wherever only structure matters.
         self._num_envs = num_envs
+        self._deterministic_ops = deterministic_ops
+        self._float32_matmul = float32_matmul
         self._compiled = None
         self.placement = Placement(
             num_seeds=len(starts),
             num_envs=num_envs,
             num_devices=num_devices,
             home=_home_device(self._first),
+            on_host=self._first.env.on_host,
         )
         self.rollout_steps = self._first.agent.period * num_envs
         self.capacity = max(1, _STEPS_PER_CALL // self.rollout_steps)
@@ -91,7 +101,8 @@ class Program:
         agents = agents or [start.agent for start in self._starts]
         states = []
         for agent, start in zip(agents, self._starts, strict=True):
-            state = initial_state(agent, start.env, self._num_envs, start.key)
+            with self._precision():
+                state = initial_state(agent, start.env, self._num_envs, start.key)
             states.append(named_arrays(state))
         return place(self.placement.stack(states), self.state)
 
@@ -100,7 +111,11 @@ class Program:
         if self._compiled is None:
             with self.placement.active():
                 lowered = self._loop.lower(self.state, self._env_arrays, _ANY_COUNT)
-            self._compiled = lowered.compile()
+            options: dict[str, str | bool] = {}
+            if self._deterministic_ops:
+                # This also turns off the choice of kernels by timing, which differs between runs.
+                options["xla_gpu_deterministic_ops"] = True
+            self._compiled = lowered.compile(options)
         return self._compiled
 
     def advance(self, state: Arrays, count: int) -> tuple[Arrays, list[Trace]]:
@@ -141,7 +156,8 @@ class Program:
         cache = caches.cache_folder()
         if cache is None:
             return None
-        identity = [identity, self._num_envs, self.placement.home.platform]
+        platform = self.placement.home.platform
+        identity = [identity, self._num_envs, platform, on_cpu(), self._float32_matmul]
         exported = trace_cache.exported(cache / "traces", identity, self._export)
         shapes, trace = exported.out_tree.unflatten(exported.out_avals)
         self._require_memory(shapes)
@@ -162,7 +178,8 @@ class Program:
         @jax.jit  # So that it is traced once, for the shapes of a trace and for the loop.
         def step(arrays: Arrays, env_arrays: Arrays) -> tuple[Arrays, Trace]:
             own_env = from_named_arrays(env, env_arrays)
-            state, trace = rollout(from_named_arrays(like, arrays), own_env)
+            with self._precision():
+                state, trace = rollout(from_named_arrays(like, arrays), own_env)
             return named_arrays(state), trace
 
         def empty_buffer(row: jax.ShapeDtypeStruct) -> Array:
@@ -181,6 +198,12 @@ class Program:
             return jax.lax.fori_loop(0, count, body, (arrays, buffers))
 
         return loop, shapes
+
+    def _precision(self) -> contextlib.AbstractContextManager[Any]:
+        """While this is open, products are traced at the run's precision."""
+        if self._float32_matmul:
+            return jax.default_matmul_precision("highest")
+        return contextlib.nullcontext()
 
     def _require_memory(self, shapes: Arrays) -> None:
         """The state must fit, with a rollout's records, taken to be as large as its views."""

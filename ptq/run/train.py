@@ -92,6 +92,8 @@ def train(
     summarize: Summarize | None = None,
     cache_trace: bool = False,
     progress: bool = True,
+    deterministic_ops: bool = False,
+    float32_matmul: bool = False,
 ) -> RunResult:
     """Train an agent, with logs and checkpoints in a run folder.
 
@@ -122,6 +124,10 @@ def train(
         cache_trace: Keep the traced loop on disk, so that a resume starts sooner. It has effect
             only in ptq's own commands, where the settings are sure to decide the whole loop.
         progress: Show progress on standard error.
+        deterministic_ops: On a GPU, use only kernels that repeat bit for bit, as an exact resume
+            needs. They are slower. A CPU always repeats.
+        float32_matmul: Multiply matrices in float32, as a CPU does. An accelerator otherwise
+            rounds the factors to fewer bits.
 
     Raises:
         ConfigError: A setting or the folder cannot be used. Nothing stored has been changed.
@@ -146,6 +152,8 @@ def train(
         "checkpoint_every": _optional_size("checkpoint_every", checkpoint_every),
         "keep_checkpoints": as_size("keep_checkpoints", keep_checkpoints),
         "log_every": as_size("log_every", log_every),
+        "deterministic_ops": bool(deterministic_ops),
+        "float32_matmul": bool(float32_matmul),
     }
     visible = progress and hosts.is_leader()
 
@@ -235,6 +243,8 @@ def _make_plan(
         num_envs=settings["num_envs"],
         num_devices=_optional_size("num_devices", num_devices),
         identity=identity,
+        deterministic_ops=settings["deterministic_ops"],
+        float32_matmul=settings["float32_matmul"],
     )
     return _Plan(
         starts=starts,

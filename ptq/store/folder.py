@@ -165,6 +165,13 @@ class RunFolder:
             raise ConfigError(f"cannot write to {self.path}: {error.strerror}") from error
 
 
+def require_writable_file(path: Path) -> None:
+    """Raise `ConfigError` now, and not after the work, if a result could not be written there."""
+    RunFolder(path.parent).require_writable()
+    if path.is_dir():
+        raise ConfigError(f"cannot write {path}: it is a folder")
+
+
 def refuse_changes(
     stored: Mapping[str, Any], now: Mapping[str, Any], label: Callable[[str], str] = str
 ) -> None:

@@ -13,8 +13,17 @@ from ptq._core.text import read_text
 FORMAT_VERSION = 1
 MAX_JSON_BYTES = 16_000_000  # A run's config.json describes each part of up to 4,096 seeds.
 
-# Settings that may change on resume, because none of them alters what is learned.
-ADJUSTABLE = ("steps", "checkpoint_every", "keep_checkpoints", "log_every", "loggers", "label")
+# Settings that may change on resume, because none alters what is learned beyond rounding.
+ADJUSTABLE = (
+    "steps",
+    "checkpoint_every",
+    "keep_checkpoints",
+    "log_every",
+    "loggers",
+    "label",
+    "deterministic_ops",
+    "float32_matmul",
+)
 
 # Settings that the readers of a run folder count with.
 _WHOLE = (

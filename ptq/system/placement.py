@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from ptq._core.arrays import Arrays
+from ptq._core.branches import on_cpu
 from ptq._core.errors import ConfigError
 from ptq._core.mesh import ENVS
 from ptq.system import hosts
@@ -27,8 +28,10 @@ class Placement:
         num_seeds: Seeds that run side by side.
         num_envs: Parallel environments of each seed.
         num_devices: By default all of them if there are several processes, and otherwise as many
-            as the seeds can be dealt among evenly.
+            as the seeds can be dealt among evenly. Seeds that ask for more accelerators than there
+            are get that default, so that one study runs on any machine.
         home: The device of a run that uses only one.
+        on_host: The environment calls Python. Under `vmap` it would for resets that no seed needs.
 
     Attributes:
         vectorized: A device's seeds advance together under `vmap`. On a CPU they take turns, which
@@ -37,7 +40,9 @@ class Placement:
         seeds_per_memory: How many seeds share one memory: a device's, or on a CPU, a process's.
     """
 
-    def __init__(self, num_seeds: int, num_envs: int, num_devices: int | None, home: Any) -> None:
+    def __init__(
+        self, num_seeds: int, num_envs: int, num_devices: int | None, home: Any, on_host: bool
+    ) -> None:
         devices = jax.devices(home.platform)
         num_devices = _count_devices(num_devices, devices, num_seeds=num_seeds)
         if num_seeds > 1:
@@ -51,11 +56,10 @@ class Placement:
                 f"num_{self._axis} ({num_dealt}) cannot be dealt evenly among {num_devices} devices"
             )
 
-        on_cpu = home.platform == "cpu"
-        num_memories = hosts.count() if on_cpu else num_devices
+        num_memories = hosts.count() if home.platform == "cpu" else num_devices
         self.home = home
         self.num_seeds = num_seeds
-        self.vectorized = num_seeds > num_devices and not on_cpu
+        self.vectorized = num_seeds > num_devices and not on_cpu() and not on_host
         self.splits_envs = num_seeds == 1 and num_devices > 1
         self.seeds_per_memory = num_seeds / num_memories
         self._num_envs = num_envs
@@ -149,7 +153,7 @@ def _count_devices(wanted: int | None, devices: list[Any], num_seeds: int) -> in
         if wanted not in (None, available):
             raise ConfigError(f"a run over several processes uses all their {available} devices")
         return available
-    if wanted is None:
+    if wanted is None or (wanted > available and num_seeds > 1 and not on_cpu()):
         return max(count for count in range(1, available + 1) if num_seeds % count == 0)
     if wanted > available:
         raise ConfigError(

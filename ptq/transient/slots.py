@@ -5,10 +5,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, UInt32
 
+from ptq._core.branches import most_in_batch, on_cpu
 from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.mesh import replicated
 from ptq._core.trees import replace
 from ptq.transient.table import AbstractTable, Address, as_batch, earlier, same_bin
+
+_FEW = 16  # Up to this many environments, an accelerator makes a round of puts for each.
 
 
 class SlotTables(AbstractTable):
@@ -114,7 +117,10 @@ class SlotTables(AbstractTable):
         def put_round(number: Array, tables: SlotTables) -> SlotTables:
             return tables._put_in_distinct_bins(addresses, active=rounds == number)
 
-        return jax.lax.fori_loop(0, rounds.max() + 1, put_round, counted)
+        if num_envs <= _FEW and not on_cpu():
+            # Idle rounds cost an accelerator less than telling the host how many are needed.
+            return jax.lax.fori_loop(0, num_envs, put_round, counted, unroll=min(num_envs, 4))
+        return jax.lax.fori_loop(0, most_in_batch(rounds.max()) + 1, put_round, counted)
 
     def update_batch(
         self, addresses: Address, actions: Int[ArrayLike, " envs"], steps: Real[ArrayLike, " envs"]

@@ -21,7 +21,15 @@ from tests.toys import Walk, refusal
 
 STORED = Path(__file__).parent / "format_1"
 # States, records and parts of an evaluation: no agent or environment holds one.
-NEVER_STORED = {"Frozen", "NotTeaching", "_DecayAtBoundaries", "_Acting", "Percept", "_View"}
+NEVER_STORED = {
+    "_Prebuilt",
+    "Frozen",
+    "NotTeaching",
+    "_DecayAtBoundaries",
+    "_Acting",
+    "Percept",
+    "_View",
+}
 NEVER_STORED |= {"_State", "RunState", "Outcome", "Transition", "ReplayBatch", "Visits"}
 NEVER_STORED |= {"TDStep", "_Trail"}
 

@@ -81,7 +81,7 @@ def test_the_loop_knows_agents_and_environments_only_by_their_abstract_classes()
     for path in Path(ptq.__file__).with_name("run").glob("*.py"):
         if path.stem != "evaluate":
             imported |= set(re.findall(r"ptq\.(?:agents|envs)\b[\w.]*", path.read_text("utf-8")))
-    assert imported == {"ptq.agents.base", "ptq.envs.base"}
+    assert imported == {"ptq.agents.base", "ptq.envs.base", "ptq.envs.spares"}
 
 
 def test_the_modules_that_users_had_to_import_are_still_there():

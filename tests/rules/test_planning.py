@@ -1,3 +1,5 @@
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,9 +7,17 @@ import pytest
 
 import ptq
 from benchmarks.planning_table import table_returns
+from ptq._core.branches import as_on_accelerator
 
 REWARDS, VALUES = np.array([1, 0, 2, 1]), np.array([[2, 5, 1, 3], [4, 2, 3, 2]])
 LAST = np.array([False, False, False, True])
+
+
+@pytest.fixture(params=[contextlib.nullcontext, as_on_accelerator])
+def each_device(request):
+    """An accelerator plans by an associative scan, where a CPU makes one pass."""
+    with request.param():
+        yield
 
 
 @pytest.mark.parametrize(
@@ -18,21 +28,21 @@ LAST = np.array([False, False, False, True])
         (0.9, None, [[4.6612, 4.068, 4.52, 2.8], [3.349, 2.61, 2.9, 3.7]]),
     ],
 )
-def test_twin_returns_by_hand(final_discount, horizon, expected):
+def test_twin_returns_by_hand(final_discount, horizon, expected, each_device):
     discounts = np.array([0.9, 0.9, 0.9, final_discount])
     planned = ptq.twin_planned_returns(REWARDS, discounts, VALUES, LAST, horizon)
     np.testing.assert_allclose(planned, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("horizon", [None, 3])
-def test_single_returns_by_hand_whatever_follows_a_terminal(horizon):
+def test_single_returns_by_hand_whatever_follows_a_terminal(horizon, each_device):
     values, discounts = np.array([2, 5, 1, np.nan]), np.array([0.9, 0.9, 0.9, 0])
     planned = ptq.planned_returns(REWARDS, discounts, values, LAST, horizon)
     np.testing.assert_allclose(planned, [5.05, 4.5, 2.9, 1], rtol=1e-6)
 
 
 @pytest.mark.parametrize("horizon", [None, 1, 2, 9, 40])
-def test_it_equals_the_table_on_buffers_with_ties_terminals_and_truncations(horizon):
+def test_it_equals_the_table_on_buffers_with_ties_terminals_and_truncations(horizon, each_device):
     random = np.random.default_rng(0)
     for _ in range(100):
         # Small whole numbers, undiscounted or halved, tie often and exactly.

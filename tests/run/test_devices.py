@@ -11,7 +11,7 @@ import pytest
 from orbax.checkpoint import v1 as ocp
 
 import ptq
-from ptq.system.placement import Placement
+from ptq._core.branches import as_on_accelerator
 from tests import toys
 from tests.toys import Walk, assert_close, make_agent, rows
 
@@ -59,12 +59,18 @@ def test_seeds_side_by_side_learn_as_alone_and_resume_exactly(alone, tmp_path):
         assert (resumed.out / log).read_bytes() == (result.out / log).read_bytes()
 
 
-def test_seeds_under_vmap_as_on_an_accelerator_learn_as_alone(alone, tmp_path, monkeypatch):
-    class Vectorized(Placement):
-        vectorized = property(lambda self: True, lambda self, value: None)
+def test_seeds_under_vmap_as_on_an_accelerator_learn_as_alone(alone, tmp_path):
+    with as_on_accelerator():  # Where a study asks for more devices than there are, it runs too.
+        result = toys.main(flags(tmp_path, "--seed 5 --num-seeds 2 --num-devices 2"))
+    assert_same_learning(result.out, alone, (5, 6))
 
-    monkeypatch.setattr("ptq.run.program.Placement", Vectorized)
-    assert_same_learning(toys.main(flags(tmp_path, "--seed 5 --num-seeds 2")).out, alone, (5, 6))
+
+def test_the_flags_for_a_gpu_are_stored_and_may_change_on_resume(alone, tmp_path):
+    toys.main(flags(tmp_path, "--seed 5 --deterministic-ops --float32-matmul", steps=320))
+    stored = json.loads((tmp_path / "config.json").read_text())["config"]
+    assert stored["deterministic_ops"] is stored["float32_matmul"] is True
+    result = toys.main(flags(tmp_path, "--no-deterministic-ops --no-float32-matmul"))
+    assert_same_learning(result.out, alone, (5,))
 
 
 def test_seeds_must_be_built_alike(tmp_path):
@@ -139,9 +145,11 @@ def test_a_checkpoint_names_no_device(alone):
 
 
 @needs_gpu
-def test_a_gpu_repeats_itself_and_its_checkpoint_resumes_on_a_cpu(alone, launch, tmp_path):
-    again = toys.main(flags(tmp_path, "--seed 5"))
-    assert again.summary["state_digest"] == alone[5].summary["state_digest"]
+def test_a_gpu_repeats_itself_and_its_checkpoint_resumes_on_a_cpu(launch, tmp_path_factory):
+    first = toys.main(flags(tmp_path_factory.mktemp("first"), "--seed 5 --deterministic-ops"))
+    tmp_path = tmp_path_factory.mktemp("again")
+    again = toys.main(flags(tmp_path, "--seed 5 --deterministic-ops"))
+    assert again.summary["state_digest"] == first.summary["state_digest"]
     errors = finish(launch("-m", "tests.toys", *flags(tmp_path, steps=960), JAX_PLATFORMS="cpu"))
     assert "Resuming at step 640" in errors
     assert json.loads((tmp_path / "config.json").read_text())["device"].startswith("cpu")

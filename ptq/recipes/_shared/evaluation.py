@@ -15,7 +15,7 @@ from ptq.run.evaluate import as_played, evaluation_key
 from ptq.run.play import watch
 from ptq.run.program import Start
 from ptq.store import files
-from ptq.store.folder import RunFolder
+from ptq.store.folder import require_writable_file
 from ptq.store.stored import StoredRun
 
 if TYPE_CHECKING:
@@ -24,9 +24,7 @@ if TYPE_CHECKING:
 
 def evaluate(c: Config, folder: str) -> None:
     for path in filter(None, (c.json, c.gif)):
-        RunFolder(path.parent).require_writable()
-        if path.is_dir():
-            raise ptq.ConfigError(f"cannot write {path}: it is a folder")
+        require_writable_file(path)
 
     run = StoredRun(folder)
     num_envs = c.num_envs or run.stored["config"]["num_envs"]
