@@ -138,6 +138,50 @@ def bare(config: Config) -> Runner:
     return repeated(rollout, env.reset_batch(config.num_envs, jax.random.key(0)))
 
 
+def own_step(config: Config) -> Runner:
+    """ptq's step of one environment."""
+    env = ptq.envs.make(config.env)
+
+    def step(state: Any, action: jax.Array, key: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
+        state, outcome = env.step(state, action, key)
+        return state, outcome.obs, outcome.terminated
+
+    return _one_world(step, env, config.period)
+
+
+def package_step(config: Config) -> Runner:
+    """The package's own step of one environment, which builds no world."""
+    from craftax.craftax_env import make_craftax_env_from_name
+
+    name = "Craftax-Symbolic-v1" if config.env == "craftax" else "Craftax-Classic-Symbolic-v1"
+    plain = make_craftax_env_from_name(name, auto_reset=False)
+
+    def step(state: Any, action: jax.Array, key: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
+        obs, state, _, done, _ = plain.step_env(key, state, action, plain.default_params)
+        return state, obs, done
+
+    return _one_world(step, ptq.envs.make(config.env), config.period)
+
+
+def _one_world(step: Callable[..., Any], env: ptq.envs.AbstractEnvironment, period: int) -> Runner:
+    """Random actions. Each episode starts in the same world, so that only steps are timed."""
+    first, obs = env.reset(jax.random.key(0))
+
+    def act(carry: Any, inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
+        state, obs_sum = carry
+        state, obs, done = step(state, *inputs)
+        state = jax.lax.cond(done, lambda: first, lambda: state)
+        return (state, obs_sum + obs), None
+
+    def rollout(carry: Any, key: jax.Array) -> Any:
+        action_key, step_key = jax.random.split(key)
+        actions = jax.random.randint(action_key, (period,), 0, env.num_actions)
+        carry, _ = jax.lax.scan(act, carry, (actions, jax.random.split(step_key, period)))
+        return carry
+
+    return repeated(rollout, (first, obs))
+
+
 def rejax_pqn(config: Config) -> Runner:
     """rejax's PQN with our hidden layers and update count, on Craftax's auto-reset environment."""
     rejax = importlib.import_module("rejax")

@@ -18,7 +18,7 @@ from contenders import Contender, Ratio, literal, measure, ours, summarise
 from ptq.recipes import craftax_benchmark, craftax_online
 
 RATIOS = {
-    "memory_vs_pqn": Ratio("memory_1024", "pqn_1024", target=0.85),
+    "memory_vs_pqn": Ratio("memory_1024", "pqn_1024", target=0.95),
     "memory_vs_literal": Ratio("memory_1024", "literal_1024", target=1.5),
 }
 # Name: (configuration, target in hours).

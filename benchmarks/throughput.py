@@ -12,16 +12,29 @@ import sys
 from pathlib import Path
 
 import tyro
-from contenders import Contender, Ratio, bare, literal, measure, ours, rejax_pqn, summarise
+from contenders import (
+    Contender,
+    Ratio,
+    bare,
+    literal,
+    measure,
+    ours,
+    own_step,
+    package_step,
+    rejax_pqn,
+    summarise,
+)
 
 from ptq.recipes.craftax_online import Config
 
 RATIOS = {
-    "small_vs_literal": Ratio("memory", "literal", target=4),
-    "paper_vs_literal": Ratio("memory_paper", "literal_paper", target=2),
+    "small_vs_literal": Ratio("memory", "literal", target=25),
+    "paper_vs_literal": Ratio("memory_paper", "literal_paper", target=7),
     "memory_vs_pqn": Ratio("memory", "pqn", target=0.85),
     "large_vs_small_table": Ratio("memory_65536_bins", "memory", target=0.8),
     "pqn_vs_peer": Ratio("pqn", "rejax_pqn", target=2),
+    "env_vs_package": Ratio("step", "package_step", target=2),
+    "full_env_vs_package": Ratio("full_step", "full_package_step", target=2),
 }
 
 
@@ -37,12 +50,20 @@ class Flags:
     """Turns that each contender takes."""
     seconds: float = 1.5
     """About how long a turn lasts."""
+    only: tuple[str, ...] = ()
+    """Time only these contenders, such as `step package_step`."""
 
 
 def main(flags: Flags) -> None:
     paper = Config(num_envs=flags.num_envs)
     small = dataclasses.replace(paper, width=256, depth=2)
+    classic = Config(num_envs=1)
+    full = dataclasses.replace(classic, env="craftax")
     contenders = {
+        "step": Contender(own_step, classic),
+        "package_step": Contender(package_step, classic),
+        "full_step": Contender(own_step, full),
+        "full_package_step": Contender(package_step, full),
         "environment": Contender(bare, small),
         "memory": Contender(ours, small),
         "memory_65536_bins": Contender(ours, dataclasses.replace(small, num_bins=65_536)),
@@ -56,6 +77,8 @@ def main(flags: Flags) -> None:
     else:
         print("rejax is not measured: pip install '.[bench]'", file=sys.stderr)
 
+    if flags.only:
+        contenders = {name: contenders[name] for name in flags.only}
     rates = measure(contenders, rounds=flags.rounds, seconds=flags.seconds)
     results = summarise(rates, RATIOS)
     results["setup"]["num_envs"] = flags.num_envs

@@ -9,13 +9,14 @@ left untouched.
 import functools
 import importlib
 import importlib.metadata
+import re
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 from ptq._core.trees import strongly_typed
 
@@ -27,34 +28,38 @@ _Condition = Callable[..., Bool[Array, ""]]
 
 def step_with_shortcuts(game: Any, package: str) -> Callable[..., Any]:
     """What `game.step_env` computes. With an unknown version of Craftax it is that method."""
-    if package != "craftax_classic" or importlib.metadata.version("craftax") not in KNOWN_VERSIONS:
+    if importlib.metadata.version("craftax") not in KNOWN_VERSIONS:
         return game.step_env
     logic = importlib.import_module(f"craftax.{package}.game_logic")
-    parts = _classic_parts(logic)
-    craftax_step = _calling(logic.craftax_step, parts)
+    own_parts = _full_parts if package == "craftax" else _classic_parts
+    craftax_step = _calling(logic.craftax_step, _shared_parts(logic) | own_parts(logic))
     step_env = _calling(type(game).step_env, {"craftax_step": craftax_step})
     return functools.partial(step_env, game)
 
 
-def _classic_parts(logic: Any) -> dict[str, Callable[..., Any]]:
-    def crafts(state: Any, action: Array) -> Array:
-        return _is_named(action, logic.Action, "MAKE_")
-
-    def interacts(key: Array, state: Any, action: Array, sizes: Any) -> Array:
-        return action == logic.Action.DO.value
-
-    def places(state: Any, action: Array, sizes: Any) -> Array:
-        return _is_named(action, logic.Action, "PLACE_")
-
+def _shared_parts(logic: Any) -> dict[str, Callable[..., Any]]:
     def has_plants(state: Any, sizes: Any) -> Array:
         return state.growing_plants_mask.any()
 
     return {
-        "do_crafting": _only_if(crafts, logic.do_crafting),
-        "do_action": _only_if(interacts, logic.do_action, state_at=1),
-        "place_block": _only_if(places, logic.place_block),
+        "do_crafting": _for_actions(logic, "MAKE_", logic.do_crafting),
+        "do_action": _for_actions(logic, "DO$", logic.do_action, state_at=1),
+        "place_block": _for_actions(logic, "PLACE_", logic.place_block),
         "update_plants": _only_if(has_plants, logic.update_plants),
-        "spawn_mobs": _only_if(_may_spawn_in_classic, logic.spawn_mobs),
+    }
+
+
+def _classic_parts(logic: Any) -> dict[str, Callable[..., Any]]:
+    return {"spawn_mobs": _only_if(_may_spawn_in_classic, logic.spawn_mobs)}
+
+
+def _full_parts(logic: Any) -> dict[str, Callable[..., Any]]:
+    return {
+        "shoot_projectile": _for_actions(logic, "SHOOT_", logic.shoot_projectile),
+        "cast_spell": _for_actions(logic, "CAST_", logic.cast_spell),
+        "read_book": _for_actions(logic, "READ_", logic.read_book, state_at=1),
+        "enchant": _for_actions(logic, "ENCHANT_", logic.enchant, state_at=1),
+        "spawn_mobs": _only_if(functools.partial(_may_spawn_in_full, logic), logic.spawn_mobs),
     }
 
 
@@ -69,6 +74,37 @@ def _may_spawn_in_classic(
         (state.zombies, zombie_chance),
         (state.skeletons, params.spawn_skeleton_chance),
     )
+    return _any_may_spawn(kinds, state.mob_map, key)
+
+
+def _may_spawn_in_full(
+    logic: Any, state: Any, key: PRNGKeyArray, params: Any, sizes: Any
+) -> Bool[Array, ""]:
+    """The same, with the chances and the types of the player's floor."""
+    floor = state.player_level
+    passive, melee, ranged = jax.tree.map(
+        lambda by_floor: by_floor[floor], (state.passive_mobs, state.melee_mobs, state.ranged_mobs)
+    )
+    passive_chance, melee_chance, ranged_chance, night_chance = logic.FLOOR_MOB_SPAWN_CHANCE[floor]
+    darkness = jnp.square(1 - state.light_level)
+    is_cleared = state.monsters_killed[floor] >= logic.MONSTERS_KILLED_TO_CLEAR_LEVEL
+    danger = jnp.where(is_cleared, 1, 3)
+    kinds = (
+        (passive, passive_chance),
+        (melee, danger * (melee_chance + night_chance * darkness)),
+        (ranged, danger * ranged_chance),
+    )
+    possible = _any_may_spawn(kinds, state.mob_map[floor], key)
+    # Whether or not a mob spawns, the game gives the slot that it would take the floor's type.
+    for (mobs, _), floor_type in zip(kinds, logic.FLOOR_MOB_MAPPING[floor], strict=True):
+        possible |= mobs.type_id[jnp.argmin(mobs.mask)] != floor_type
+    return possible | logic.is_fighting_boss(state, sizes)  # That floor has rules of its own.
+
+
+def _any_may_spawn(
+    kinds: Sequence[tuple[Any, Any]], mob_map: Bool[Array, "rows columns"], key: PRNGKeyArray
+) -> Bool[Array, ""]:
+    """Repeat the game's roll for each kind of mob, given with its chance in the game's order."""
     possible = jnp.bool(False)
     for mobs, chance in kinds:
         key, roll_key = jax.random.split(key)
@@ -77,13 +113,21 @@ def _may_spawn_in_classic(
         passes = jax.random.uniform(roll_key) < chance + 1e-6
         # With no slot free, the game still marks the first mob's cell, which another may have left.
         row, column = mobs.position[0]
-        possible |= jnp.where(mobs.mask.all(), ~state.mob_map[row, column], passes)
+        possible |= jnp.where(mobs.mask.all(), ~mob_map[row, column], passes)
     return possible
 
 
-def _is_named(action: Int[Array, ""], actions: Any, prefix: str) -> Bool[Array, ""]:
-    numbers = [member.value for member in actions if member.name.startswith(prefix)]
-    return functools.reduce(jnp.logical_or, [action == number for number in numbers])
+def _for_actions(
+    logic: Any, pattern: str, function: Callable[..., Any], state_at: int = 0
+) -> Callable[..., Any]:
+    """`function` only for actions whose names start so. It takes the action after the state."""
+    numbers = [action.value for action in logic.Action if re.match(pattern, action.name)]
+
+    def is_taken(*args: Any) -> Bool[Array, ""]:
+        action = args[state_at + 1]
+        return functools.reduce(jnp.logical_or, [action == number for number in numbers])
+
+    return _only_if(is_taken, function, state_at)
 
 
 def _only_if(

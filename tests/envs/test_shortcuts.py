@@ -1,5 +1,6 @@
 """The faster steps of Craftax and Foragax are the packages' own, leaf for leaf."""
 
+import importlib
 import importlib.metadata
 
 import jax
@@ -9,6 +10,7 @@ import pytest
 from craftax.craftax_env import make_craftax_env_from_name
 
 import ptq
+from ptq._core.trees import strongly_typed
 from ptq.envs import craftax_shortcuts, foragax_shortcuts
 
 KEY = jax.random.key(0)
@@ -67,6 +69,54 @@ def test_craftax_classic_steps_as_its_package_does_through_deaths_nights_and_mob
     assert met >= {"death", "night", "zombie spawned", "cow spawned", "skeleton spawned"}
     assert met >= {"plant ripened", "collect_stone", "wake_up"}
     assert met >= {name for name in env.achievements if name.startswith(("place", "make"))}
+
+
+def test_full_craftax_steps_as_its_package_does_on_every_floor():
+    env = ptq.envs.Craftax()
+    game = make_craftax_env_from_name("Craftax-Symbolic-v1", auto_reset=False)
+    blocks = importlib.import_module("craftax.craftax.constants").BlockType
+
+    def supplied(state, key):
+        """Alive, with all that any action needs, and moved to the next floor every 250 steps."""
+        floor = state.timestep // 250 % 9
+        arrives = floor != state.player_level
+        position = jnp.where(arrives, state.up_ladders[floor], state.player_position)
+        # Now and then a table stands to the player's left, for crafting or for enchanting.
+        row, column = position
+        tables = [blocks.CRAFTING_TABLE, blocks.ENCHANTMENT_TABLE_FIRE] + [blocks.GRASS] * 2
+        table = jax.random.choice(key, jnp.array([block.value for block in tables]))
+        return state.replace(
+            player_level=floor,
+            player_position=position,
+            map=state.map.at[floor, row, column - 1].set(table),
+            inventory=jax.tree.map(lambda count: jnp.full_like(count, 1), state.inventory).replace(
+                wood=5, stone=5
+            ),
+            player_health=jnp.where(state.player_health <= 0, 9, state.player_health),
+            player_mana=9,
+            is_resting=False,
+            is_sleeping=False,
+            monsters_killed=jnp.full_like(state.monsters_killed, 10 * (state.timestep // 100 % 2)),
+        )
+
+    def step(state, key):
+        action_key, step_key, table_key = jax.random.split(key, 3)
+        state = strongly_typed(jax.tree.map(jnp.asarray, supplied(state, table_key)))
+        action = jax.random.choice(action_key, jnp.array([*range(43), *[1, 2, 3, 4, 5] * 4]))
+        after, outcome = env.step(state, action, step_key)
+        obs, theirs, reward, _, _ = game.step_env(step_key, state, action, game.default_params)
+        seen = {"death": outcome.terminated, "night": after.light_level < 0.1} | outcome.info
+        for kind in ("passive_mobs", "melee_mobs", "ranged_mobs"):
+            seen[kind] = getattr(after, kind).mask.sum() > getattr(state, kind).mask.sum()
+        found = differences((after, outcome.obs, outcome.reward), (theirs, obs, reward))
+        return after, (found, seen)
+
+    _, (found, seen) = jax.lax.scan(step, env.reset(KEY)[0], jax.random.split(KEY, 4500))
+    assert leaves_that_differ(found) == []
+    met = {name for name, steps in seen.items() if steps.any()}
+    assert met >= {"death", "night", "passive_mobs", "melee_mobs", "ranged_mobs"}
+    assert met >= {"fire_bow", "cast_fireball", "learn_iceball", "enchant_sword", "place_torch"}
+    assert met >= {"make_stone_sword", "place_plant", "collect_sapling", "enter_graveyard"}
 
 
 def test_foragax_steps_as_its_package_does():
