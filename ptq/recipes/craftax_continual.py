@@ -15,7 +15,7 @@ from ptq.catalog.settings import AgentConfig
 from ptq.catalog.spec import AgentSpec
 from ptq.cli.numbers import Count, Fraction, Rate, StepCount
 from ptq.recipes._shared.continual_presets import AGENT_DEFAULTS, PRESETS
-from ptq.recipes._shared.craftax_features import perception_of, task_of_features
+from ptq.recipes._shared.craftax_features import check_aids, perception_of, task_of_features
 from ptq.recipes._shared.launch import launch
 
 if TYPE_CHECKING:
@@ -112,11 +112,7 @@ class Config(AgentConfig):
             raise ptq.ConfigError("--shortest-phase must be at most --longest-phase")
         if self.ablate and not self.agent.startswith("ptq-"):
             raise ptq.ConfigError(f"--ablate is for the ptq agents, not {self.agent}")
-        consolidates_returns = self.agent_uses("stretches") and self.q_lambda is not None
-        if self.novelty is not None and not consolidates_returns:
-            raise ptq.ConfigError("--novelty is for replay-q and the ptq agents with --q-lambda")
-        if self.mirror and self.stretches and self.recurrent is not None:
-            raise ptq.ConfigError("--recurrent cannot replay mirrored sequences: give --no-mirror")
+        check_aids(self, mirror=self.mirror, novelty=self.novelty)
         if self.hindsight is not None and {"rewards", "payoffs"} <= set(self.active_adapters):
             raise ptq.ConfigError("--hindsight cannot rewrite the payoffs: give --hindsight None")
         if self.filters:

@@ -13,7 +13,7 @@ from ptq.catalog.learner import build_agent, build_for_task
 from ptq.catalog.settings import AgentConfig
 from ptq.catalog.spec import task_of
 from ptq.cli.numbers import Count, Rate, StepCount
-from ptq.recipes._shared.craftax_features import perception_of, task_of_features
+from ptq.recipes._shared.craftax_features import check_aids, perception_of, task_of_features
 from ptq.recipes._shared.craftax_presets import AGENT_DEFAULTS, PRESETS
 from ptq.recipes._shared.launch import launch
 
@@ -90,11 +90,7 @@ class Config(AgentConfig):
         super().check()
         if self.view == "grid" and (self.history or self.mirror or self.novelty is not None):
             raise ptq.ConfigError("--history, --mirror and --novelty cannot have --view grid")
-        consolidates_returns = self.agent_uses("stretches") and self.q_lambda is not None
-        if self.novelty is not None and not consolidates_returns:
-            raise ptq.ConfigError("--novelty is for the ptq agents with --q-lambda")
-        if self.mirror and self.stretches and self.recurrent is not None:
-            raise ptq.ConfigError("--recurrent cannot replay mirrored sequences: give --no-mirror")
+        check_aids(self, mirror=self.mirror, novelty=self.novelty)
         if self.view != "grid" and self.filters:
             raise ptq.ConfigError("--filters needs --view grid")
         if self.needs_boundaries:

@@ -2,30 +2,18 @@
 
 from typing import Any
 
-_BEST = {
-    "steps": 500_000,
-    "period": 128,
-    "gamma": 0.95,
-    "width": 128,
-    "depth": 2,
-    "input_norm": "none",
-    "max_grad_norm": None,
-    "lr": 1e-3,
-    "lr_end": 1e-4,
-    "lr_horizon": 500_000,
-    "epsilon_start": 0.08,
-    "epsilon_horizon": 500_000,
-    "temperature": 0.06,
-    "temperature_end": 0.02,
-    "transient_width": 128,
-    "num_tables": 1,
-    "band_length": 16,
-}
-_QUICK = _BEST | {
-    "steps": 150_000,
-    "lr_horizon": 150_000,
-    "epsilon_horizon": 150_000,
-}
+from ptq.recipes._shared import craftax_presets
+
+# The settings start from those that were tuned on the game that never changes.
+_STILL = craftax_presets.AGENT_DEFAULTS["best"]
+_FIXED_HERE = ("view", "history")  # This recipe has no such flags.
+
+
+def _for_a_life_of(steps: int) -> dict[str, Any]:
+    still = craftax_presets.PRESETS["best"]
+    shared = {name: value for name, value in still.items() if name not in _FIXED_HERE}
+    return shared | {"steps": steps, "lr_horizon": steps, "epsilon_horizon": steps}
+
 
 _REPLAY_Q = {
     "gamma": 0.97,
@@ -51,26 +39,8 @@ _TUNED = {
     "ptq-adapters": _REPLAY_Q | {"adapters": ("channels", "actions", "rewards"), "hindsight": 0.3},
     "ptq-memory": _REPLAY_Q | _SLOTS,
     "replay-q": _REPLAY_Q,
-    "pqn": {
-        "period": 1024,
-        "epochs": 8,
-        "duelling": 0.2,
-        "q_lambda": 0.6,
-        "gamma": 0.9,
-        "lr": 5e-4,
-        "lr_end": 5e-5,
-        "epsilon_start": 0.3,
-        "temperature": 0.03,
-        "temperature_end": 0.01,
-    },
-    "ppo": {
-        "period": 1024,
-        "epochs": 4,
-        "q_lambda": 0.8,
-        "lr": 4e-3,
-        "lr_end": 4e-4,
-        "weight_decay": 0.01,
-    },
+    "pqn": _STILL["pqn"],
+    "ppo": _STILL["ppo"],
     "pt-dqn": {
         "period": 16,
         "minibatches": 1,
@@ -86,5 +56,8 @@ _TUNED = {
     },
 }
 
-PRESETS: dict[str, dict[str, Any]] = {"best": _BEST, "quick": _QUICK}
+PRESETS: dict[str, dict[str, Any]] = {
+    "best": _for_a_life_of(500_000),
+    "quick": _for_a_life_of(150_000),
+}
 AGENT_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {"": _TUNED}

@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 import ptq
+from ptq.catalog.settings import AgentConfig
 from ptq.catalog.spec import Task
+
+
+def check_aids(c: AgentConfig, *, mirror: bool, novelty: float | None) -> None:
+    """Refuse the mirror and the bonus for a learner that cannot use them."""
+    consolidates_returns = c.agent_uses("stretches") and c.q_lambda is not None
+    if novelty is not None and not consolidates_returns:
+        raise ptq.ConfigError("--novelty is for replay-q and the ptq agents with --q-lambda")
+    if mirror and c.stretches and c.recurrent is not None:
+        raise ptq.ConfigError("--recurrent cannot replay mirrored sequences: give --no-mirror")
 
 
 def perception_of(
