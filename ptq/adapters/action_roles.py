@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ptq._core.checks import Size, as_rate, as_size
-from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
 from ptq.adapters.base import AbstractAdapter, Experience
 from ptq.adapters.effect_model import EffectModel
 from ptq.adapters.matching import Matching
+from ptq.features.centred import as_moves
 from ptq.features.effects import Effects, Scene
 
 # These three are in nats.
@@ -67,11 +67,7 @@ class ActionRoles(AbstractAdapter):
         alarm: ArrayLike = 7.0,
     ) -> None:
         num_actions = as_size("num_actions", num_actions, low=2)
-        self.moves = None
-        if moves is not None:
-            self.moves = tuple(as_size("moves", move, 0, num_actions - 1) for move in moves)
-            if len(self.moves) != 4 or len(set(self.moves)) != 4:
-                raise ConfigError(f"moves must be four different actions, got {self.moves}")
+        self.moves = None if moves is None else as_moves(moves, num_actions)
         scene = effects.scene(jnp.zeros(effects.layout.size, jnp.float32))
         self.effects = effects
         self.model = EffectModel(

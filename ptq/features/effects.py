@@ -7,10 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ptq._core.errors import ConfigError
-from ptq.features.layout import Layout, OneHot, Scalar, extras_by_start
-
-_HEADINGS = ((0, -1), (0, 1), (-1, 0), (1, 0))  # Left, right, up and down, as (row, column).
+from ptq.features.centred import HEADINGS, check_centred, heading_start, scalar_levels, scalars_of
+from ptq.features.layout import Layout
 
 
 class Scene(NamedTuple):
@@ -68,14 +66,8 @@ class Effects(eqx.Module):
     facing: str = eqx.field(static=True, default="direction")
 
     def __check_init__(self) -> None:
-        layout = self.layout
-        if min(layout.rows, layout.columns) < 3 or layout.rows % 2 == 0 or layout.columns % 2 == 0:
-            raise ConfigError(f"a {layout.rows}x{layout.columns} grid has no centre to look from")
-        layout.channels_of(self.terrain)
-        if OneHot(self.facing, len(_HEADINGS)) not in layout.extras:
-            raise ConfigError(
-                f"the layout has no one-hot field of four levels named {self.facing!r}"
-            )
+        check_centred(self.layout, self.facing)
+        self.layout.channels_of(self.terrain)
 
     @property
     def terrain_channels(self) -> range:
@@ -83,7 +75,7 @@ class Effects(eqx.Module):
 
     @property
     def num_scalars(self) -> int:
-        return len(self._scalars)
+        return len(scalars_of(self.layout))
 
     def scene(self, obs: Float[Array, " obs"]) -> Scene:
         """One observation's."""
@@ -93,14 +85,15 @@ class Effects(eqx.Module):
         own = self.terrain_channels
         terrain = grid[:, own.start : own.stop] @ jnp.arange(len(own), dtype=jnp.float32)
 
-        start = self._starts[OneHot(self.facing, len(_HEADINGS))]
-        heading = obs[start : start + len(_HEADINGS)] > 0.5
-        neighbours = np.array([centre + down * columns + across for down, across in _HEADINGS])
+        start = heading_start(self.layout, self.facing)
+        heading = obs[start : start + len(HEADINGS)] > 0.5
+        neighbours = np.array([centre + down * columns + across for down, across in HEADINGS])
         faced_cell = jnp.where(heading, neighbours, 0).sum()
         steps = (-1, 0, 1)
         touching = [centre + down * columns + across for down in steps for across in steps]
         touching.remove(centre)
-        levels = self._levels(obs)
+        levels = scalar_levels(self.layout, obs).astype(jnp.int32)
+        top_levels = [field.levels - 1 for field in scalars_of(self.layout).values()]
         return Scene(
             terrain=jnp.round(terrain).astype(jnp.int32),
             heading=heading,
@@ -108,7 +101,7 @@ class Effects(eqx.Module):
             faced=grid[faced_cell] > 0.5,
             around=(grid[np.array(touching)] > 0.5).any(axis=0),
             levels=levels,
-            is_full=levels >= np.array([field.levels - 1 for field in self._scalars], np.int32),
+            is_full=levels >= np.array(top_levels, np.int32),
         )
 
     def between(self, before: Scene, after: Scene) -> Effect:
@@ -125,22 +118,3 @@ class Effects(eqx.Module):
             moved=moved,
             appeared=is_new & ~moved & ~turned.any(),
         )
-
-    def _levels(self, obs: Float[Array, " obs"]) -> Int[Array, " scalars"]:
-        fields = self._scalars
-        values = obs[np.array([self._starts[field] for field in fields], int)]
-        lows = np.array([field.low for field in fields], np.float32)
-        steps = np.array([field.step for field in fields], np.float32)
-        levels = (values - lows) / steps
-        if any(field.power != 1 for field in fields):
-            levels = levels ** np.array([field.power for field in fields], np.float32)
-        return jnp.round(levels).astype(jnp.int32)
-
-    @property
-    def _scalars(self) -> list[Scalar]:
-        return [field for field in self.layout.extras if isinstance(field, Scalar)]
-
-    @property
-    def _starts(self) -> dict[Scalar | OneHot, int]:
-        """Where each field after the grid starts in an observation."""
-        return {field: start for start, field in extras_by_start(self.layout).items()}

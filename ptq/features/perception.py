@@ -12,10 +12,17 @@ from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
 from ptq._core.checks import Size, as_size, check_shape
 from ptq._core.errors import ConfigError
+from ptq.features.centred import (
+    HEADINGS,
+    as_moves,
+    check_centred,
+    heading_start,
+    scalar_levels,
+    scalars_of,
+)
 from ptq.features.layout import Layout, OneHot, Scalar, extras_by_start
 
 # A heading or a step in the grid is (row, column). One as the agent sees it is (ahead, right).
-_HEADINGS = ((0, -1), (0, 1), (-1, 0), (1, 0))  # Left, right, up and down.
 _UP = (-1, 0)
 _SIDES = ((1, 0), (-1, 0), (0, 1), (0, -1))  # Ahead, behind, right and left.
 _THRESHOLDS = (1, 2, 4)
@@ -114,21 +121,15 @@ class EgocentricView(AbstractPerception):
         moves: Sequence[Size] = (1, 2, 3, 4),
         turn: bool = True,
     ) -> None:
-        if layout.rows % 2 == 0 or layout.columns % 2 == 0 or not layout.cell:
-            raise ConfigError(f"a {layout.rows}x{layout.columns} grid has no centre to look from")
+        check_centred(layout, facing)
         if not all(isinstance(field, OneHot) for field in layout.cell):
             raise ConfigError("an egocentric view needs a grid whose cells are one-hot")
-        if OneHot(facing, 4) not in layout.extras:
-            raise ConfigError(f"the layout has no one-hot field of four levels named {facing!r}")
         self.source = layout
         self.facing = facing
         self.turn = turn
         self.num_actions = as_size("num_actions", num_actions)
         self.radius = as_size("radius", radius, high=min(layout.rows, layout.columns) // 2)
-        last_action = self.num_actions - 1
-        self.moves = tuple(as_size("moves", move, low=0, high=last_action) for move in moves)
-        if len(self.moves) != 4 or len(set(self.moves)) != 4:
-            raise ConfigError(f"moves must be four different actions, got {self.moves}")
+        self.moves = as_moves(moves, self.num_actions)
 
     @property
     def layout(self) -> Layout:
@@ -174,11 +175,11 @@ class EgocentricView(AbstractPerception):
         return jnp.round(features * 255) / 255
 
     def actions(self, obs: Shaped[ArrayLike, " obs"]) -> Int[Array, " actions"]:
-        table = np.tile(np.arange(self.num_actions, dtype=np.int32), (len(_HEADINGS), 1))
-        for heading, (down, across) in enumerate(_HEADINGS):
+        table = np.tile(np.arange(self.num_actions, dtype=np.int32), (len(HEADINGS), 1))
+        for heading, (down, across) in enumerate(HEADINGS):
             for move, (ahead, right) in zip(self.moves, _SIDES, strict=True):
                 step = (ahead * down + right * across, ahead * across - right * down)
-                table[heading, move] = self.moves[_HEADINGS.index(step)]
+                table[heading, move] = self.moves[HEADINGS.index(step)]
         return jnp.asarray(table)[self._heading(jnp.asarray(obs))]
 
     def mirror(self) -> Symmetry:
@@ -191,7 +192,7 @@ class EgocentricView(AbstractPerception):
         features[: self._grid_size] = (block_starts[:, None] + np.arange(self._channels)).ravel()
         if not self.turn:  # The first two levels of `facing` are left and right.
             first_flag = len(features) - len(self._flags)
-            faces_left = first_flag + self._flags.index(self._facing_start)
+            faces_left = first_flag + self._flags.index(heading_start(self.source, self.facing))
             faces_right = faces_left + 1
             features[faces_left] = faces_right
             features[faces_right] = faces_left
@@ -217,23 +218,18 @@ class EgocentricView(AbstractPerception):
     def _scalar_features(self, obs: Float[Array, " obs"]) -> Float[Array, " features"]:
         """Whether each scalar has reached each threshold, and then its share of its top level."""
         fields = self._scalars.values()
-        lows = np.array([field.low for field in fields], np.float32)
-        steps = np.array([field.step for field in fields], np.float32)
-        powers = np.array([field.power for field in fields], np.float32)
         top_levels = np.array([max(field.levels - 1, 1) for field in fields], np.float32)
-
-        values = obs[np.array(list(self._scalars), int)]
-        levels = jnp.round(((values - lows) / steps) ** powers)
+        levels = scalar_levels(self.source, obs)
         features = [(levels >= threshold).astype(jnp.float32) for threshold in _THRESHOLDS]
         features.append(jnp.clip(levels / top_levels, 0, 1))
         return jnp.concatenate(features)
 
     def _heading(self, obs: Shaped[Array, " obs"]) -> Int[Array, ""]:
-        """Which of `_HEADINGS` counts as ahead."""
+        """Which of `HEADINGS` counts as ahead."""
         if not self.turn:
-            return jnp.int32(_HEADINGS.index(_UP))
-        start = self._facing_start
-        return jnp.argmax(obs[start : start + len(_HEADINGS)])
+            return jnp.int32(HEADINGS.index(_UP))
+        start = heading_start(self.source, self.facing)
+        return jnp.argmax(obs[start : start + len(HEADINGS)])
 
     def _tables_by_heading(
         self,
@@ -246,7 +242,7 @@ class EgocentricView(AbstractPerception):
         fading = _FADE ** (distances - 1.0)
         indices = []
         nearness = []
-        for down, across in _HEADINGS:
+        for down, across in HEADINGS:
             rotation = np.array([[down, across], [across, -down]])
             turned = offsets @ rotation  # Each cell as (ahead, right).
             indices.append([turned.tolist().index(list(cell)) for cell in self._near_cells])
@@ -280,26 +276,14 @@ class EgocentricView(AbstractPerception):
         return (len(self._near_cells) + len(_SIDES)) * self._channels
 
     @property
-    def _extras(self) -> dict[int, Scalar | OneHot]:
-        """The fields after the grid, by where they start in an observation."""
-        return extras_by_start(self.source)
-
-    @property
-    def _facing_start(self) -> int:
-        """Where the field `facing` starts in an observation."""
-        facing = OneHot(self.facing, len(_HEADINGS))
-        return next(start for start, field in self._extras.items() if field == facing)
-
-    @property
     def _scalars(self) -> dict[int, Scalar]:
-        """The scalars after the grid, by their index in an observation."""
-        return {index: field for index, field in self._extras.items() if isinstance(field, Scalar)}
+        return scalars_of(self.source)
 
     @property
     def _flags(self) -> list[int]:
         """The indices in an observation of the one-hot values that are passed on as they are."""
         indices = []
-        for start, field in self._extras.items():
+        for start, field in extras_by_start(self.source).items():
             used_for_turning = self.turn and field.name == self.facing
             if isinstance(field, OneHot) and not used_for_turning:
                 indices += range(start, start + field.levels)
