@@ -71,9 +71,9 @@ def _importing_outside_traces() -> Iterator[None]:
 def run(config: R, recipe: str, build: Build[R], summarize: Summarize | None = None) -> RunResult:
     """Build each seed's agent and environment, if they fit in memory, and train."""
     loggers = [_LOGGERS[name]() for name in dict.fromkeys(config.loggers or ())]
+    caches.use_compilation_cache()
     shapes = outline(functools.partial(start_of, config, build, config.seed))
     machine.require_memory(shapes, jax.local_devices()[0], config.num_seeds)
-    caches.use_compilation_cache()
     settings = RecipeSettings(
         settings_of(config, recipe),
         defaults=declared.flag_defaults(type(config)),

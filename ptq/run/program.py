@@ -1,7 +1,8 @@
 """The compiled training loop."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, cast
 
 import equinox as eqx
@@ -109,14 +110,21 @@ class Program:
     def compile(self) -> jax.stages.Compiled:
         """The compiled loop. Only the first call compiles."""
         if self._compiled is None:
-            with self.placement.active():
-                lowered = self._loop.lower(self.state, self._env_arrays, _ANY_COUNT)
-            options: dict[str, str | bool] = {}
-            if self._deterministic_ops:
-                # This also turns off the choice of kernels by timing, which differs between runs.
-                options["xla_gpu_deterministic_ops"] = True
-            self._compiled = lowered.compile(options)
+            self._compiled = self._lower().compile(self._options())
         return self._compiled
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Compile on another thread while this is open. Closing it waits for the end."""
+        if self._compiled is not None:
+            yield
+            return
+        # Lowering may trace, and the settings of a caller's `with jax...` hold only on its thread.
+        lowered = self._lower()
+        with ThreadPoolExecutor(1) as pool:
+            compiled = pool.submit(lowered.compile, self._options())
+            yield
+        self._compiled = compiled.result()
 
     def advance(self, state: Arrays, count: int) -> tuple[Arrays, list[Trace]]:
         """Run `count` rollouts. `state` is used up. Each seed's trace comes back on the host."""
@@ -137,6 +145,16 @@ class Program:
             on_device = jax.device_put(on_host, self.placement.home)
             agents.append(from_named_arrays(like, on_device)["agent"])
         return agents
+
+    def _lower(self) -> jax.stages.Lowered:
+        with self.placement.active():
+            return self._loop.lower(self.state, self._env_arrays, _ANY_COUNT)
+
+    def _options(self) -> dict[str, str | bool]:
+        if self._deterministic_ops:
+            # This also turns off the choice of kernels by timing, which differs between runs.
+            return {"xla_gpu_deterministic_ops": True}
+        return {}
 
     def _fresh_loop(self) -> tuple[_Loop, Arrays, Trace]:
         """One seed's loop, with the shapes of its state and of its trace."""

@@ -4,7 +4,6 @@ import contextlib
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +32,17 @@ from ptq.store.format import seeds_of
 from ptq.store.stored import with_weights
 from ptq.system import caches, hosts, machine, trace_cache
 from ptq.system.progress import Progress, notice
+
+# Runs that differ only in these share a traced loop. A seed decides arrays, and never structure.
+_OUTSIDE_LOOP = (
+    "seed",
+    "key",
+    "label",
+    "loggers",
+    "checkpoint_every",
+    "keep_checkpoints",
+    "log_every",
+)
 
 
 @dataclass(frozen=True)
@@ -170,18 +180,14 @@ def train(
         with contextlib.closing(Feed(loggers, folder.path, settings)) as feed:
             hosts.lead(feed.open)  # First, so that a failed login leaves the folder free.
             hosts.lead(lambda: _write_config(plan, folder, stored))
-            if visible:
-                _announce(plan, ledger)
-            if hosts.is_leader() and ledger.step < plan.total:
-                _give_notices(plan, stored)
-            if state is None:
-                hosts.lead(ledger.logs.begin)
-            if ledger.step < plan.total:
-                _compile(plan.program, visible)
-            if state is None:
-                state = plan.program.start(first_agents)
+            _announce(plan, ledger, stored, visible)
+            # Compiling ends before the first step, so that its time is not counted as training.
+            with _compiling(plan, needed=ledger.step < plan.total):
+                if state is None:
+                    hosts.lead(ledger.logs.begin)
+                    state = plan.program.start(first_agents)
+                ledger.save(state)
             ledger.seconds["compiling"] += time.monotonic() - began
-            ledger.save(state)
 
             state = _run_to_end(plan, state, ledger, feed, visible, early_signals)
             result = _finish(plan, state, ledger, summarize)
@@ -237,7 +243,7 @@ def _make_plan(
 
     identity = None
     if cache_trace and trace_cache.is_safe(settings.get("recipe")):
-        identity = [settings, parts, str(first.key.dtype)]
+        identity = [_inside_loop(settings), _inside_loop(parts), str(first.key.dtype)]
     program = Program(
         starts,
         num_envs=settings["num_envs"],
@@ -255,6 +261,10 @@ def _make_plan(
         program=program,
         total=round_up(settings["steps"], program.rollout_steps),
     )
+
+
+def _inside_loop(entries: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in entries.items() if name not in _OUTSIDE_LOOP}
 
 
 def _early_signals() -> contextlib.AbstractContextManager[list[int]]:
@@ -286,11 +296,13 @@ def _resume(plan: _Plan, ledger: Ledger, stored: dict[str, Any]) -> Arrays | Non
     refuse_changes(stored=migrations.binding_parts(stored, plan.defaults), now=plan.parts)
 
     last_checkpoint = ledger.folder.path / "checkpoints" / str(plan.total)
-    with ThreadPoolExecutor(1) as pool:
-        if not hosts.lead(last_checkpoint.exists):
-            # Loading the compiled loop takes seconds, so it overlaps the restore.
-            pool.submit(plan.program.compile)
+    with _compiling(plan, needed=not hosts.lead(last_checkpoint.exists)):
         return ledger.restore(plan.total)
+
+
+def _compiling(plan: _Plan, needed: bool) -> contextlib.AbstractContextManager[None]:
+    """Even loading a compiled loop takes seconds, so other work overlaps it."""
+    return plan.program.compiling() if needed else contextlib.nullcontext()
 
 
 def _write_config(plan: _Plan, folder: RunFolder, stored: dict[str, Any] | None) -> None:
@@ -311,7 +323,18 @@ def _write_config(plan: _Plan, folder: RunFolder, stored: dict[str, Any] | None)
     folder.write_blueprint({"agent": blueprint.draw(agent), "env": blueprint.draw(env)})
 
 
-def _announce(plan: _Plan, ledger: Ledger) -> None:
+def _announce(plan: _Plan, ledger: Ledger, stored: dict[str, Any] | None, visible: bool) -> None:
+    """Say all that comes before the first step. Notes are given even if progress is not shown."""
+    has_steps_left = ledger.step < plan.total
+    if visible:
+        _say_where(plan, ledger)
+    if has_steps_left and hosts.is_leader():
+        _give_notices(plan, stored)
+    if has_steps_left and visible:
+        notice("Compiling, which can take a minute the first time...")
+
+
+def _say_where(plan: _Plan, ledger: Ledger) -> None:
     """Say where the run is, and what it runs on."""
     if ledger.saved_step is None:
         line = f"Starting {ledger.folder.path}"
@@ -329,13 +352,6 @@ def _give_notices(plan: _Plan, stored: dict[str, Any] | None) -> None:
     if stored is not None:
         for subject in migrations.corrections(stored):
             notice(f"Note: this run began before a correction to {subject}, and goes on with it")
-
-
-def _compile(program: Program, visible: bool) -> None:
-    """Compile now, so that the time is not counted as training."""
-    if visible:
-        notice("Compiling, which can take a minute the first time...")
-    program.compile()
 
 
 def _run_to_end(

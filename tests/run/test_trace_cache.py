@@ -1,4 +1,5 @@
 import importlib.util
+import json
 import os
 import sys
 
@@ -7,7 +8,7 @@ import optax
 import pytest
 
 import ptq
-from ptq.recipes import RunConfig, launch
+from ptq.recipes import RunConfig, gem_tabular, launch
 from ptq.system import trace_cache
 from tests.toys import Walk
 
@@ -83,3 +84,26 @@ def test_the_cache_serves_only_ptqs_own_command(monkeypatch):
     monkeypatch.setattr(sys.modules["__main__"], "__spec__", spec)
     assert trace_cache.is_safe("gem_tabular")
     assert not trace_cache.is_safe("a script that a study has loaded")
+
+
+def test_another_seed_shares_the_loop_and_keeps_its_own_result(tmp_path, monkeypatch):
+    def digest(name, flags):
+        gem_tabular.main(["--steps", "256", "--out", str(tmp_path / name), *flags.split()])
+        return json.loads((tmp_path / name / "summary.json").read_text())["state_digest"]
+
+    traced_anew = digest("anew", "--seed 1")
+    programs = {}
+
+    def exported(folder, identity, export):
+        key = json.dumps(identity)
+        if key not in programs:
+            programs[key] = export()
+        return programs[key]
+
+    monkeypatch.setattr(trace_cache, "is_safe", lambda recipe: True)
+    monkeypatch.setattr(trace_cache, "exported", exported)
+    assert digest("first", "--seed 0") != traced_anew
+    assert digest("second", "--seed 1 --label other --log-every 64") == traced_anew
+    assert len(programs) == 1
+    digest("third", "--seed 1 --gamma 0.5")
+    assert len(programs) == 2
