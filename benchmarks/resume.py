@@ -7,44 +7,18 @@ with SIGKILL at random moments and resumed. Needs a POSIX system.
 """
 
 import json
-import os
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
 
 import tyro
+import whole_runs
 
 
-class Cost(NamedTuple):
-    """What one start of the recipe took."""
-
-    seconds_to_first_steps: float
-    peak_gib: float  # Of resident memory.
-
-
-def run(out: Path, steps: int, kill_after: float | None = None) -> Cost:
-    """Start or resume a run. `kill_after` counts seconds from its first steps."""
-    command = [sys.executable, "-m", "ptq.recipes.craftax_online", "--resume", "--out", str(out)]
-    command += ["--steps", str(steps), "--checkpoint-every", "512"]
-    began = time.monotonic()
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-    ) as process:
-        assert process.stderr is not None
-        if not any("steps/s" in line for line in process.stderr):
-            raise SystemExit(f"no step was taken by: {' '.join(command)}")
-        seconds = time.monotonic() - began
-        if kill_after is not None:
-            time.sleep(kill_after)
-            process.kill()
-        process.stderr.read()
-        _, _, usage = os.wait4(process.pid, 0)
-    units_per_gib = 2**30 if sys.platform == "darwin" else 2**20  # Bytes there, and KiB on Linux.
-    return Cost(seconds_to_first_steps=seconds, peak_gib=usage.ru_maxrss / units_per_gib)
+def run(out: Path, steps: int, kill_after: float | None = None) -> whole_runs.Cost:
+    """Start or resume a run."""
+    flags = ["--resume", "--out", str(out), "--steps", str(steps), "--checkpoint-every", "512"]
+    return whole_runs.run(flags, kill_after=kill_after)
 
 
 def results(out: Path) -> tuple[str, bytes]:
