@@ -79,11 +79,12 @@ def repeated(rollout: Callable[[Any, jax.Array], Any], state: Any) -> Runner:
     return run
 
 
-def game(auto_reset: bool) -> Any:
+def game(auto_reset: bool, full: bool = False) -> Any:
     """Craftax's own environment, without ptq's adapter."""
     from craftax.craftax_env import make_craftax_env_from_name
 
-    return make_craftax_env_from_name("Craftax-Classic-Symbolic-v1", auto_reset=auto_reset)
+    name = "Craftax-Symbolic-v1" if full else "Craftax-Classic-Symbolic-v1"
+    return make_craftax_env_from_name(name, auto_reset=auto_reset)
 
 
 def step_as_published(num_envs: int) -> Callable[..., Any]:
@@ -151,10 +152,7 @@ def own_step(config: Config) -> Runner:
 
 def package_step(config: Config) -> Runner:
     """The package's own step of one environment, which builds no world."""
-    from craftax.craftax_env import make_craftax_env_from_name
-
-    name = "Craftax-Symbolic-v1" if config.env == "craftax" else "Craftax-Classic-Symbolic-v1"
-    plain = make_craftax_env_from_name(name, auto_reset=False)
+    plain = game(auto_reset=False, full=config.env == "craftax")
 
     def step(state: Any, action: jax.Array, key: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
         obs, state, _, done, _ = plain.step_env(key, state, action, plain.default_params)
