@@ -28,6 +28,7 @@ from .features.history import History as History
 from .features.images import EncoderTokens as EncoderTokens, PixelTokens as PixelTokens
 from .features.last_step import LastStep as LastStep
 from .features.minhash import MinHash as MinHash
+from .features.patches import PatchTokens as PatchTokens
 from .features.perception import (
     AbstractPerception as AbstractPerception,
     EgocentricView as EgocentricView,
@@ -108,12 +109,15 @@ from .rules.rehearsal import Rehearsal as Rehearsal
 from .rules.replay import Replay as Replay, ReplayBatch as ReplayBatch, Sequences as Sequences
 from .rules.returns import ReturnConsolidation as ReturnConsolidation
 from .rules.targets import Backup as Backup, q_lambda_returns as q_lambda_returns
+from .run.callbacks import StopTraining as StopTraining
 from .run.evaluate import Evaluation as Evaluation, evaluate as evaluate
+from .run.export import export_policy as export_policy
 from .run.loggers import (
     AbstractLogger as AbstractLogger,
     TensorBoardLogger as TensorBoardLogger,
     WandbLogger as WandbLogger,
 )
+from .run.probes import Plasticity as Plasticity, ValueProbes as ValueProbes
 from .run.stepper import Stepper as Stepper
 from .run.sweep import SweepResult as SweepResult, sweep as sweep
 from .run.train import RunResult as RunResult, train as train

@@ -27,7 +27,7 @@ def named_arrays(tree: Any) -> Arrays:
     for path, leaf in jax.tree.leaves_with_path(tree):
         if not is_array(leaf):
             continue
-        name = _dotted(path)
+        name = dotted(path)
         if name in named:
             raise ValueError(f"two arrays of the state are both called {name}")
         named[name] = _key_words(leaf) if is_key(leaf) else leaf
@@ -40,7 +40,7 @@ def from_named_arrays(like: T, named: Arrays) -> T:
     def fill(path: Any, leaf: Any) -> Any:
         if not is_array(leaf):
             return leaf
-        array = named[_dotted(path)]
+        array = named[dotted(path)]
         if is_key(leaf):
             return jax.random.wrap_key_data(array, dtype=leaf.dtype)
         return array
@@ -87,7 +87,7 @@ def raw_bytes(array: Any) -> np.ndarray:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-def _dotted(path: Any) -> str:
+def dotted(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 

@@ -10,6 +10,7 @@ EXTRAS = {
     "foragax": ("continual-foragax>=0.58", ("foragax",)),
     "mujoco": ("gymnasium[mujoco]", ("mujoco", "imageio")),
     "tensorboard": ("tensorboard>=2.20", ("tensorboard",)),
+    "tune": ("optuna>=4", ("optuna",)),
     "wandb": ("wandb>=0.20", ("wandb",)),
 }
 

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
 from ptq._core.counter import Counter
 from ptq._core.errors import ConfigError
-from ptq._core.trees import replace
+from ptq._core.trees import replace, scale_trainable
 from ptq.agents.adapting import Adapting
 from ptq.agents.base import AbstractAgent
 from ptq.agents.perceiving import Perceiving
@@ -18,6 +18,7 @@ from ptq.agents.pt_dqn import PTDQN
 from ptq.agents.restless import Restless
 from ptq.envs.base import Transition
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy, GaussianNoise
+from ptq.transient.zero import ZeroTransient
 
 Mode = Literal["frozen", "cleared", "transient"]
 Act = Literal["own", "preferences"]
@@ -104,6 +105,25 @@ def for_evaluation(
     if epsilon is not None:
         agent = agent.with_exploration(_random_share(agent, epsilon))
     return agent if mode == "transient" else Frozen(agent, exploration=None)
+
+
+def without_transient(agent: AbstractAgent, built: Any) -> AbstractAgent | None:
+    """The agent with its transient values at 0, and its adapters as they are in `built`.
+
+    It is `None` for an agent that has neither.
+    """
+    if isinstance(agent, Adapting):
+        inner = without_transient(agent.agent, built.agent)
+        return replace(agent, adapter=built.adapter, agent=agent.agent if inner is None else inner)
+    if isinstance(agent, Perceiving | Restless):
+        inner = without_transient(agent.agent, built.agent)
+        return None if inner is None else replace(agent, agent=inner)
+    if isinstance(agent, PTDQN):
+        zeros = scale_trainable(agent.transient.permanent, 0.0)
+        return replace(agent, transient=replace(agent.transient, permanent=zeros))
+    if isinstance(agent, PTQ) and not isinstance(agent.transient, ZeroTransient):
+        return replace(agent, transient=agent.transient.decay(0.0))
+    return None
 
 
 def value_parts(

@@ -15,6 +15,12 @@ _MOST_SEEDS_IN_LEGEND = 12
 
 def plot_learning_curve(run: Path, summary: Mapping[str, Any], title: str) -> Path:
     """Write `learning_curve.png` in a run folder: returns by step, or rewards if it has none."""
+    path = run / "learning_curve.png"
+    learning_curve(run, summary, title).savefig(path)
+    return path
+
+
+def learning_curve(run: Path, summary: Mapping[str, Any], title: str) -> Any:
     from matplotlib.ticker import EngFormatter  # Slow to import.
 
     steps = summary["steps"]
@@ -43,9 +49,7 @@ def plot_learning_curve(run: Path, summary: Mapping[str, Any], title: str) -> Pa
     axes.set_ylabel(f"{column.capitalize()} (mean in windows of {steps / windows:,.0f} steps)")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
-    path = run / "learning_curve.png"
-    figure.savefig(path)
-    return path
+    return figure
 
 
 def _window_sums(log: Path, column: str, steps: int, windows: int) -> dict[str, np.ndarray]:

@@ -1,17 +1,28 @@
 """A report's figures."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ptq.analysis.bootstrap import performance_profile
 from ptq.analysis.continual import Turn, after_switches
 from ptq.analysis.measures import Method
-from ptq.analysis.plots import line_style, literal, mark_switches, panels, plot_intervals, wrapped
+from ptq.analysis.plots import (
+    line_style,
+    literal,
+    mark_switches,
+    panels,
+    plot_intervals,
+    with_legend,
+    wrapped,
+)
 from ptq.analysis.regimes import EDGES
 from ptq.analysis.statistics import iqm_interval
 from ptq.analysis.tables import levels_of
+from ptq.analysis.transfer_figures import tests_by_step, transfer_matrices
 
 _DIAGNOSTICS = {
     "hit_rate": "Puts that found their tag",
@@ -22,20 +33,34 @@ _DIAGNOSTICS = {
     "td_error": r"Mean $|\delta|$",
     "loss": "Loss",
     "dormant": "Dormant units",
+    "effective_rank": "Effective rank",
+    "permanent_norm": "Norm of the weights",
+    "churn": "Churn",
     "reward": "Reward per step",
 }
 _MOST_SWITCHES = 50  # That are marked on the learning curves.
 _MOST_TASKS = 24  # That get a panel of recovery.
+_MOST_PANELS = 24  # Of values that pass from the transient to the permanent.
 
 
-def report_figures(methods: Sequence[Method], confidence: float) -> Iterator[tuple[str, Any]]:
-    """Each figure's name, and the figure, or `None` if these runs have nothing to show in it."""
+def report_figures(
+    methods: Sequence[Method], score: str, scores: Sequence[np.ndarray], confidence: float
+) -> Iterator[tuple[str, Any]]:
+    """Each figure's name, and the figure, or `None` if these runs have nothing to show in it.
+
+    `scores` are each method's, by seed, and `score` is their heading.
+    """
     quantity = "Return" if methods[0].task["episodic"] else "Reward per step"
     yield "learning_curves", _learning_curves(methods, quantity, confidence)
     yield "achievements", _achievements(methods, confidence)
     yield "memory", _diagnostics(methods, confidence)
     yield "recovery", _recovery(methods, quantity, confidence)
     yield "regimes", _after_switches_of_regime(methods, confidence)
+    yield "tests", tests_by_step(methods, quantity, confidence)
+    yield "transfer", transfer_matrices(methods, quantity)
+    yield "drift", _by_level(methods, confidence)
+    yield "consolidation", _consolidation(methods)
+    yield "profiles", _profiles(methods, score, scores, confidence)
 
 
 def _learning_curves(methods: Sequence[Method], quantity: str, confidence: float) -> Any:
@@ -85,7 +110,7 @@ def _recovery(methods: Sequence[Method], quantity: str, confidence: float) -> An
     columns = min(len(tasks), 4)
     rows = math.ceil(len(tasks) / columns)
     size = (max(8, 3.2 * columns), 0.6 + 3 * rows)
-    figure, grid = _with_legend(methods, count=len(tasks), columns=columns, size=size)
+    figure, grid = with_legend(_legends(methods), count=len(tasks), columns=columns, size=size)
     for axes, task in zip(grid, tasks, strict=True):
         for index, method in enumerate(methods):
             found = after_switches(method.turns, task)
@@ -113,7 +138,9 @@ def _after_switches_of_regime(methods: Sequence[Method], confidence: float) -> A
     ]
     if not kinds:
         return None
-    figure, grid = _with_legend(methods, count=len(kinds), columns=len(kinds), size=(8, 3.6))
+    figure, grid = with_legend(
+        _legends(methods), count=len(kinds), columns=len(kinds), size=(8, 3.6)
+    )
     centres = (EDGES[1:] + EDGES[:-1]) / 2
     for axes, kind in zip(grid, kinds, strict=True):
         for index, method in enumerate(methods):
@@ -129,42 +156,90 @@ def _after_switches_of_regime(methods: Sequence[Method], confidence: float) -> A
     return figure
 
 
+def _by_level(methods: Sequence[Method], confidence: float) -> Any:
+    """The return by the value of a parameter that drifts."""
+    if not any(m.by_level is not None and np.isfinite(m.by_level).any() for m in methods):
+        return None
+    figure, (axes,) = with_legend(_legends(methods), count=1, columns=1, size=(8, 3.6))
+    for index, method in enumerate(methods):
+        if method.by_level is not None:
+            values = method.by_level[:, 0].mean(axis=0)
+            interval = iqm_interval(method.by_level[:, 1], confidence)
+            plot_intervals(axes, values, {"": interval}, marker="o", **line_style(index))
+    axes.set(xlabel="The parameter at the episode's end", ylabel="Return in the second half")
+    axes.grid(alpha=0.3)
+    return figure
+
+
+def _consolidation(methods: Sequence[Method]) -> Any:
+    """The two parts of the values by step, for each probe, or else for the actions taken."""
+    from matplotlib.ticker import EngFormatter  # Slow to import.
+
+    shown = []
+    for method in methods:
+        probes = [name for name in method.metrics if re.fullmatch(r"probe_\d+_permanent", name)]
+        for name in [name.removesuffix("_permanent") for name in probes]:
+            columns = (f"{name}_permanent", f"{name}_transient")
+            shown.append((method, name.replace("_", " "), columns))
+        if not probes:
+            shown.append((method, "mean size over actions taken", ("q_permanent", "q_transient")))
+    shown = [
+        (method, subject, [method.fine_metrics[name].mean(axis=0) for name in columns])
+        for method, subject, columns in shown
+        if all(name in method.metrics for name in columns)
+    ][:_MOST_PANELS]
+    if not shown:
+        return None
+
+    across = min(len(shown), 3)
+    size = (max(7, 3.8 * across), 0.4 + 2.8 * math.ceil(len(shown) / across))
+    figure, grid = panels(rows=math.ceil(len(shown) / across), columns=across, size=size)
+    for axes in grid.flat[len(shown) :]:
+        axes.remove()
+    for axes, (method, subject, (permanent, transient)) in zip(grid.flat, shown, strict=False):
+        steps = method.fine_metrics["step"].mean(axis=0)
+        total = permanent + transient
+        axes.fill_between(steps, 0, permanent, color="#0072B2", alpha=0.5, label="Permanent")
+        axes.fill_between(steps, permanent, total, color="#E69F00", alpha=0.7, label="Transient")
+        axes.plot(steps, total, color="black", linewidth=1, label="Their sum")
+        switches = {turn.start for turn in _turns_after_switches([method])}
+        mark_switches(axes, sorted(switches)[:_MOST_SWITCHES])
+        axes.set_title(wrapped(f"{method.label}: {subject}", 3.3), fontsize="medium")
+        axes.set(xlabel="Environment steps", ylabel="Value")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    handles, labels = grid[0, 0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def _profiles(
+    methods: Sequence[Method], score: str, scores: Sequence[np.ndarray], confidence: float
+) -> Any:
+    """For each method, the share of its seeds that score above a threshold."""
+    pooled = np.concatenate(scores)
+    known = np.unique(pooled[np.isfinite(pooled)])
+    if len(methods) < 2 or len(known) < 2 or all(len(own) == 1 for own in scores):
+        return None
+    margin = 0.05 * np.ptp(known)
+    thresholds = np.linspace(known[0] - margin, known[-1] + margin, 100)
+    figure, (axes,) = with_legend(_legends(methods), count=1, columns=1, size=(8, 3.6))
+    for index, own in enumerate(scores):
+        profile = performance_profile(own, thresholds, confidence)
+        plot_intervals(axes, thresholds, {"": profile}, **line_style(index))
+    axes.set(xlabel=score, ylabel="Share of seeds above it")
+    axes.grid(alpha=0.3)
+    return figure
+
+
+def _legends(methods: Sequence[Method]) -> list[str]:
+    return [method.legend for method in methods]
+
+
 def _turns_after_switches(methods: Sequence[Method]) -> Iterator[Turn]:
     """Every seed's turns but its first."""
     for method in methods:
         for turns in method.turns:
             yield from turns[1:]
-
-
-def _with_legend(
-    methods: Sequence[Method], count: int, columns: int, size: tuple[float, float]
-) -> tuple[Any, list[Any]]:
-    """A figure of `count` panels over a legend of the methods, and the panels.
-
-    `size` is that of the panels, in inches. The figure is taller by what the legend needs.
-    """
-    from matplotlib.lines import Line2D  # Slow to import.
-
-    width, height = size
-    label_room = width - 1  # An inch goes to the sample of the line, and the margins.
-    labels = [wrapped(_legend_label(method), label_room) for method in methods]
-    entry_width = 0.085 * max(len(label) for label in labels) + 0.6
-    legend_columns = max(1, min(len(methods), int(width / entry_width)))
-    legend_rows = math.ceil(len(methods) / legend_columns)
-    line_breaks = sum(label.count("\n") for label in labels)
-    height = height + 0.25 * legend_rows + 0.17 * line_breaks
-
-    figure, grid = panels(rows=math.ceil(count / columns), columns=columns, size=(width, height))
-    for axes in grid.flat[count:]:
-        axes.remove()
-    handles = [Line2D([], [], **line_style(index)) for index in range(len(methods))]
-    figure.legend(handles, labels, loc="outside lower center", ncols=legend_columns, frameon=False)
-    return figure, list(grid.flat[:count])
-
-
-def _legend_label(method: Method) -> str:
-    noun = "seeds" if len(method.seeds) > 1 else "seed"
-    return f"{method.label} ({len(method.seeds)} {noun})"
 
 
 def _by_step(
@@ -180,7 +255,7 @@ def _by_step(
     columns = _columns_for(len(curves))
     rows = math.ceil(len(curves) / columns)
     size = (8, 4.2) if one_panel else (max(8, 2.3 * columns), 1.8 * rows + 0.8)
-    figure, grid = _with_legend(methods, count=len(curves), columns=columns, size=size)
+    figure, grid = with_legend(_legends(methods), count=len(curves), columns=columns, size=size)
     for axes, (title, values) in zip(grid, curves.items(), strict=True):
         for index, (method, samples) in enumerate(zip(methods, values, strict=True)):
             if samples is None:

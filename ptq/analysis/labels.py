@@ -10,7 +10,16 @@ from ptq.store import migrations
 from ptq.store.format import ADJUSTABLE
 from ptq.store.identity import effective_parts
 
-_NOT_THE_METHOD = (*ADJUSTABLE, "seed", "num_seeds", "key", "reset_pool", "env.reset_pool")
+_NOT_THE_METHOD = (
+    *ADJUSTABLE,
+    "seed",
+    "num_seeds",
+    "key",
+    "reset_pool",
+    "env.reset_pool",
+    "log_plasticity",
+    "only_task",
+)
 _NAMED_FIRST = ("agent", "env", "recipe", "preset")
 
 

@@ -1,4 +1,4 @@
-"""`episodes.csv` and `metrics.csv` as tables, also after a spreadsheet or an editor saved them."""
+"""A run's logs as tables, also after a spreadsheet or an editor saved them."""
 
 import collections
 import csv
@@ -18,7 +18,7 @@ from ptq.analysis.cells import to_numbers
 from ptq.store.format import as_text
 
 _ORDER = ("step", "seed", "env")  # In which a run writes its rows.
-_COLUMNS = (*_ORDER, "return", "length", "task", "reward", "dormant")
+_COLUMNS = (*_ORDER, "return", "length", "task", "reward", "dormant", "training", "cut")
 _MAX_TITLE_LINES = 100
 _SEED = re.compile(r"""(?:^|([,;\t|]))[ "']*seed[ "']*(?:([,;\t|])|$)""", re.IGNORECASE)
 _UNNAMED = re.compile(r"|unnamed: \d+", re.IGNORECASE)

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ptq._core.errors import ConfigError
-from ptq.analysis import regimes
+from ptq.analysis import drift, regimes, transfer
 from ptq.analysis.continual import Turn, find_turns
 from ptq.analysis.runs import Run
 from ptq.analysis.statistics import window_means
+from ptq.analysis.transfer import Tests
 
 _WINDOWS = 50  # The most in a curve, unless its turns need more.
 _WINDOWS_PER_TURN = 20
 _EPISODES_PER_WINDOW = 20  # The fewest, on average.
+_FINE_WINDOWS = 400
 _READING_THREADS = 4
 
 _Columns = dict[str, np.ndarray]
@@ -36,16 +38,21 @@ class Method:
         edges: The steps that bound the windows of the curves.
         curves: `return` and each achievement's rate, as `[seeds, windows]` means over episodes.
         metrics: The same for each column of `metrics.csv`.
+        fine_metrics: Those in shorter windows, whose mean `step` they hold too.
         finals: `return` and the achievements over the last tenth of the steps, as `[seeds]`. NaN
             where no episode ended in it.
         overall: The same over all the steps.
         lives: `lifetime_reward`, the `dormant` share over the last tenth, and the returns after a
-            switch of regime, as `[seeds]`.
+            switch of regime or under a drift, as `[seeds]`.
         turns: Each seed's turns, if the task changes.
         after_switches: If regimes change, `[seeds, windows]` returns after a switch to one that is
             `new`, and to one that is `known`.
         task: The `achievements`, `max_return` and `episodic` of the environment.
         left_out: The steps of each seed that stopped short of the others, by its number.
+        tests: Each seed's tests on every task, if it had any.
+        scratch: For each seed, by task, the tests of a run on that task alone.
+        by_level: If a parameter drifts, `[seeds, 2, levels]` of its mean values and the returns.
+        tuning: The budget of the search that chose its settings, if one is recorded.
     """
 
     label: str
@@ -54,6 +61,7 @@ class Method:
     edges: np.ndarray
     curves: dict[str, np.ndarray]
     metrics: dict[str, np.ndarray]
+    fine_metrics: dict[str, np.ndarray]
     finals: dict[str, np.ndarray]
     overall: dict[str, np.ndarray]
     lives: dict[str, np.ndarray]
@@ -61,6 +69,24 @@ class Method:
     after_switches: dict[str, np.ndarray]
     task: dict[str, Any]
     left_out: dict[int, int]
+    tests: list[Tests | None]
+    scratch: list[dict[int, Tests]]
+    by_level: np.ndarray | None
+    tuning: dict[str, Any] | None
+
+    @property
+    def legend(self) -> str:
+        noun = "seeds" if len(self.seeds) > 1 else "seed"
+        return f"{self.label} ({len(self.seeds)} {noun})"
+
+    @property
+    def has_switches(self) -> bool:
+        return any(len(turns) > 1 for turns in self.turns)
+
+    @property
+    def changes(self) -> bool:
+        """Its world does, in any way."""
+        return self.has_switches or bool(self.after_switches) or self.by_level is not None
 
     @property
     def centres(self) -> np.ndarray:
@@ -82,6 +108,11 @@ class Method:
             "crafter_score_all_episodes": self._crafter_score(self.overall),
         }
         return figures | self.lives
+
+    def tested_figures(self) -> dict[str, np.ndarray]:
+        """Each seed's figures from its tests."""
+        by_seed = [transfer.seed_figures(tests) for tests in self.tests]
+        return {name: np.array([figures[name] for figures in by_seed]) for name in by_seed[0]}
 
     def _steps_to(self, target: float) -> np.ndarray:
         """The end of each seed's first window whose return is at least `target`."""
@@ -109,6 +140,7 @@ class _Seed(NamedTuple):
     steps: int
     episodes: _Columns
     metrics: _Columns
+    tests: Tests | None
 
 
 def measure(runs: Sequence[Run]) -> list[Method]:
@@ -116,13 +148,18 @@ def measure(runs: Sequence[Run]) -> list[Method]:
 
     Empty runs, repeated seeds and seeds that stopped short are left out, with a warning.
     """
+    # A run from scratch serves its method, and is one itself only if that is not here.
+    labels = {run.label for run in runs}
+    scratch = [run for run in runs if run.scratch_for in labels]
+    runs = [run for run in runs if run.scratch_for not in labels]
     methods = []
     with ThreadPoolExecutor(_READING_THREADS) as pool:
         for label in dict.fromkeys(run.label for run in runs):
             labelled = [run for run in runs if run.label == label]
             seeds = _distinct_seeds(labelled, pool)
             if seeds:
-                methods.append(_method(labelled, seeds))
+                alone = [run for run in scratch if run.scratch_for == label]
+                methods.append(_method(labelled, seeds, alone))
     if not methods:
         raise ConfigError("no episode has ended in any of these runs yet")
     if len({method.task["episodic"] for method in methods}) > 1:
@@ -176,6 +213,8 @@ def _read(run: Run) -> dict[tuple[int, str], _Seed]:
         names.append("task")
     if run.task["episodic"] and "since_switch" in episodes:
         names += [name for name in regimes.COLUMNS if name in episodes]
+    if run.task["episodic"] and "drift" in episodes and _drifts(run):
+        names.append("drift")
     missing = set(names) - set(episodes)
     if len(episodes) and missing:
         raise ConfigError(f"{run.path / 'episodes.csv'} has no column {min(missing)}")
@@ -189,6 +228,7 @@ def _read(run: Run) -> dict[tuple[int, str], _Seed]:
     # with a blank cell is of floats, and stays so.
     flags = [name for name in achievements if len(episodes) and episodes[name].dtype.kind == "i"]
 
+    tests = _tests(run)
     seeds = {}
     for _, seed_episodes in episodes.groupby("seed"):
         number = int(seed_episodes["seed"].to_numpy()[0])
@@ -202,12 +242,47 @@ def _read(run: Run) -> dict[tuple[int, str], _Seed]:
         }
         key = keys[(number - first_seed) % len(keys)]
         seeds[number, key] = _Seed(
-            run=run, number=number, steps=steps, episodes=episode_columns, metrics=metric_columns
+            run=run,
+            number=number,
+            steps=steps,
+            episodes=episode_columns,
+            metrics=metric_columns,
+            tests=tests.get(number),
         )
     return seeds
 
 
-def _method(runs: Sequence[Run], found: list[_Seed]) -> Method:
+def _tests(run: Run) -> dict[int, Tests]:
+    if not (run.path / "evaluations.csv").exists():
+        return {}
+    return transfer.tests_by_seed(run.read("evaluations"), run.finished)
+
+
+def _drifts(run: Run) -> bool:
+    return "Drifting" in run.stored["parts"].values()
+
+
+def _from_scratch(runs: Sequence[Run], seeds: Sequence[_Seed]) -> list[dict[int, Tests]]:
+    """For each of the seeds, by task, the tests of the longest run on that task alone."""
+    found: dict[int, dict[int, Tests]] = {seed.number: {} for seed in seeds}
+    for run in runs:
+        for number, tests in _tests(run).items():
+            own = found.get(number, {})
+            for task in tests.returns:
+                if task not in own or tests.steps[-1] > own[task].steps[-1]:
+                    own[task] = tests
+    return [found[seed.number] for seed in seeds]
+
+
+def _tuning(runs: Sequence[Run]) -> dict[str, Any] | None:
+    budgets = [run.tuning for run in runs]
+    if any(budget != budgets[0] for budget in budgets):
+        warnings.warn(f"the runs of {runs[0].label} record different tuning budgets", stacklevel=3)
+        return None
+    return budgets[0]
+
+
+def _method(runs: Sequence[Run], found: list[_Seed], scratch: Sequence[Run]) -> Method:
     seeds, left_out = _without_stopped(found)
     episodes = [seed.episodes for seed in seeds]
     metrics = [seed.metrics for seed in seeds]
@@ -239,7 +314,12 @@ def _method(runs: Sequence[Run], found: list[_Seed]) -> Method:
     lifetime_reward = [_mean_per_step(log, "reward", start=0, end=steps) for log in metrics]
     dormant = [_mean_per_step(log, "dormant", start=last_tenth, end=steps) for log in metrics]
     lives = {"lifetime_reward": np.array(lifetime_reward), "dormant": np.array(dormant)}
-    recoveries = [regimes.regime_figures(log, steps) for log in episodes]
+    drifts = _drifts(runs[0])
+    recoveries = [
+        regimes.regime_figures(log, steps) | drift.drift_figures(log, steps, drifts)
+        for log in episodes
+    ]
+    by_level = [drift.returns_by_level(log, steps) for log in episodes] if drifts else None
     for name in recoveries[0]:
         lives[name] = np.array([figures[name] for figures in recoveries])
     dropped = {seed.run.path for seed in left_out}
@@ -250,6 +330,7 @@ def _method(runs: Sequence[Run], found: list[_Seed]) -> Method:
         edges=edges,
         curves=_curves(episodes, edges),
         metrics=_curves(metrics, edges),
+        fine_metrics=_fine_curves(metrics, steps),
         finals=_means_between(episodes, start=last_tenth, end=steps),
         overall=_means_between(episodes, start=0, end=steps),
         lives=lives,
@@ -257,6 +338,10 @@ def _method(runs: Sequence[Run], found: list[_Seed]) -> Method:
         after_switches=after_switches,
         task=runs[0].task,
         left_out={seed.number: seed.steps for seed in left_out},
+        tests=[seed.tests.until(steps) if seed.tests else None for seed in seeds],
+        scratch=_from_scratch(scratch, seeds),
+        by_level=None if by_level is None else np.array(by_level),
+        tuning=_tuning(runs),
     )
 
 
@@ -283,6 +368,14 @@ def _curves(logs: list[_Columns], edges: np.ndarray) -> _Columns:
     by_seed = [window_means(log, edges) for log in logs]
     shared = [name for name in by_seed[0] if all(name in means for means in by_seed)]
     return {name: np.array([means[name] for means in by_seed]) for name in shared if name != "task"}
+
+
+def _fine_curves(metrics: list[_Columns], steps: int) -> _Columns:
+    rows = min(np.count_nonzero(log["step"] <= steps) for log in metrics)
+    edges = np.linspace(0, steps, 1 + np.clip(rows, 1, _FINE_WINDOWS))
+    means = _curves([log | {"mean step": log["step"]} for log in metrics], edges)
+    means["step"] = means.pop("mean step")
+    return means
 
 
 def _means_between(logs: list[_Columns], start: int, end: int) -> _Columns:

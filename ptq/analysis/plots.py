@@ -1,7 +1,8 @@
 """The pieces of a figure. Matplotlib is imported only when one is drawn, and needs no display."""
 
+import math
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,32 @@ def panels(
     for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)
     return figure, grid
+
+
+def with_legend(
+    names: Sequence[str], count: int, columns: int, size: tuple[float, float]
+) -> tuple[Any, list[Any]]:
+    """A figure of `count` panels over a legend of named lines, and the panels.
+
+    `size` is that of the panels, in inches. The figure is taller by what the legend needs.
+    """
+    from matplotlib.lines import Line2D  # Slow to import.
+
+    width, height = size
+    label_room = width - 1  # An inch goes to the sample of the line, and the margins.
+    labels = [wrapped(name, label_room) for name in names]
+    entry_width = 0.085 * max(len(label) for label in labels) + 0.6
+    legend_columns = max(1, min(len(names), int(width / entry_width)))
+    legend_rows = math.ceil(len(names) / legend_columns)
+    line_breaks = sum(label.count("\n") for label in labels)
+    height = height + 0.25 * legend_rows + 0.17 * line_breaks
+
+    figure, grid = panels(rows=math.ceil(count / columns), columns=columns, size=(width, height))
+    for axes in grid.flat[count:]:
+        axes.remove()
+    handles = [Line2D([], [], **line_style(index)) for index in range(len(names))]
+    figure.legend(handles, labels, loc="outside lower center", ncols=legend_columns, frameon=False)
+    return figure, list(grid.flat[:count])
 
 
 def plot_intervals(axes: Any, x: ArrayLike, curves: Mapping[str, Interval], **style: Any) -> None:

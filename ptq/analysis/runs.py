@@ -10,7 +10,7 @@ import filelock
 
 from ptq._core.errors import ConfigError
 from ptq.analysis.labels import labels
-from ptq.store.format import read_config
+from ptq.store.format import read_config, read_json
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -20,15 +20,35 @@ _TASK = {
     "max_return": (int | float | None, "a number or null"),
     "episodic": (bool, "true or false"),
 }
+_NEEDED = {"episodes": ["return"], "metrics": [], "evaluations": ["training", "task", "return"]}
 
 
 @dataclass(frozen=True)
 class Run:
-    """A run folder. Runs share a `label` only if they differ in nothing but seed and length."""
+    """A run folder. Runs share a `label` only if they differ in nothing but seed and length.
+
+    A run on one of its tasks alone has a label of its own, and its method's as `scratch_for`.
+    """
 
     path: Path
     label: str
     stored: dict[str, Any]
+    scratch_for: str | None = None
+
+    @property
+    def tuning(self) -> dict[str, Any] | None:
+        """The budget of the search that chose its settings, if `tune` left a record."""
+        path = self.path / "tuning.json"
+        if not path.exists():
+            return None
+        record = read_json(path)
+        budget = record.get("budget") if isinstance(record, dict) else None
+        names = ("trials", "percent", "num_seeds")
+        if not isinstance(budget, dict) or not all(
+            isinstance(budget.get(name), int | float) for name in names
+        ):
+            raise ConfigError(f"{path} has no budget with the numbers {', '.join(names)}")
+        return {name: budget[name] for name in names}
 
     @property
     def finished(self) -> bool:
@@ -64,13 +84,12 @@ class Run:
         return task
 
     def read(self, log: str) -> "DataFrame":
-        """`episodes` or `metrics`, without a last line that is still being written."""
+        """One of its logs, without a last line that is still being written."""
         from ptq.analysis.logs import read_log  # Slow to import.
 
-        needed = ["seed", "step", "return"] if log == "episodes" else ["seed", "step"]
         return read_log(
             self.path / f"{log}.csv",
-            needed=needed,
+            needed=["seed", "step", *_NEEDED[log]],
             achievements=self.task["achievements"],
             finished=self.finished,
         )
@@ -90,10 +109,15 @@ def find_runs(paths: Iterable[str | Path]) -> list[Run]:
         for folder, stored in configs.items():
             found[folder.resolve()] = (folder, stored)  # Two paths to one folder give one run.
     names = labels(_spelled_alike([stored for _, stored in found.values()]))
-    return [
-        Run(path=folder, label=name, stored=stored)
-        for (folder, stored), name in zip(found.values(), names, strict=True)
-    ]
+    runs = []
+    for (folder, stored), name in zip(found.values(), names, strict=True):
+        task = stored["config"].get("only_task")
+        if task is None:
+            runs.append(Run(path=folder, label=name, stored=stored))
+        else:
+            label = f"{name}, task {task} alone"
+            runs.append(Run(path=folder, label=label, stored=stored, scratch_for=name))
+    return runs
 
 
 def load_episodes(*paths: str | Path) -> "DataFrame":
@@ -106,12 +130,21 @@ def load_metrics(*paths: str | Path) -> "DataFrame":
     return _load("metrics", paths)
 
 
+def load_evaluations(*paths: str | Path) -> "DataFrame":
+    """Every test on a task, of the runs in or under these folders, with `label` and `run`."""
+    return _load("evaluations", paths)
+
+
 def _load(log: str, paths: Iterable[str | Path]) -> "DataFrame":
     import pandas as pd
 
     runs = find_runs(paths)
     if not runs:
         raise ConfigError("give at least one folder")
+    if log == "evaluations":
+        runs = [run for run in runs if (run.path / "evaluations.csv").exists()]
+        if not runs:
+            raise ConfigError("none of these runs has tests: train with --eval-every")
     tables = [run.read(log).assign(label=run.label, run=str(run.path)) for run in runs]
     filled = [table for table in tables if len(table)]  # An empty one would spoil the dtypes.
     table = pd.concat(filled or tables, ignore_index=True)

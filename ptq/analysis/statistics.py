@@ -17,6 +17,14 @@ class Interval(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
+    def columns(self, name: str) -> dict[str, float]:
+        """A scalar interval as the cells `name`, `name_low` and `name_high`."""
+        return {
+            name: float(self.mean),
+            f"{name}_low": float(self.low),
+            f"{name}_high": float(self.high),
+        }
+
     def to_json(self) -> dict[str, float | None]:
         """A scalar interval, with `None` for what is unknown."""
         return {
@@ -35,7 +43,7 @@ def mean_interval(samples: ArrayLike, confidence: float = 0.9, axis: int = 0) ->
 
     samples = np.asarray(samples, np.float64)
     count = samples.shape[axis]
-    _check(confidence, count)
+    check_confidence(confidence, count)
     with np.errstate(invalid="ignore", over="ignore"):  # Runs that diverged give NaN.
         mean = samples.mean(axis)
         spread = samples.std(axis, ddof=1) if count > 1 else np.nan
@@ -58,9 +66,9 @@ def iqm_interval(samples: ArrayLike, confidence: float = 0.95, resamples: int = 
     """
     samples = np.asarray(samples, np.float64)
     count = len(samples)
-    _check(confidence, count)
+    check_confidence(confidence, count)
     ordered = np.sort(samples, axis=0).reshape(count, -1)
-    mean = ordered[_middle_half(count)].mean(axis=0)
+    mean = ordered[middle_half(count)].mean(axis=0)
     if count > 1:
         tail = (1 - confidence) / 2
         means = _resampled_means(ordered, resamples)
@@ -77,7 +85,7 @@ def iqm_interval(samples: ArrayLike, confidence: float = 0.95, resamples: int = 
     return Interval(mean=where_known(mean), low=where_known(low), high=where_known(high))
 
 
-def _middle_half(count: int) -> slice:
+def middle_half(count: int) -> slice:
     """The ranks that an interquartile mean keeps."""
     return slice(count // 4, count - count // 4)
 
@@ -99,13 +107,13 @@ def _resampled_means(ordered: np.ndarray, resamples: int) -> np.ndarray:
 def _rank_weights(count: int, resamples: int) -> np.ndarray:
     """Each rank's share in the interquartile mean of each resample."""
     draws = np.random.default_rng(0).integers(count, size=(resamples, count))
-    ranks = np.sort(draws, axis=1)[:, _middle_half(count)]
+    ranks = np.sort(draws, axis=1)[:, middle_half(count)]
     weights = np.zeros((resamples, count))
     np.add.at(weights, (np.arange(resamples)[:, None], ranks), 1 / ranks.shape[1])
     return weights
 
 
-def _check(confidence: float, count: int) -> None:
+def check_confidence(confidence: float, count: int) -> None:
     if not 0 < confidence < 1:
         raise ConfigError(f"confidence must be between 0 and 1, got {confidence}")
     if count == 0:

@@ -9,6 +9,8 @@ def format_summary(summary: Mapping[str, Any]) -> str:
     seeds = summary.get("seeds", {})
     each = f" for each of {len(seeds)} seeds" if seeds else ""
     speed = f"{summary['steps']:,} steps{each} at {summary['steps_per_second']:,.0f} steps/s"
+    if summary.get("stopped"):
+        speed += ", stopped by a callback"
     if not summary["episodic"]:
         lines = [speed, f"Reward per step: {_rewards(summary)}"]
         lines += [f"  Seed {seed}: {_rewards(own)}" for seed, own in seeds.items()]

@@ -42,7 +42,7 @@ def make_exploration(c: AgentConfig) -> ptq.AbstractExploration:
 
 def make_layers(
     c: AgentConfig,
-    layout: ptq.envs.Layout,
+    task: Task,
     key: PRNGKeyArray,
     *,
     outputs: int,
@@ -53,7 +53,7 @@ def make_layers(
     """Dense layers, after convolutions if there are `--filters`."""
     if c.filters is None:
         return ptq.PermanentMLP(
-            obs_size=layout.size,
+            obs_size=task.layout.size,
             num_actions=outputs,
             width=width,
             depth=depth,
@@ -62,10 +62,17 @@ def make_layers(
             crelu=c.crelu,
             key=key,
         )
+    kernels = [3] * len(c.filters)
+    strides = [1] * len(c.filters)
+    if task.tile is not None:  # The first convolution makes one cell of each tile.
+        kernels[0] = task.tile
+        strides[0] = task.tile
     return ptq.PermanentConv(
-        layout,
+        task.layout,
         num_actions=outputs,
         filters=c.filters,
+        kernel=kernels,
+        stride=strides,
         width=width,
         depth=depth,
         input_norm=input_norm,
@@ -80,7 +87,7 @@ def make_network(
 ) -> ptq.PermanentMLP | ptq.PermanentConv:
     """The layers of the permanent part."""
     return make_layers(
-        c, task.layout, key, outputs=outputs, width=c.width, depth=c.depth, input_norm=c.input_norm
+        c, task, key, outputs=outputs, width=c.width, depth=c.depth, input_norm=c.input_norm
     )
 
 
@@ -111,7 +118,7 @@ def make_transient_network(
 ) -> ptq.PermanentMLP | ptq.PermanentConv:
     return make_layers(
         c,
-        task.layout,
+        task,
         key,
         outputs=task.num_actions,
         width=c.transient_width,

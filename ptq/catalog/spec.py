@@ -25,6 +25,7 @@ class Task:
         symmetry: Turns stored sequences into others that are as likely.
         novelty: A count-based bonus.
         hindsight: Rewrites stored sequences for other regimes of rewards.
+        tile: If the observation is an image made of square tiles, their side in pixels.
     """
 
     layout: ptq.envs.Layout
@@ -34,13 +35,24 @@ class Task:
     symmetry: ptq.Symmetry | None = None
     novelty: ptq.Novelty | None = None
     hindsight: ptq.Hindsight | None = None
+    tile: int | None = None
 
 
 def task_of(
     env: ptq.envs.AbstractEnvironment, tokenizer: ptq.AbstractTokenizer | None = None
 ) -> Task:
     frames = env.frames if isinstance(env, ptq.envs.FrameStack) else 1
-    return Task(layout=env.layout, num_actions=env.num_actions, tokenizer=tokenizer, frames=frames)
+    game = env.env if isinstance(env, ptq.envs.StickyActions) else env
+    tile = game.tile if isinstance(game, ptq.envs.CraftaxPixels) else None
+    if tokenizer is None and tile is not None:
+        tokenizer = ptq.PatchTokens(env.layout, tile)
+    return Task(
+        layout=env.layout,
+        num_actions=env.num_actions,
+        tokenizer=tokenizer,
+        frames=frames,
+        tile=tile,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,6 +25,8 @@ from ptq.cli.config import (
 from ptq.cli.flags import read_nested, read_plain
 from ptq.store import files
 from ptq.store.folder import RunFolder, refuse_changes
+from ptq.store.format import read_config
+from ptq.store.source import split_source
 from ptq.system import caches, hosts, machine
 
 C = TypeVar("C", bound=RecipeConfig)
@@ -43,7 +46,7 @@ def exit_on_error() -> Iterator[None]:
 
 
 def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
-    """The settings: flags over the `--config` file, over a resumed run's own, over the preset."""
+    """The settings: flags over the `--config` file, over a stored run's own, over the preset."""
     machine.tune_xla()  # Here, because checking the settings may start a device.
     flags, rest = read_plain(cls, recipe, args)
     plain = with_file(cls, recipe, flags)
@@ -61,11 +64,17 @@ def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
         chosen = _with_nested(cls, plain, rest, beneath)
         # A flag that is newer than the run had its default.
         refuse_changes(field_defaults(cls) | beneath, stored_only(chosen), flag)
+    elif chosen.get("fork"):
+        beneath = _parents_settings(cls, recipe, chosen)
+        chosen = _with_nested(cls, plain, rest, beneath)
 
     config = make_config(cls, beneath | chosen)
     if isinstance(config, RunConfig):
         machine.add_cpu_devices(config.num_seeds, config.num_devices)
     config.check()
+    if config.print_config:
+        print(json.dumps(settings_of(config, recipe), indent=2))
+        raise SystemExit(0)
     return config
 
 
@@ -107,6 +116,22 @@ def _with_nested(
     cls: type, plain: dict[str, Any], words: Sequence[str], beneath: dict[str, Any]
 ) -> dict[str, Any]:
     return plain | read_nested(cls, words, base=field_defaults(cls) | beneath | plain)
+
+
+def _parents_settings(cls: type, recipe: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """What a fork takes from the run that it goes on from."""
+    folder, _ = split_source(chosen["fork"], chosen.get("seed"))
+    stored = hosts.lead(lambda: read_config(folder)["config"])
+    if stored.get("recipe") != recipe:
+        raise ConfigError(f"cannot fork: {folder} is not a run of {recipe}")
+    settings = from_file(cls, recipe, stored, folder / "config.json")
+    for name in ("preset", "agent"):  # Each stands for many settings, and the parent's would stay.
+        if name in chosen and name in settings and chosen[name] != settings[name]:
+            raise ConfigError(
+                f"a fork can change only rates, and {flag(name)} was {settings[name]} and is now "
+                f"{chosen[name]}"
+            )
+    return settings | {"init_from": None, "keep_at": None}
 
 
 def _join_processes(chosen: Mapping[str, Any]) -> None:

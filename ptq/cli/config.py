@@ -31,6 +31,7 @@ LAUNCH = (
     "config",
     "out",
     "resume",
+    "print_config",
     "num_devices",
     "distributed",
     "coordinator",
@@ -56,6 +57,8 @@ class RecipeConfig:
     """Continue --out with its stored settings, or start it if it holds no run."""
     seed: Seed = 0
     """Decides everything random."""
+    print_config: bool = False
+    """Print every setting as JSON, which --config reads, and run nothing."""
 
     @classmethod
     def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,7 +86,7 @@ class RecipeConfig:
 
     def minor_flags(self) -> set[str]:
         """The flags that `--help` names, and leaves to `--help-all` to describe."""
-        return set()
+        return {"print_config"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +102,7 @@ class RunConfig(RecipeConfig):
     num_seeds: Annotated[int, Bounds(1, 4096)] = 1
     """Seeds that run side by side in one folder: seed, seed + 1, and so on."""
     init_from: Path | None = None
-    """A run folder whose permanent network this run starts with. All else starts fresh."""
+    """RUN or RUN@STEP, whose weights this run starts with. All else starts fresh."""
     label: str | None = None
     """The run's name in reports and dashboards."""
     loggers: tuple[Literal["tensorboard", "wandb"], ...] | None = None
@@ -125,6 +128,23 @@ class RunConfig(RecipeConfig):
     """With --coordinator: how many processes there are."""
     process_id: Annotated[int, Bounds(0, 2**31 - 1)] | None = None
     """With --coordinator: which of them this is, from 0."""
+    fork: Path | None = None
+    """RUN or RUN@STEP, whose whole state and settings this run goes on from. Flags may change its
+    rates. --steps counts the parent's too."""
+    keep_at: tuple[Annotated[int, Bounds(0, 2**62)], ...] | None = None
+    """Steps whose checkpoints are kept for good, such as 100k,200k."""
+    eval_every: StepCount | None = None
+    """Steps between tests on every task, which go to evaluations.csv."""
+    eval_episodes: Annotated[int, Bounds(1, 2**16)] = 10
+    """Episodes in a test of one task."""
+    eval_steps: Annotated[int, Bounds(1, 2**30)] | None = None
+    """Where a test's episode is cut. By default 10,000, or 1,000 if the task never ends."""
+    eval_epsilon: Fraction | None = None
+    """The chance of a random action in tests. By default they explore as training does."""
+    only_task: Annotated[int, Bounds(0, 2**31 - 1)] | None = None
+    """Train on this one of the tasks, counted from 0, as forward transfer needs."""
+    log_plasticity: bool = False
+    """Add the effective rank, the norm of the weights and the churn to metrics.csv."""
 
     @property
     def task_name(self) -> str:
@@ -138,7 +158,10 @@ class RunConfig(RecipeConfig):
     def minor_flags(self) -> set[str]:
         records = {"label", "loggers", "checkpoint_every", "keep_checkpoints", "log_every"}
         devices = {"num_devices", "distributed", "coordinator", "num_processes", "process_id"}
-        return records | devices | {"init_from", "deterministic_ops", "float32_matmul"}
+        branches = {"init_from", "fork", "keep_at", "only_task"}
+        tests = {"eval_every", "eval_episodes", "eval_steps", "eval_epsilon", "log_plasticity"}
+        numerics = {"deterministic_ops", "float32_matmul"}
+        return super().minor_flags() | records | devices | branches | tests | numerics
 
 
 def settings_of(config: RecipeConfig, recipe: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import builtins
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -18,8 +18,10 @@ from ptq.agents.base import AbstractAgent
 from ptq.cli import declared
 from ptq.cli.config import RunConfig, flag, settings_of
 from ptq.envs.base import AbstractEnvironment
+from ptq.run.callbacks import Callback
 from ptq.run.ledger import Summarize
 from ptq.run.loggers import TensorBoardLogger, WandbLogger
+from ptq.run.probes import Plasticity
 from ptq.run.program import Start
 from ptq.run.settings import RecipeSettings
 from ptq.run.train import RunResult, train
@@ -68,7 +70,14 @@ def _importing_outside_traces() -> Iterator[None]:
         builtins.__import__ = usual
 
 
-def run(config: R, recipe: str, build: Build[R], summarize: Summarize | None = None) -> RunResult:
+def run(
+    config: R,
+    recipe: str,
+    build: Build[R],
+    summarize: Summarize | None = None,
+    callbacks: Sequence[Callback] = (),
+    progress: bool = True,
+) -> RunResult:
     """Build each seed's agent and environment, if they fit in memory, and train."""
     loggers = [_LOGGERS[name]() for name in dict.fromkeys(config.loggers or ())]
     caches.use_compilation_cache()
@@ -104,7 +113,19 @@ def run(config: R, recipe: str, build: Build[R], summarize: Summarize | None = N
         cache_trace=True,
         deterministic_ops=config.deterministic_ops,
         float32_matmul=config.float32_matmul,
+        progress=progress,
+        callbacks=[Plasticity(), *callbacks] if config.log_plasticity else callbacks,
+        only_task=config.only_task,
+        fork=config.fork,
+        keep_at=config.keep_at or (),
+        **_test_options(config),
     )
+
+
+def _test_options(config: RunConfig) -> dict[str, Any]:
+    """Nothing unless tests are wanted, since a user's recipe may have such flags of its own."""
+    names = ("eval_every", "eval_episodes", "eval_steps", "eval_epsilon")
+    return {name: getattr(config, name) for name in names} if config.eval_every else {}
 
 
 def _set_in_vain(config: R, build: Build[R], built: Start) -> list[str]:

@@ -1,6 +1,7 @@
 """Study files: a grid of settings and seeds, read into the list of its runs."""
 
 import collections
+import dataclasses
 import enum
 import hashlib
 import itertools
@@ -12,9 +13,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ptq._core.errors import ConfigError
+from ptq.analysis.text import FIGURES
 from ptq.cli import nested
 from ptq.cli.cli import make_config
 from ptq.cli.config import (
@@ -31,6 +33,7 @@ from ptq.cli.config import (
 from ptq.cli.declared import flag_defaults
 from ptq.cli.numbers import Real, Seed
 from ptq.cli.options import write_options
+from ptq.cli.search import Budget, Dimension, read_budget, read_search
 from ptq.cli.values import is_supported, spelled
 
 MAX_RUNS = 100_000
@@ -38,7 +41,15 @@ MAX_RUNS = 100_000
 # For the name of each of ptq's recipes, a function that imports it.
 Loaders = Mapping[str, Callable[[], ModuleType]]
 
-_SECTIONS = {"recipe": str, "settings": dict, "grid": dict, "variants": list, "seeds": list}
+_SECTIONS = {
+    "recipe": str,
+    "settings": dict,
+    "grid": dict,
+    "variants": list,
+    "seeds": list,
+    "tune": dict,
+    "search": dict,
+}
 _KINDS = {str: "a name", dict: "a table", list: "a list of at least one entry"}
 _INSTEAD = {"seed": "list seeds", "label": "name a variant"}
 
@@ -68,6 +79,9 @@ class Job:
 class _Scalars:
     seeds: tuple[Seed, ...] = (0,)
     target: Real | None = None
+    score: str | None = None
+    reference: str | None = None
+    from_scratch: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,6 +92,7 @@ class _Variant:
     recipe: str
     settings: dict[str, Any]
     axes: list[tuple[str, list[Any]]]
+    search: Any
 
 
 @dataclass(frozen=True)
@@ -90,22 +105,67 @@ class _Setting:
 
 
 @dataclass(frozen=True)
-class _Method:
-    """A point of a variant's grid, which is run once for each seed."""
-
-    label: str
-    chosen: dict[str, Any]
+class _Recipe:
+    name: str
     cls: type[RecipeConfig]
+    build: Any
     command: list[str]
 
 
-def read_study(path: Path, built_in: Loaders) -> tuple[list[Job], float | None]:
-    """The runs of a study, each checked as its recipe would check it, and the report's target.
+@dataclass(frozen=True)
+class Method:
+    """A point of a variant's grid, which is run once for each seed.
 
-    They are ordered by seed first, so that a study cut short still compares all its methods.
+    Attributes:
+        label: Its name in reports.
+        chosen: The settings that the study gives it.
+        search: What is left for tuning to choose.
+        recipe: The recipe's name, or its script as the study gives it.
+        cls: The recipe's `Config`.
+        build: Its `build`, if it has one.
+        command: The words that start it.
+        folder: Where its runs go, under the study's folder.
     """
+
+    label: str
+    chosen: dict[str, Any]
+    search: list[Dimension]
+    recipe: str
+    cls: Any
+    build: Any
+    command: list[str]
+    folder: str = ""
+
+
+class Study(NamedTuple):
+    """A study file, with each run checked as its recipe would check it.
+
+    The jobs are ordered by seed first, so that a study cut short still compares all its methods.
+    `target`, `score` and `reference` are the report's.
+    """
+
+    jobs: list[Job]
+    target: float | None
+    score: str | None
+    reference: str | None
+    from_scratch: bool
+    budget: Budget | None
+    methods: list[Method]
+    seeds: tuple[int, ...]
+    path: Path
+
+    def with_settings(self, changes: Mapping[str, Mapping[str, Any]]) -> "Study":
+        """The study with more settings for each method, by its label."""
+        methods = [
+            dataclasses.replace(method, chosen=method.chosen | dict(changes[method.label]))
+            for method in self.methods
+        ]
+        return self._replace(methods=methods, jobs=_jobs(self.path, methods, self.seeds))
+
+
+def read_study(path: Path, built_in: Loaders) -> Study:
     content = _sections(path)
-    given = {key: content[key] for key in ("seeds", "target") if key in content}
+    given = {key: content[key] for key in field_types(_Scalars) if key in content}
     scalars = _Scalars(**convert(_Scalars, given, path))
     variants = _variants(path, content, len(scalars.seeds))
 
@@ -114,21 +174,71 @@ def read_study(path: Path, built_in: Loaders) -> tuple[list[Job], float | None]:
     for variant in variants:
         if variant.recipe not in recipes:
             recipes[variant.recipe] = _find_recipe(variant.recipe, path, built_in)
-        cls, command = recipes[variant.recipe]
-        methods.extend(_methods(path, content.get("settings", {}), variant, cls, command))
+        methods.extend(_methods(path, content, variant, recipes[variant.recipe]))
     folders = _folders(path, [method.label for method in methods])
+    methods = [
+        dataclasses.replace(method, folder=folder)
+        for method, folder in zip(methods, folders, strict=True)
+    ]
 
+    budget = None
+    if "tune" in content or any(method.search for method in methods):
+        budget = read_budget(content.get("tune", {}), f"{path}, tune")
+    jobs = _jobs(path, methods, scalars.seeds)
+    study = Study(jobs=jobs, budget=budget, methods=methods, path=path, **vars(scalars))
+    _check_report(study)
+    if budget is not None:
+        _check_tuning(study, budget)
+    return study
+
+
+def _jobs(path: Path, methods: Sequence[Method], seeds: Sequence[int]) -> list[Job]:
     jobs = []
-    for seed in scalars.seeds:
-        for method, folder in zip(methods, folders, strict=True):
-            jobs.append(_job(path, method, folder, seed))
+    for seed in seeds:
+        jobs += [_job(path, method, seed) for method in methods]
         if len(jobs) == len(methods):  # The first seed's jobs show how many seeds each one takes.
-            _refuse_repeated_seeds(path, scalars.seeds, jobs)
-    return jobs, scalars.target
+            _refuse_repeated_seeds(path, seeds, jobs)
+    return jobs
+
+
+def _check_report(study: Study) -> None:
+    labels = [method.label for method in study.methods]
+    if study.score is not None and study.score not in FIGURES:
+        raise ConfigError(f"{study.path}: {unknown('score', study.score, list(FIGURES))}")
+    if study.reference is not None and study.reference not in labels:
+        raise ConfigError(f"{study.path}: {unknown('reference', study.reference, labels)}")
+    for job in study.jobs[: len(labels)] if study.from_scratch else ():
+        if not job.settings.get("eval_every"):
+            raise ConfigError(
+                f"{study.path}: from_scratch needs eval_every in every run's settings"
+            )
+        if job.settings["fork"] or job.settings["only_task"] is not None:
+            raise ConfigError(
+                f"{study.path}: from_scratch is for whole lives, not fork or only_task"
+            )
+
+
+def _check_tuning(study: Study, budget: Budget) -> None:
+    for method, job in zip(study.methods, study.jobs, strict=False):
+        source = f"{study.path}, {method.label or 'settings'}"
+        if not job.trains or not callable(method.build):
+            raise ConfigError(
+                f"{source}: to be tuned, {method.recipe} needs a RunConfig and a build"
+            )
+        if not method.search:
+            raise ConfigError(f"{source} has nothing to search, and every method is tuned alike")
+        if budget.score == "average_performance" and not job.settings["eval_every"]:
+            raise ConfigError(f"{source}: the score average_performance needs eval_every")
+        for first in study.seeds:
+            if first < budget.seeds.stop and budget.seed < first + job.settings["num_seeds"]:
+                raise ConfigError(
+                    f"{study.path}: seed {max(first, budget.seed)} would both tune and be "
+                    "reported: list other seeds, such as seeds = [100, 101, 102]"
+                )
 
 
 def _sections(path: Path) -> dict[str, Any]:
-    known = [*_SECTIONS, "target"]
+    known = list(_SECTIONS | field_types(_Scalars))
     content = _respelled(path, read_file(path), known)
     for key, value in content.items():
         if key not in known:
@@ -157,10 +267,12 @@ def _variants(path: Path, content: Mapping[str, Any], num_seeds: int) -> list[_V
     for table in content.get("variants", [{}]):
         if not isinstance(table, dict):
             raise ConfigError(f"{path}: write each variant as a [[variants]] table")
-        settings = _respelled(path, table, ["name", "recipe", "grid"])
+        settings = _respelled(path, table, ["name", "recipe", "grid", "search"])
         name = settings.pop("name", "")
         recipe = settings.pop("recipe", content.get("recipe"))
         grid = settings.pop("grid", {})
+        # A recipe of the user's may have a flag of that name.
+        search = settings.pop("search") if isinstance(settings.get("search"), dict) else {}
         if recipe is None:
             raise ConfigError(f'{path} names no recipe: start it with recipe = "NAME"')
         if not isinstance(recipe, str) or not isinstance(name, str):
@@ -179,18 +291,20 @@ def _variants(path: Path, content: Mapping[str, Any], num_seeds: int) -> list[_V
                 f"{path} has at least {count} runs, and the limit is {MAX_RUNS:,}: "
                 "shrink the grid, or split the study"
             )
-        variants.append(_Variant(name=name, recipe=recipe, settings=settings, axes=axes))
+        variants.append(
+            _Variant(name=name, recipe=recipe, settings=settings, axes=axes, search=search)
+        )
     return variants
 
 
 def _methods(
     path: Path,
-    settings: Mapping[str, Any],
+    content: Mapping[str, Any],
     variant: _Variant,
-    cls: type[RecipeConfig],
-    command: list[str],
-) -> Iterator[_Method]:
-    shared = _checked(cls, settings, f"{path}, settings")
+    recipe: _Recipe,
+) -> Iterator[Method]:
+    cls = recipe.cls
+    shared = _checked(cls, content.get("settings", {}), f"{path}, settings")
     own = _checked(cls, variant.settings, f"{path}, variants")
     axes = [
         [_checked(cls, {key: value}, f"{path}, grid")[0] for value in values]
@@ -203,11 +317,42 @@ def _methods(
         if uses[name] > 1:
             raise ConfigError(f"{path}: {name} is in the grid, and is set a second time")
 
+    fixed = {setting.name for setting in own} | {axis[0].name for axis in axes}
+    search = _search(path, cls, content.get("search", {}), variant.search, fixed)
+
     for point in itertools.product(*axes):
         words = [variant.name] if variant.name else [setting.word for setting in own]
         words += [setting.word for setting in point]
         chosen = {setting.name: setting.value for setting in [*shared, *own, *point]}
-        yield _Method(label=", ".join(words), chosen=chosen, cls=cls, command=command)
+        yield Method(
+            label=", ".join(words),
+            chosen=chosen,
+            search=search,
+            recipe=recipe.name,
+            cls=cls,
+            build=recipe.build,
+            command=recipe.command,
+        )
+
+
+def _search(path: Path, cls: type, shared: Any, own: Any, fixed: set[str]) -> list[Dimension]:
+    """A variant's own dimensions, and those of the study that it neither sets nor searches."""
+    source = f"{path}, search"
+
+    def check(raw: Mapping[str, Any]) -> dict[str, Any]:
+        return {setting.name: setting.value for setting in _checked(cls, raw, source)}
+
+    dimensions = read_search(cls, own, check, source)
+    searched = {name for dimension in dimensions for name in dimension.flags}
+    if searched & fixed:
+        raise ConfigError(f"{source}: {min(searched & fixed)} is searched, and is set as well")
+    names = {dimension.name for dimension in dimensions}
+    inherited = [
+        dimension
+        for dimension in read_search(cls, shared, check, source)
+        if dimension.name not in names and not dimension.flags & (searched | fixed)
+    ]
+    return inherited + dimensions
 
 
 def _checked(cls: type, raw: Mapping[str, Any], source: str) -> list[_Setting]:
@@ -253,7 +398,7 @@ def _folders(path: Path, labels: Sequence[str]) -> list[str]:
     return list(folders.values())
 
 
-def _job(path: Path, method: _Method, folder: str, seed: int) -> Job:
+def _job(path: Path, method: Method, seed: int) -> Job:
     chosen: dict[str, Any] = method.chosen | {"seed": seed}
     trains = issubclass(method.cls, RunConfig)
     if trains:
@@ -267,7 +412,7 @@ def _job(path: Path, method: _Method, folder: str, seed: int) -> Job:
     settings = settings_of(config, "")
     del settings["recipe"]  # A script gives its own name.
     return Job(
-        folder=Path(folder, f"seed-{seed}"),
+        folder=Path(method.folder, f"seed-{seed}"),
         command=method.command,
         settings=settings,
         defaults=flag_defaults(method.cls),
@@ -284,10 +429,8 @@ def _refuse_repeated_seeds(path: Path, seeds: Sequence[int], jobs: Sequence[Job]
             raise ConfigError(f"{path}: seeds repeats seed {later}{cause}")
 
 
-def _find_recipe(
-    recipe: str, study: Path, built_in: Loaders
-) -> tuple[type[RecipeConfig], list[str]]:
-    """The `Config` and the command of one of ptq's recipes, or of a script beside the study."""
+def _find_recipe(recipe: str, study: Path, built_in: Loaders) -> _Recipe:
+    """One of ptq's recipes, or a script beside the study."""
     if recipe.endswith(".py"):
         refuse_escapes(Path(recipe), f"{study}: recipe")
         script = (study.parent / recipe.replace("\\", "/")).absolute()
@@ -308,4 +451,4 @@ def _find_recipe(
     cls = names.get("Config")
     if not (isinstance(cls, type) and issubclass(cls, RecipeConfig)):
         raise ConfigError(f"{study}: {recipe} has no Config of an experiment")
-    return cls, [sys.executable, *command]
+    return _Recipe(recipe, cls, names.get("build"), command=[sys.executable, *command])

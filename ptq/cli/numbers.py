@@ -1,14 +1,11 @@
 """The types of numeric flags, which read `16M` and `1e6` and have bounds."""
 
-import contextlib
-import decimal
 from typing import Annotated, Any
 
 from tyro.constructors import PrimitiveConstructorSpec
 
 from ptq._core.errors import ConfigError
-
-_SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6, "B": 10**9, "G": 10**9}
+from ptq._core.integers import read_decimal
 
 
 class Bounds(PrimitiveConstructorSpec[Any]):
@@ -58,17 +55,13 @@ Seed = Annotated[int, Bounds(0, 2**32 - 1)]
 def read_number(kind: type, bounds: Bounds, value: Any, label: str) -> int | float:
     """The `int` or `float` that a value spells. `label` names the setting in a refusal."""
     text = str(value).strip()
-    digits = text
-    scale = 1
-    if kind is int and text[-1:] in _SUFFIXES:
-        digits = text[:-1]
-        scale = _SUFFIXES[text[-1]]
-
-    # Decimals keep 0.001B whole. They raise for what is no number, and for comparing a NaN.
-    with contextlib.suppress(decimal.DecimalException):
-        number = decimal.Decimal(digits) * scale
-        if bounds.low <= number <= bounds.high and (kind is float or number == int(number)):
-            return kind(number)
+    number = read_decimal(text, with_suffix=kind is int)
+    if (
+        number is not None
+        and bounds.low <= number <= bounds.high
+        and (kind is float or number == int(number))
+    ):
+        return kind(number)
 
     noun = "a whole number" if kind is int else "a finite number"
     span = f"from {bounds.low:g} to {bounds.high:.10g}"

@@ -7,6 +7,9 @@ from ptq.envs.changes import AbstractChange, CostlyAchievements, ShuffledActions
 from ptq.envs.changing import ChangingRules, changing_craftax
 from ptq.envs.checks import check
 from ptq.envs.craftax import Craftax, CraftaxClassic
+from ptq.envs.craftax_pixels import CraftaxPixels
+from ptq.envs.drifting import Drifting
+from ptq.envs.drifts import AbstractDrift, Ramp, RandomWalk, Wave
 from ptq.envs.finite import FiniteTasks
 from ptq.envs.gymnasium import Gymnasium
 from ptq.envs.gymnax import Gymnax, minatar
@@ -19,11 +22,14 @@ from ptq.features.layout import Layout, OneHot, Scalar
 
 __all__ = [
     "AbstractChange",
+    "AbstractDrift",
     "AbstractEnvironment",
     "ChangingRules",
     "CostlyAchievements",
     "Craftax",
     "CraftaxClassic",
+    "CraftaxPixels",
+    "Drifting",
     "FiniteTasks",
     "FrameStack",
     "Gymnasium",
@@ -32,6 +38,8 @@ __all__ = [
     "Layout",
     "OneHot",
     "Outcome",
+    "Ramp",
+    "RandomWalk",
     "Scalar",
     "ShuffledActions",
     "ShuffledChannels",
@@ -39,6 +47,7 @@ __all__ = [
     "TaskSequence",
     "TimeLimit",
     "Transition",
+    "Wave",
     "atari",
     "chain",
     "changing_craftax",

@@ -194,6 +194,14 @@ class AbstractEnvironment(eqx.Module):
         """The task's own figures for `summary.json`, from the means of episode columns."""
         return {}
 
+    def held_tasks(self) -> tuple["AbstractEnvironment", ...]:
+        """The environment as it would be if it stayed on one task, for each of its tasks.
+
+        They are in the order of the `task` in `info`. Tests during training play each of them,
+        and share one compiled program if they differ only in arrays.
+        """
+        return (self,)
+
     def random_action(self, key: PRNGKeyArray) -> Shaped[Array, "..."]:
         """An action drawn uniformly."""
         if self.continuous:

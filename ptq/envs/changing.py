@@ -21,6 +21,7 @@ from ptq.envs.wrappers import _AbstractWrapper
 from ptq.features.layout import Layout, OneHot
 
 _MOST_REGIMES = 4096
+_HELD_OF_ENDLESS = 8  # Where regimes have no end, `held_tasks` gives the first so many.
 
 
 class _State(eqx.Module):
@@ -66,6 +67,7 @@ class ChangingRules(_AbstractWrapper):
     num_regimes: int | None = eqx.field(static=True)
     phase_steps: tuple[int, int] = eqx.field(static=True)
     shown: bool = eqx.field(static=True)
+    held: Int[Array, ""] | None = None  # The regime of every phase, in `held_tasks`.
 
     def __init__(
         self,
@@ -110,16 +112,21 @@ class ChangingRules(_AbstractWrapper):
         """A regime's rule for each of the changes."""
         return tuple(self._rule(index, regime) for index in range(len(self.changes)))
 
+    def held_tasks(self) -> tuple["ChangingRules", ...]:
+        regimes = range(self.num_regimes or _HELD_OF_ENDLESS)
+        return tuple(replace(self, held=jnp.int32(regime)) for regime in regimes)
+
     def reset(self, key: PRNGKeyArray) -> tuple[_State, Shaped[Array, "..."]]:
         inner, obs = self.env.reset(key)
         zero = jnp.int32(0)
+        regime = zero if self.held is None else self.held
         state = _State(
             inner=inner,
             phase=zero,
-            regime=zero,
+            regime=regime,
             time=zero,
             length=self._length(zero),
-            rules=self.rules(zero),
+            rules=self.rules(regime),
             met=jnp.zeros(self.num_regimes or 0, bool),
             unlocked=jnp.zeros(len(self.achievements), bool),
         )
@@ -167,6 +174,8 @@ class ChangingRules(_AbstractWrapper):
         )
 
     def _next_regime(self, phase: Int[Array, ""], last: Int[Array, ""]) -> Int[Array, ""]:
+        if self.held is not None:
+            return self.held
         if self.num_regimes is None:
             return phase
         ahead = jax.random.randint(self._key(0, phase), (), minval=1, maxval=self.num_regimes)

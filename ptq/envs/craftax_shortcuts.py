@@ -32,8 +32,8 @@ def step_with_shortcuts(game: Any, package: str) -> Callable[..., Any]:
         return game.step_env
     logic = importlib.import_module(f"craftax.{package}.game_logic")
     own_parts = _full_parts if package == "craftax" else _classic_parts
-    craftax_step = _calling(logic.craftax_step, _shared_parts(logic) | own_parts(logic))
-    step_env = _calling(type(game).step_env, {"craftax_step": craftax_step})
+    craftax_step = calling(logic.craftax_step, _shared_parts(logic) | own_parts(logic))
+    step_env = calling(type(game).step_env, {"craftax_step": craftax_step})
     return functools.partial(step_env, game)
 
 
@@ -147,6 +147,7 @@ def _only_if(
     return guarded
 
 
-def _calling(function: Any, replacements: dict[str, Any]) -> Callable[..., Any]:
+def calling(function: Any, replacements: dict[str, Any]) -> Callable[..., Any]:
     """A function with the same code, which finds these in place of its module's own names."""
-    return types.FunctionType(function.__code__, function.__globals__ | replacements)
+    names = function.__globals__ | replacements
+    return types.FunctionType(function.__code__, names, argdefs=function.__defaults__)

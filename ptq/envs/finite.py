@@ -152,6 +152,10 @@ class FiniteTasks(AbstractEnvironment):
         tables = [jax.vmap(jax.vmap(feature))(self.observations) for feature in features]
         return replace(self, observations=jnp.concatenate(tables, axis=-1))
 
+    def held_tasks(self) -> tuple["FiniteTasks", ...]:
+        certainties = jnp.eye(len(self.start), dtype=jnp.float32)
+        return tuple(replace(self, task_probs=chances) for chances in certainties)
+
     def reset(self, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
         # As if the last episode of the last task had just ended, so that the first task follows.
         before_start = _State(

@@ -107,11 +107,15 @@ class Host:
         if any(name == "return_rms" for _, name in statistics(self.first)):
             warnings.warn("the returns are sums of normalised rewards", stacklevel=1)
         self._frozen = not blank
+        in_training = self._busy
+        self._busy = {}
         try:
             with self.untouched():
                 yield
         finally:
             self._frozen = False
+            self._idle.extend(self._busy.values())  # Their episodes will never go on.
+            self._busy = in_training
 
     def reset(self, message: Any) -> UInt32[np.ndarray, " reply"]:
         """Free the object of the episode that ended, and start the next episode."""

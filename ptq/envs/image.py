@@ -101,6 +101,9 @@ class ImageMDP(AbstractEnvironment):
     def episodic(self) -> bool:
         return False
 
+    def held_tasks(self) -> tuple["ImageMDP", ...]:
+        return tuple(replace(self, tasks=task) for task in self.tasks.held_tasks())
+
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, " obs"]]:
         state, ring_obs = self.tasks.reset(key)
         return state, self._draw_image(ring_obs, key)

@@ -9,6 +9,7 @@ from ptq._core.errors import ConfigError
 from ptq.envs.atari import atari
 from ptq.envs.base import AbstractEnvironment
 from ptq.envs.craftax import Craftax, CraftaxClassic
+from ptq.envs.craftax_pixels import CraftaxPixels
 from ptq.envs.gymnasium import BODIES, Gymnasium
 from ptq.envs.gymnax import Gymnax
 from ptq.envs.gymnax_games import registered, unknown_environment
@@ -22,15 +23,16 @@ _OWN = {
     "chain": chain,
     "maze": maze,
 }
+_PIXELS = {"craftax-classic-pixels": "craftax-classic", "craftax-pixels": "craftax"}
 
 
 def make(name: str, *, action_levels: Size | None = 3, **options: Any) -> AbstractEnvironment:
     """The environment of that name.
 
     Args:
-        name: `craftax-classic`, `craftax`, `gridworld`, `chain` or `maze`; one of gymnax's or
-            Foragax's; a MuJoCo body such as `Hopper-v5`; `ALE/` and an Atari game; or `gymnasium/`
-            and any name of Gymnasium's.
+        name: `craftax-classic` or `craftax`, with `-pixels` for their images; `gridworld`, `chain`
+            or `maze`; one of gymnax's or Foragax's; a MuJoCo body such as `Hopper-v5`; `ALE/` and
+            an Atari game; or `gymnasium/` and any name of Gymnasium's.
         action_levels: Continuous actions are cut into this many values along each axis. With
             `None` they stay continuous.
         **options: For the environment's constructor, or for gymnax's parameters. An Atari game has
@@ -44,6 +46,8 @@ def make(name: str, *, action_levels: Size | None = 3, **options: Any) -> Abstra
     if name in _OWN:
         _require_options(name, _OWN[name], options)
         return _OWN[name](**options)
+    if name in _PIXELS:
+        return CraftaxPixels(make(_PIXELS[name], **options))
     if name.startswith("ALE/"):
         _require_options(name, atari, options)
         env = atari(name, **options)
@@ -59,7 +63,7 @@ def make(name: str, *, action_levels: Size | None = 3, **options: Any) -> Abstra
     if name.startswith("Foragax") or name in registered():
         return Gymnax(name, action_levels=action_levels, **options)
     bodies = [f"{body}-v5" for body in BODIES]
-    raise unknown_environment(name, [*_OWN, *registered(), *bodies])
+    raise unknown_environment(name, [*_OWN, *_PIXELS, *registered(), *bodies])
 
 
 def make_continuous(name: str, **options: Any) -> AbstractEnvironment:

@@ -56,6 +56,7 @@ class TaskSequence(AbstractEnvironment):
     order: tuple[int, ...] | None = eqx.field(static=True)
     announced: bool = eqx.field(static=True)
     restart: bool = eqx.field(static=True)
+    held: Int[Array, ""] | None = None  # The task of every turn, in `held_tasks`.
 
     def __init__(
         self,
@@ -156,6 +157,9 @@ class TaskSequence(AbstractEnvironment):
             if all(other.get(name) == figure for other in scores[1:])
         }
 
+    def held_tasks(self) -> tuple["TaskSequence", ...]:
+        return tuple(replace(self, held=jnp.int32(task)) for task in range(len(self.tasks)))
+
     def reset(self, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
         keys = jax.random.split(key, len(self.tasks) + 1)
         # The state's structure is fixed, so it holds a state for every task from the start.
@@ -247,6 +251,8 @@ class TaskSequence(AbstractEnvironment):
         return result
 
     def _task_of(self, turn: Int[Array, ""]) -> Int[Array, ""]:
+        if self.held is not None:
+            return self.held
         if self.order is None:
             # The draw depends on the turn alone, so parallel environments agree on it.
             key = jax.random.fold_in(to_key(self.key), turn)  # pyright: ignore[reportArgumentType]

@@ -19,6 +19,7 @@ from ptq._core.trees import replace
 from ptq.envs.base import AbstractEnvironment, Action, Outcome, Transition, where_done
 from ptq.envs.changing import ChangingRules
 from ptq.envs.craftax import Craftax, CraftaxClassic
+from ptq.envs.craftax_pixels import CraftaxPixels
 from ptq.envs.wrappers import FrameStack, StickyActions, _AbstractWrapper
 
 _MOST_STEPS = 16  # So a world for every 16 steps, as in the paper. Hardly an episode is shorter.
@@ -26,7 +27,7 @@ _FEWEST_STEPS = 8  # With fewer, the unused worlds would cost more than the bran
 
 # These pass their key on to the game, and never shorten an episode. Of a user's own wrapper or
 # subclass that is not known: it may choose its worlds by their keys.
-_WRAPPERS = (ChangingRules, FrameStack, StickyActions)
+_WRAPPERS = (ChangingRules, CraftaxPixels, FrameStack, StickyActions)
 _GAMES = (Craftax, CraftaxClassic)
 
 

@@ -14,19 +14,13 @@ from ptq.envs.gymnax_layers import stateful_wrappers
 
 
 @contextlib.contextmanager
-def evaluating(env: AbstractEnvironment) -> Iterator[None]:
+def evaluating(env: AbstractEnvironment, quietly: bool = False) -> Iterator[None]:
     """Use the statistics that training left, and warn of any that cannot be had."""
-    for adapter in _adapters(env, Gymnax):
-        names = stateful_wrappers(adapter.game, adapter.params)
-        if names:
-            warnings.warn(
-                f"the state of {' and '.join(names)} starts afresh, so any normalisation "
-                "statistics in it are not those of training",
-                stacklevel=1,
-            )
     with contextlib.ExitStack() as stack:
-        for adapter in _adapters(env, Gymnasium):
-            stack.enter_context(adapter.host.evaluating())
+        with warnings.catch_warnings(action="ignore") if quietly else contextlib.nullcontext():
+            _warn_of_fresh_wrappers(env)
+            for adapter in _adapters(env, Gymnasium):
+                stack.enter_context(adapter.host.evaluating())
         yield
 
 
@@ -37,6 +31,17 @@ def untouched(env: AbstractEnvironment) -> Iterator[None]:
         for adapter in _adapters(env, Gymnasium):
             stack.enter_context(adapter.host.untouched())
         yield
+
+
+def _warn_of_fresh_wrappers(env: AbstractEnvironment) -> None:
+    for adapter in _adapters(env, Gymnax):
+        names = stateful_wrappers(adapter.game, adapter.params)
+        if names:
+            warnings.warn(
+                f"the state of {' and '.join(names)} starts afresh, so any normalisation "
+                "statistics in it are not those of training",
+                stacklevel=1,
+            )
 
 
 def _adapters(env: AbstractEnvironment, kind: type) -> list[Any]:

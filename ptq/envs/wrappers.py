@@ -55,6 +55,12 @@ class _AbstractWrapper(AbstractEnvironment):
     def score(self, means: dict[str, float]) -> dict[str, Any]:
         return self.env.score(means)
 
+    def held_tasks(self) -> tuple[AbstractEnvironment, ...]:
+        tasks = self.env.held_tasks()
+        if tasks[0] is self.env:
+            return (self,)
+        return tuple(replace(self, env=task) for task in tasks)
+
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
         inner, obs = self.env.reset(key)
         return self._begin(inner, obs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 __all__ = ["Config", "build", "main"]
 
+Game = Literal["craftax-classic", "craftax", "craftax-classic-pixels", "craftax-pixels"]
+
+_FOR_PIXELS = {"filters": (32, 32), "input_norm": "none", "crop": 3, "band_length": 4}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config(AgentConfig):
@@ -36,8 +40,8 @@ class Config(AgentConfig):
 
     steps: StepCount = 16_000_000
     num_envs: Count = 2
-    env: Literal["craftax-classic", "craftax"] = "craftax-classic"
-    """The game."""
+    env: Game = "craftax-classic"
+    """The game. Pixels are read by convolutions, of which the first takes a tile at a time."""
     reset_pool: Count | None = None
     """New worlds built at a time. By default a CPU builds one, and a GPU builds them ahead."""
     crop: Count = 7
@@ -60,6 +64,11 @@ class Config(AgentConfig):
     @property
     def task_name(self) -> str:
         return self.env
+
+    @classmethod
+    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        values = super().defaults(chosen)
+        return values | _FOR_PIXELS if _has_pixels(chosen.get("env", cls.env)) else values
 
     def unused(self) -> set[str]:
         unused = super().unused()
@@ -91,6 +100,10 @@ class Config(AgentConfig):
         if self.view == "grid" and (self.history or self.mirror or self.novelty is not None):
             raise ptq.ConfigError("--history, --mirror and --novelty cannot have --view grid")
         check_aids(self, mirror=self.mirror, novelty=self.novelty)
+        if self.view != "grid" and _has_pixels(self.env):
+            raise ptq.ConfigError(
+                "pixels have no hand-made features: use --view grid, as --preset small does"
+            )
         if self.view != "grid" and self.filters:
             raise ptq.ConfigError("--filters needs --view grid")
         if self.needs_boundaries:
@@ -104,11 +117,14 @@ def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.Abs
     env = ptq.envs.make(c.env, reset_pool=c.reset_pool)
     if c.view != "grid":
         return _build_with_features(c, env, key), env  # As --preset best does.
-    tokenizer = ptq.GridTokens(env.layout, c.crop)
+    if isinstance(env, ptq.envs.CraftaxPixels):
+        tokenizer = ptq.PatchTokens(env.layout, env.tile, env.tiles_around_player(c.crop))
+    else:
+        tokenizer = ptq.GridTokens(env.layout, c.crop)
     if c.agent != "ptq-memory":
         return build_agent(c, env, key, tokenizer), env  # A baseline, from the table of agents.
 
-    task = task_of(env)
+    task = task_of(env, tokenizer)
     network_key, hash_key, regularizer_key = jax.random.split(key, 3)
     permanent = parts.make_permanent(c, task, network_key)
     memory = ptq.HashedMemory(
@@ -152,6 +168,10 @@ def _build_with_features(
         novelty_horizon=c.epsilon_horizon,
     )
     return ptq.Perceiving(perception, build_for_task(c, task, key))
+
+
+def _has_pixels(game: str) -> bool:
+    return game.endswith("-pixels")
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -16,7 +16,8 @@ __all__ = ["Config", "main"]
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """Score each seed of the run folder RUN, from its newest checkpoint. RUN is not changed."""
+    """Score each seed of the run folder RUN, from its newest checkpoint, or with RUN@STEP from that
+    one. RUN is not changed."""
 
     mode: Literal["frozen", "cleared", "transient"] = "frozen"
     """frozen: nothing learns. cleared: the same, with the transient zeroed. transient: only the
@@ -40,6 +41,11 @@ class Config:
     """Write an episode of the run's first seed to this file, with its action values."""
     gif_steps: Count = 500
     """The most steps that the GIF shows."""
+    export: Path | None = None
+    """Write the first seed's policy to this file, which jax.export runs without ptq. It is greedy,
+    unless --epsilon is given."""
+    memory: Path | None = None
+    """Write the entries of the first seed's hashed memory to this CSV file."""
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import ptq
+from ptq._core.deferred import jax
 from ptq.catalog.groups import Depth, InputNorm
 from ptq.catalog.learner import build_agent
 from ptq.catalog.settings import AgentConfig
-from ptq.cli.numbers import Bounds, Count, Fraction, Rate, StepCount
+from ptq.cli.numbers import Bounds, Count, Fraction, Rate, Real, StepCount
 from ptq.recipes._shared.envs import check_options, sticky_env
 from ptq.recipes._shared.launch import launch
 
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Config", "build", "main"]
 
+_WALK = 2**32 - 1  # No split of the agent's key reaches this number.
 _QUICK = {"steps": 200_000, "epsilon_horizon": 100_000, "lr_end": 0.0, "lr_horizon": 220_000}
+_DRIFT_FLAGS = {"drift_path", "drift_range", "drift_steps"}
 _AGENTS = {
     "ptq-neurips": {"transient_lr": 1e-3},
     "pt-dqn": {"transient_lr": 1e-3, "decay": 0.75},
@@ -42,6 +45,14 @@ class Config(AgentConfig):
     """Options of the environment's constructor, or gymnax's parameters, such as size=5."""
     sticky: Fraction = 0.0
     """The chance that the last action is repeated in place of the chosen one."""
+    drift: str | None = None
+    """A parameter of the environment that changes gradually, such as gravity."""
+    drift_path: Literal["wave", "ramp", "walk"] = "wave"
+    """How it moves: to and fro, once across its range, or at random."""
+    drift_range: tuple[Real, ...] | None = None
+    """The two ends of its range, such as 5,20. It starts at the first."""
+    drift_steps: StepCount = 100_000
+    """Steps in which it crosses the range, summed over environments. A walk takes about as long."""
     action_levels: Annotated[int, Bounds(2, 4096)] = 3
     """Continuous actions are cut into this many values along each axis."""
     tiles: Count = 8
@@ -70,6 +81,12 @@ class Config(AgentConfig):
     def task_name(self) -> str:
         return self.env
 
+    def unused(self) -> set[str]:
+        return super().unused() | (_DRIFT_FLAGS if self.drift is None else set())
+
+    def minor_flags(self) -> set[str]:
+        return super().minor_flags() | ({"drift"} if self.drift is None else set())
+
     def hidden_flags(self) -> set[str]:
         hidden = super().hidden_flags()
         return hidden if self.has_memory else hidden | {"tiles", "tilings"}
@@ -79,15 +96,30 @@ class Config(AgentConfig):
         if self.needs_boundaries:
             raise ptq.ConfigError(f"{self.regularizer} needs a task that announces its switches")
         check_options(self.env_options)
+        if self.drift is not None and len(self.drift_range or ()) != 2:
+            raise ptq.ConfigError("--drift needs --drift-range, with two values such as 5,20")
 
 
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
     """The agent and the environment."""
     env = sticky_env(c.env, c.sticky, c.action_levels, c.env_options)
+    if c.drift is not None:
+        env = ptq.envs.Drifting(env, c.drift, _drift_path(c, jax.random.fold_in(key, _WALK)))
     tokenizer = None
     if c.has_memory and not env.layout.cell:
         tokenizer = ptq.TileTokens(env.layout, tiles=c.tiles, tilings=c.tilings)
     return build_agent(c, env, key, tokenizer), env
+
+
+def _drift_path(c: Config, key: PRNGKeyArray) -> ptq.envs.AbstractDrift:
+    assert c.drift_range is not None
+    first, last = c.drift_range
+    steps = max(1, c.drift_steps // c.num_envs)
+    if c.drift_path == "wave":
+        return ptq.envs.Wave(first, last, period=2 * steps)
+    if c.drift_path == "ramp":
+        return ptq.envs.Ramp({0: first, steps: last})
+    return ptq.envs.RandomWalk(first, last, steps, key=key)
 
 
 def main(args: Sequence[str] | None = None) -> None:

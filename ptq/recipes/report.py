@@ -28,6 +28,11 @@ class Config:
     """The return that steps are counted to. By default, halfway up the best curve."""
     confidence: Annotated[float, Bounds(0.5, 0.999)] = 0.95
     """Of the intervals."""
+    score: str | None = None
+    """The figure that methods are compared by, as table.csv names it. By default that of the whole
+    life if the world changes, and otherwise the final return."""
+    reference: str | None = None
+    """The label of the method that the others are compared with. By default the first."""
 
 
 def report(c: Config, runs: Sequence[str | Path]) -> None:
@@ -35,7 +40,12 @@ def report(c: Config, runs: Sequence[str | Path]) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print("warning:", message, file=sys.stderr)
         table = ptq.analysis.write_report(
-            *runs, out=c.out, target=c.target, confidence=c.confidence
+            *runs,
+            out=c.out,
+            target=c.target,
+            confidence=c.confidence,
+            score=c.score,
+            reference=c.reference,
         )
     print(printable(f"{table}\nFigures and tables: {c.out}"))
 

@@ -12,10 +12,9 @@ from ptq._core.text import printable
 from ptq.cli import cli
 from ptq.cli.flags import asks_for_help, read_flags
 from ptq.cli.grid import read_study
-from ptq.cli.jobs import is_finished, run_jobs
 from ptq.cli.numbers import Bounds, Count
-from ptq.recipes import report
 from ptq.recipes._shared.names import recipe_loaders
+from ptq.recipes._shared.studies import run_study, waiting
 from ptq.store.folder import RunFolder
 
 __all__ = ["Config", "main"]
@@ -41,31 +40,21 @@ def study(c: Config, file: Path) -> None:
     only_one_is_given = (c.shard is None) != (c.num_shards is None)
     if only_one_is_given or (c.shard or 0) >= (c.num_shards or 1):
         raise ptq.ConfigError("--shard and --num-shards go together, with 0 <= shard < num-shards")
-    jobs, target = read_study(file, recipe_loaders())
+    planned = read_study(file, recipe_loaders())
+    if planned.budget is not None:
+        raise ptq.ConfigError(f"{file} has settings to search: run it with ptq.recipes.tune")
     out = c.out or Path("runs", file.stem)
     RunFolder(out).require_writable()
-    own = jobs[c.shard :: c.num_shards]
-    waiting = [job for job in own if not is_finished(job, out)]
-    print(f"{len(own)} runs, of which {len(own) - len(waiting)} are finished", flush=True)
-    if c.dry_run:
-        to_do = {job.folder for job in waiting}
-        for job in own:
-            state = "to do" if job.folder in to_do else "finished"
-            print(printable(f"  {state:<10}{out / job.folder}"))
+    shard = slice(c.shard, None, c.num_shards)
+    own = planned.jobs[shard]
+    to_do = {job.folder for job in waiting(own, out)}
+    print(f"{len(own)} runs, of which {len(own) - len(to_do)} are finished", flush=True)
+    if not c.dry_run:
+        run_study(planned, out, c.jobs, shard)
         return
-
-    failures = run_jobs(waiting, out, c.jobs)
-    done = [out / job.folder for job in jobs if job.trains and is_finished(job, out)]
-    for folder, cause in failures.items():
-        print(printable(f"Failed: {folder}: {cause}"))
-    # Of several shards, the last to finish reports.
-    if done and (c.shard is None or len(done) == len(jobs)):
-        try:
-            report.report(report.Config(out=out / "report", target=target), done)
-        except ptq.ConfigError as error:
-            print(printable(f"No report: {error}"))
-    if failures:
-        raise ptq.RunError(f"{len(failures)} of {len(own)} runs failed; each has a log.txt")
+    for job in own:
+        state = "to do" if job.folder in to_do else "finished"
+        print(printable(f"  {state:<10}{out / job.folder}"))
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -8,6 +8,7 @@ from typing import NoReturn
 from ptq._core.arrays import Arrays
 from ptq._core.integers import round_up
 from ptq.run.ledger import Ledger
+from ptq.run.pauses import Pauses
 from ptq.run.program import Program
 from ptq.system import hosts, machine
 from ptq.system.progress import notice
@@ -21,6 +22,7 @@ def drive(
     program: Program,
     state: Arrays,
     ledger: Ledger,
+    pauses: Pauses,
     total: int,
     checkpoint_every: int | None,
     show: Callable[[], None],
@@ -32,6 +34,7 @@ def drive(
         program: The compiled loop.
         state: Its state at `ledger.step`. It is used up.
         ledger: Takes the logs and the checkpoints.
+        pauses: The callbacks and the tests. A callback may end the run sooner.
         total: The last step, which is at the end of a rollout.
         checkpoint_every: Steps between checkpoints, or `None` to go by the clock.
         show: Called after each call of the program.
@@ -44,20 +47,28 @@ def drive(
         signals.extend(early_signals)
         last_call_at = time.monotonic()
         last_save_at = last_call_at
-        while ledger.step < total and stop_signal == _NO_SIGNAL:
-            next_checkpoint = min(total, round_up(ledger.step + 1, interval))
-            rollouts_left = (next_checkpoint - ledger.step) // program.rollout_steps
+        while ledger.step < total and not ledger.stopped and stop_signal == _NO_SIGNAL:
+            still_to_keep = [step for step in ledger.kept if step > ledger.step]
+            next_checkpoint = min(total, round_up(ledger.step + 1, interval), *still_to_keep)
+            next_stop = int(min(next_checkpoint, pauses.next_step()))
+            rollouts_left = (next_stop - ledger.step) // program.rollout_steps
             rollouts = min(rollouts_per_call, rollouts_left)
 
+            paused_before = pauses.seconds
+            pauses.before_call(state)
             began = time.monotonic()
             state, traces = program.advance(state, rollouts)
+            rollouts_per_call = _next_call_size(program, rollouts, time.monotonic() - began)
+            if ledger.is_sound(traces):
+                pauses.before_logging(state, ledger.step + rollouts * program.rollout_steps)
             ledger.record(traces)
+            pauses.after_logging(state)
+
             now = time.monotonic()
-            ledger.seconds["training"] += now - last_call_at
+            ledger.seconds["training"] += now - last_call_at - (pauses.seconds - paused_before)
             last_call_at = now
             show()
 
-            rollouts_per_call = _next_call_size(program, rollouts, seconds=now - began)
             overdue = checkpoint_every is None and now - last_save_at > _SECONDS_PER_CHECKPOINT
             # Each process has its own clock and signals, but all must make the same calls.
             rollouts_per_call, overdue, stop_signal = hosts.largest(

@@ -9,11 +9,9 @@ import numpy as np
 
 from ptq._core.checks import as_size
 from ptq._core.errors import ConfigError
-from ptq.agents.adapting import Adapting
 from ptq.agents.base import AbstractAgent
 from ptq.agents.frozen import Act, Mode, for_evaluation
-from ptq.agents.perceiving import Perceiving
-from ptq.agents.restless import Restless
+from ptq.agents.inside import learner_of
 from ptq.envs.base import AbstractEnvironment, host_errors
 from ptq.envs.statistics import evaluating
 from ptq.run import loop
@@ -93,26 +91,31 @@ def as_played(
     num_envs: int,
 ) -> AbstractAgent:
     """The agent as it is evaluated: through its own `act`, if that is wanted and can be done."""
-    learner = agent
-    while isinstance(learner, Perceiving | Adapting | Restless):
-        learner = learner.agent
-    if act != "own" or mode != "frozen" or type(learner).__module__.startswith("ptq."):
-        return for_evaluation(agent, mode, epsilon, act)
+    if act == "own" and mode == "frozen":
+        act = usable_act(agent, env, epsilon, num_envs)
+    return for_evaluation(agent, mode, epsilon, act)
 
+
+def usable_act(
+    agent: AbstractAgent, env: AbstractEnvironment, epsilon: float | None, num_envs: int
+) -> Act:
+    """`own`, or with a notice `preferences`, if a frozen agent cannot act for itself."""
+    learner = learner_of(agent)
+    if type(learner).__module__.startswith("ptq."):
+        return "own"
     # A user's agent is tried first. The default `observe` borrows `learn`, which may suit only the
     # training's environments, and the agent may use that name for something else.
-    by_preferences = for_evaluation(agent, mode, epsilon, act="preferences")
+    for_evaluation(agent, "frozen", epsilon, act="preferences")  # Refuses what neither could take.
     try:
-        played = for_evaluation(agent, mode, epsilon, act)
-        _trace_step(played, env, num_envs)
+        _trace_step(for_evaluation(agent, "frozen", epsilon, act="own"), env, num_envs)
     except (TypeError, ValueError, LookupError, AttributeError, AssertionError) as error:
         cause = str(error).partition("\n")[0]
         notice(
             f"Note: {type(learner).__name__} is played from its `preferences`, and its `act` is "
             f"unused ({cause}). Give it `observe_first`, `observe` and `with_exploration`"
         )
-        return by_preferences
-    return played
+        return "preferences"
+    return "own"
 
 
 def _trace_step(agent: AbstractAgent, env: AbstractEnvironment, num_envs: int) -> None:

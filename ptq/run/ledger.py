@@ -9,10 +9,11 @@ import numpy as np
 
 from ptq._core.arrays import Arrays, digest
 from ptq._core.errors import ConfigError, RunError
+from ptq._core.integers import round_up
 from ptq.envs.base import AbstractEnvironment
 from ptq.run.logs import Logs, last_tenth_start
 from ptq.run.loop import Trace
-from ptq.run.program import Program
+from ptq.run.plan import Plan
 from ptq.run.scores import over_seeds, score
 from ptq.store import files
 from ptq.store.checkpoints import Checkpoint, Checkpoints
@@ -46,30 +47,62 @@ class Ledger:
         step: The steps of each seed that have been logged.
         saved_step: The step of the newest checkpoint, if there is one.
         seconds: The time spent on `training` and on `compiling`, over all resumes.
+        stopped: A callback has ended the run.
+        kept: The steps whose checkpoints are never deleted.
     """
 
-    def __init__(self, folder: RunFolder, program: Program, config: Mapping[str, Any]) -> None:
+    def __init__(self, folder: RunFolder, plan: Plan) -> None:
+        program = plan.program
+        config = plan.settings
         self.folder = folder
+        self._total = plan.total
+        self._has_callbacks = plan.callbacks is not None
         self._program = program
         self._seeds = seeds_of(config)
         self.logs = Logs(folder.path, program.trace, self._seeds, config["log_every"])
         self.step = 0
         self.saved_step: int | None = None
         self.seconds = {"training": 0.0, "compiling": 0.0}
+        self.stopped = False
+        self.kept = {round_up(step, program.rollout_steps) for step in plan.keep_at}
         self._checkpoints = Checkpoints(folder.path / "checkpoints")
         self._keep = config["keep_checkpoints"]
         self._summary = folder.path / "summary.json"
 
-    def restore(self, total: int) -> Arrays | None:
+    def restore(self) -> Arrays | None:
         """Go back to the newest sound checkpoint, if there is one. A refusal changes nothing."""
         described = self._program.state
         # Every process needs arrays of these shapes, to receive the leader's.
         arrays = {name: np.zeros(like.shape, like.dtype) for name, like in described.items()}
-        self.saved_step = hosts.lead(lambda: self._restore_into(arrays, total))
+        self.saved_step = hosts.lead(lambda: self._restore_into(arrays))
         if self.saved_step is None:
             return None
         self.step = self.saved_step
+        self.stopped = hosts.lead(lambda: self.stopped)
+        self.kept = set(hosts.lead(lambda: sorted(self.kept)))
         return place(hosts.broadcast(arrays), described)
+
+    def require_fitting(self, checkpoint: Checkpoint, doing: str) -> None:
+        """Refuse a checkpoint whose logs this run cannot go on with. Nothing on disk changes."""
+        if checkpoint.step > self._total:
+            raise ConfigError(
+                f"cannot {doing}: steps is {self._total:,}, but the run is at step "
+                f"{checkpoint.step:,}"
+            )
+        self.logs.restore(checkpoint.notes["logs"])
+        if self.logs.reported_names and not self._has_callbacks:
+            names = ", ".join(self.logs.reported_names)
+            raise ConfigError(f"cannot {doing} without the callbacks that gave {names}")
+
+    def begin_evaluations(self, header: Sequence[str]) -> None:
+        """Start `evaluations.csv`. A file of that name is in no checkpoint, so it is moved."""
+        if self.logs.evaluations.exists():
+            aside = self.folder.set_aside(self.logs.evaluations)
+            notice(f"{self.logs.evaluations.name} is in no checkpoint; moved it to {aside}")
+        self.logs.begin_evaluations(header)
+
+    def is_sound(self, traces: Sequence[Trace]) -> bool:
+        return self._first_fault(traces) is None
 
     def record(self, traces: Sequence[Trace]) -> None:
         """Log each seed's trace, stopping at a rollout with a non-finite metric."""
@@ -88,10 +121,16 @@ class Ledger:
             return
         state = hosts.fetch(state)
         self._require_finite_agents(state)
-        notes = {"logs": self.logs.snapshot(), "seconds": self.seconds}
+        notes = {
+            "logs": self.logs.snapshot(),
+            "seconds": self.seconds,
+            "rollout_steps": self._program.rollout_steps,
+            "kept": sorted(self.kept),
+            "stopped_short_of": self._total if self.stopped else None,
+        }
         hosts.lead(lambda: self._checkpoints.save(self.step, state, self.logs.paths, notes))
         self.saved_step = self.step
-        hosts.lead(lambda: self._checkpoints.prune(self._keep))
+        hosts.lead(lambda: self._checkpoints.prune(self._keep, spared=self.kept))
 
     def finish(
         self, state: Arrays, env: AbstractEnvironment, extras: Sequence[Mapping[str, float]]
@@ -123,6 +162,8 @@ class Ledger:
         figures = self._figures(env, extras)
 
         summary: dict[str, Any] = {"steps": self.step, "episodic": env.episodic}
+        if self.stopped:
+            summary["stopped"] = True
         summary |= over_seeds(scores)
         summary |= {name: _known_mean([own[name] for own in figures]) for name in figures[0]}
         summary["steps_per_second"] = len(self._seeds) * self.step / self.seconds["training"]
@@ -161,28 +202,29 @@ class Ledger:
                 own["crafter_score_all_episodes"] = lifetime["crafter_score"]
         return figures
 
-    def _restore_into(self, arrays: Arrays, total: int) -> int | None:
+    def _restore_into(self, arrays: Arrays) -> int | None:
         """Fill `arrays` from the newest sound checkpoint, and return its step."""
         checkpoint, damaged = self._checkpoints.newest_sound()
         if checkpoint is None:
             if self.logs.has_rows():  # Step 0 is saved before any row is written.
                 raise ConfigError(f"cannot resume: {self.folder.path} has logs but no checkpoint")
             return None
-        if checkpoint.step > total:
-            raise ConfigError(
-                f"cannot resume: steps is {total:,}, but the run is at step {checkpoint.step:,}"
-            )
+        self.require_fitting(checkpoint, doing="resume")
         arrays |= checkpoint.load(arrays)
-        self.logs.restore(checkpoint.notes["logs"])
 
         # Nothing can refuse the resume now, so the folder may change.
         self._summary.unlink(missing_ok=True)
         for path, fault in damaged.items():
             aside = self.folder.set_aside(path)
             notice(f"Checkpoint {path.name} is damaged ({fault}); moved it to {aside}")
+        self.logs.has_evaluations = (checkpoint.path / self.logs.evaluations.name).exists()
         for path in self.logs.paths:
             self._restore_log(path, checkpoint)
         self.seconds = checkpoint.notes["seconds"]
+        self.kept.update(checkpoint.notes.get("kept", ()))
+        # The same call must end as it did before. One that asks for other steps goes on.
+        was_stopped = checkpoint.notes.get("stopped_short_of") == self._total
+        self.stopped = was_stopped and self._has_callbacks
         return checkpoint.step
 
     def _restore_log(self, path: Path, checkpoint: Checkpoint) -> None:

@@ -1,8 +1,8 @@
-"""`episodes.csv` and `metrics.csv`."""
+"""`episodes.csv`, `metrics.csv` and `evaluations.csv`."""
 
 import collections
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from ptq._core.counter import join_words
-from ptq._core.errors import ConfigError
+from ptq._core.errors import ConfigError, RunError
 from ptq._core.integers import round_up
 from ptq.run.loop import Trace
 from ptq.store.format import as_text
@@ -41,6 +41,8 @@ class Logs:
     def __init__(self, folder: Path, trace: Trace, seeds: range, log_every: int) -> None:
         self.episodes = folder / "episodes.csv"
         self.metrics = folder / "metrics.csv"
+        self.evaluations = folder / "evaluations.csv"
+        self.has_evaluations = False
         self._seeds = seeds
         self._info_names = list(trace["info"])
         self._metric_names = list(trace["metrics"])
@@ -61,12 +63,25 @@ class Logs:
         self._rollouts = 0
         # For each seed, the cells of the `task` column: the task at the latest step, or none.
         self._tasks: list[list[int]] = [[] for _ in seeds]
+        # For each seed, the cells of the callbacks' latest numbers, by name.
+        self._reported: list[dict[str, str]] = [{} for _ in seeds]
         self._recent_returns: collections.deque[float] = collections.deque(maxlen=_RECENT)
         self._recent_rewards: collections.deque[float] = collections.deque(maxlen=_RECENT)
 
     @property
-    def paths(self) -> tuple[Path, Path]:
-        return self.episodes, self.metrics
+    def paths(self) -> list[Path]:
+        paths = [self.episodes, self.metrics]
+        return [*paths, self.evaluations] if self.has_evaluations else paths
+
+    @property
+    def tasks(self) -> list[list[int]]:
+        """For each seed, a list of its task at the latest step. It is empty if none is logged."""
+        return self._tasks
+
+    @property
+    def reported_names(self) -> list[str]:
+        """The columns of metrics that callbacks fill."""
+        return list(self._reported[0])
 
     def recent(self, episodic: bool) -> tuple[str, float | None]:
         """The mean return of the last 100 episodes, or the mean reward of the last 100 rollouts."""
@@ -76,14 +91,39 @@ class Logs:
         return name, mean
 
     def begin(self) -> None:
-        """Start both files with their headers."""
+        """Start the logs of episodes and metrics with their headers."""
         episode_header = list(_EPISODE_COLUMNS) + [as_text(name) for name in self._info_names]
-        metric_header = self._metric_columns + [as_text(name) for name in self._metric_names]
+        metric_names = self._metric_names + self.reported_names
+        metric_header = self._metric_columns + [as_text(name) for name in metric_names]
         _write(self.episodes, [episode_header], mode="w")
         _write(self.metrics, [metric_header], mode="w")
 
+    def begin_evaluations(self, header: Sequence[str]) -> None:
+        _write(self.evaluations, [header], mode="w")
+        self.has_evaluations = True
+
+    def append_evaluations(self, rows: Iterable[Iterable[Any]]) -> None:
+        _write(self.evaluations, list(rows))  # All are made first, so that a fault leaves none.
+
+    def report(self, numbers: Sequence[Mapping[str, float]], step: int, may_lack: bool) -> None:
+        """Take each seed's numbers from the callbacks. Rows hold them until the next come.
+
+        Those of step 0 name the columns. With `may_lack`, one that is missing keeps its value.
+        """
+        names = list(numbers[0]) if step == 0 else self.reported_names
+        _refuse_reserved(names, reserved=self._metric_columns + self._metric_names)
+        for cells, own in zip(self._reported, numbers, strict=True):
+            fits = set(own) <= set(names) if may_lack else set(own) == set(names)
+            if not fits:
+                raise RunError(
+                    f"the callbacks gave {sorted(own)} at step {step}, but {sorted(names)} at "
+                    "step 0, which named the columns: give the same names at every call"
+                )
+            given = [name for name in names if name in own]
+            cells.update(zip(given, cells_of(np.array([own[name] for name in given])), strict=True))
+
     def has_rows(self) -> bool:
-        """Whether either file has more than its header."""
+        """Whether a log has more than its header."""
         return any(path.exists() and next(_read(path), None) for path in self.paths)
 
     def snapshot(self) -> dict[str, Any]:
@@ -93,6 +133,7 @@ class Logs:
             "rollouts": self._rollouts,
             "recent": list(self._recent_returns),
             "tasks": self._tasks,
+            "reported": self._reported,
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
@@ -105,6 +146,7 @@ class Logs:
         self._sums = np.reshape(list(snapshot["sums"].values()), self._sums.shape)
         self._rollouts = snapshot["rollouts"]
         self._tasks = snapshot["tasks"]
+        self._reported = snapshot.get("reported", self._reported)
         self._recent_returns.extend(snapshot["recent"])
 
     def append(self, traces: Sequence[Trace], step: int) -> None:
@@ -118,8 +160,9 @@ class Logs:
         if self._rollouts > 0:
             means = self._sums.T / self._rollouts
             rows = []
-            for seed, task, own_means in zip(self._seeds, self._tasks, means, strict=True):
-                rows.append([seed, step, *task, *_cells(own_means)])
+            for index, seed in enumerate(self._seeds):
+                values = [*cells_of(means[index]), *self._reported[index].values()]
+                rows.append([seed, step, *self._tasks[index], *values])
             _write(self.metrics, rows)
         self._sums = np.zeros_like(self._sums)
         self._rollouts = 0
@@ -183,7 +226,7 @@ class Logs:
 
         columns = [self._seeds.start + seed_indices, steps, envs, returns, lengths]
         columns += [trace["info"][name][ended] for name in self._info_names]
-        cells = [_cells(column) for column in columns]
+        cells = [cells_of(column) for column in columns]
         _write(self.episodes, zip(*cells, strict=True))
         # These go into a checkpoint's notes, and JSON has no NaN.
         self._recent_returns.extend(returns[np.isfinite(returns)].tolist())
@@ -219,7 +262,7 @@ def _stack_seeds(*arrays: np.ndarray) -> np.ndarray:
     return np.stack(arrays, axis=min(arrays[0].ndim, 2))
 
 
-def _cells(values: np.ndarray) -> list[Any]:
+def cells_of(values: np.ndarray) -> list[Any]:
     """Truth values and integers as whole numbers, and floats to single precision."""
     if values.dtype.kind in "biu":
         return values.astype(np.int64).tolist()

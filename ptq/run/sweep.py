@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -20,6 +20,7 @@ from ptq._core.trees import scan
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 from ptq.run.loop import RunState, initial_state, rollout
+from ptq.run.windows import run_steps
 from ptq.system import machine
 
 _STEPS_PER_BLOCK = 64  # Episodes are recorded, and the runs checked for their end, this often.
@@ -41,12 +42,16 @@ class SweepResult:
 
     Attributes:
         episodes: `return`, `length`, the environment's `info` and the measures, each as
-            `[settings, seeds, episodes, ...]`.
+            `[settings, seeds, episodes, ...]`. It is empty in a sweep of `steps`.
         seconds: Time spent running, without compilation.
+        windows: In a sweep of `steps`, each as `[settings, seeds, windows, ...]`: the `step` at
+            which a window ends, its `reward` per step, how many `episodes` ended in it, their mean
+            `return`, which is NaN if none did, and the measures at its last step.
     """
 
     episodes: dict[str, np.ndarray]
     seconds: float
+    windows: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def sweep(
@@ -55,9 +60,11 @@ def sweep(
     settings: Mapping[str, Any],
     *,
     seeds: Sequence[int],
-    episodes: int,
+    episodes: int | None = None,
     measure: Callable[[Any], dict[str, Array]] | None = None,
     max_steps: int | float = 1e7,
+    steps: int | float | None = None,
+    windows: int = 100,
 ) -> SweepResult:
     """Run every setting with every seed on one environment, in one compiled program.
 
@@ -73,6 +80,8 @@ def sweep(
         measure: Named arrays to read from the agent after an episode's last update, and before any
             consolidation that follows it. It runs on every step, so keep it cheap.
         max_steps: Give up, with a `RunError`, on a run that needs more steps than this.
+        steps: In place of `episodes`, how many steps each run lasts, rounded up to whole rollouts.
+        windows: Into how many nearly equal parts those steps are cut, at most one for each rollout.
 
     Example:
         ```python
@@ -80,7 +89,11 @@ def sweep(
         mean_returns = result.episodes["return"].mean(axis=(1, 2))  # One for each rate.
         ```
     """
-    episodes = as_size("episodes", episodes)
+    if (episodes is None) == (steps is None):
+        raise ConfigError("a sweep needs either episodes or steps")
+    num_episodes = 0 if episodes is None else as_size("episodes", episodes)
+    num_steps = 0 if steps is None else as_size("steps", steps, high=2**31 - 2**20)
+    windows = as_size("windows", windows)
     columns = {name: as_table(name, values) for name, values in settings.items()}
     num_settings = _common_length(columns)
     if num_settings == 0 or len(seeds) == 0:
@@ -94,7 +107,9 @@ def sweep(
 
     def run(values: dict[str, Array], key: PRNGKeyArray) -> tuple[Array, dict[str, Array]]:
         state = initial_state(make_agent(**values), env, num_envs=1, key=key)
-        return _run_episodes(state, env, measure, episodes=episodes, max_steps=step_limit)
+        if num_steps:
+            return jnp.int32(0), run_steps(state, env, measure, steps=num_steps, windows=windows)
+        return _run_episodes(state, env, measure, episodes=num_episodes, max_steps=step_limit)
 
     over_seeds = jax.vmap(run, in_axes=(None, 0), axis_name="seeds")
     grid = jax.vmap(over_seeds, in_axes=(0, None), axis_name="settings", axis_size=num_settings)
@@ -107,11 +122,14 @@ def sweep(
     with ThreadPoolExecutor(len(key_groups)) as pool:
         results = pool.map(lambda keys: jax.device_get(compiled(rates, keys)), key_groups)
     counts, records = jax.tree.map(lambda *groups: np.concatenate(groups, axis=1), *results)
-    if counts.min() < episodes:
+    seconds = time.perf_counter() - began
+    if num_steps:
+        return SweepResult(episodes={}, seconds=seconds, windows=records)
+    if counts.min() < num_episodes:
         raise RunError(
             f"a run ended only {counts.min()} of {episodes} episodes in max_steps = {max_steps:g}"
         )
-    return SweepResult(episodes=records, seconds=time.perf_counter() - began)
+    return SweepResult(episodes=records, seconds=seconds)
 
 
 def _common_length(columns: Mapping[str, np.ndarray]) -> int:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,72 +13,46 @@ from jaxtyping import PRNGKeyArray
 
 from ptq._core.arrays import Arrays, from_named_arrays, named_arrays
 from ptq._core.checks import as_size
-from ptq._core.errors import RunError
-from ptq._core.integers import round_up
+from ptq._core.errors import ArgumentError, RunError
 from ptq.agents.base import AbstractAgent
+from ptq.analysis.notebook import result_html
 from ptq.envs.base import AbstractEnvironment, host_errors
 from ptq.run import notices
+from ptq.run.callbacks import Callback
 from ptq.run.drive import drive
 from ptq.run.feed import Feed
 from ptq.run.ledger import Ledger, Summarize
 from ptq.run.loggers import AbstractLogger
-from ptq.run.program import Program, Start
-from ptq.run.settings import RecipeSettings
-from ptq.run.starts import describe_starts, make_starts
+from ptq.run.options import EPISODES, UNSET, Options
+from ptq.run.pauses import Pauses
+from ptq.run.plan import Plan, make_plan
+from ptq.run.program import Start
+from ptq.run.starts import make_starts
 from ptq.store import blueprint, migrations
-from ptq.store.description import part_defaults
 from ptq.store.folder import RunFolder, refuse_changes
-from ptq.store.format import seeds_of
-from ptq.store.stored import with_weights
-from ptq.system import caches, hosts, machine, trace_cache
+from ptq.store.fork import Fork
+from ptq.store.format import read_config, seeds_of
+from ptq.store.stored import StoredRun
+from ptq.store.weights import with_weights
+from ptq.system import caches, hosts, machine
 from ptq.system.progress import Progress, notice
-
-# Runs that differ only in these share a traced loop. A seed decides arrays, and never structure.
-_OUTSIDE_LOOP = (
-    "seed",
-    "key",
-    "label",
-    "loggers",
-    "checkpoint_every",
-    "keep_checkpoints",
-    "log_every",
-)
 
 
 @dataclass(frozen=True)
 class RunResult:
     """A finished run: the trained agent, the contents of `summary.json`, and the run folder.
 
-    `agents` holds the agent of each seed, and `agent` is the first of them.
+    `agents` holds the agent of each seed, and `agent` is the first of them. In a notebook it shows
+    itself as its summary and its learning curve.
     """
 
-    agent: AbstractAgent
+    agent: AbstractAgent = field(repr=False)
     summary: dict[str, Any]
     out: Path
-    agents: tuple[AbstractAgent, ...] = ()
+    agents: tuple[AbstractAgent, ...] = field(default=(), repr=False)
 
-
-@dataclass(frozen=True)
-class _Plan:
-    """What a run is to be. Making one changes nothing on disk but the caches.
-
-    Attributes:
-        starts: What each seed begins with.
-        settings: The `config` section of `config.json`.
-        parts: Its `parts` section.
-        defaults: Its `defaults` section, by which a later version compares this run with its own.
-        unused: The flags that have no effect, if the settings are a recipe's.
-        program: The loop, not yet compiled.
-        total: The last step: `steps`, rounded up to whole rollouts.
-    """
-
-    starts: list[Start]
-    settings: dict[str, Any]
-    parts: dict[str, str]
-    defaults: dict[str, Any]
-    unused: list[str] | None
-    program: Program
-    total: int
+    def _repr_html_(self) -> str:
+        return result_html(self.out, self.summary)
 
 
 def train(
@@ -104,6 +78,15 @@ def train(
     progress: bool = True,
     deterministic_ops: bool = False,
     float32_matmul: bool = False,
+    callbacks: Sequence[Callback] = (),
+    callback_every: int | float | None = None,
+    eval_every: int | float | None = None,
+    eval_episodes: int = EPISODES,
+    eval_steps: int | float | None = None,
+    eval_epsilon: float | None = None,
+    only_task: int | None = None,
+    fork: str | Path | None = None,
+    keep_at: Sequence[int | float] = (),
 ) -> RunResult:
     """Train an agent, with logs and checkpoints in a run folder.
 
@@ -122,7 +105,7 @@ def train(
             default as many as the seeds divide among. A run on one stays on its agent's device.
         out: The run folder. By default a new one under `runs/`.
         resume: Continue the run in `out`, or start it if there is none.
-        init_from: A run folder whose permanent part this run starts with. All else starts fresh.
+        init_from: `RUN` or `RUN@STEP`, whose weights this run starts with. All else starts fresh.
         checkpoint_every: Steps between checkpoints. By default, two minutes' worth.
         keep_checkpoints: How many checkpoints to keep.
         log_every: Steps between rows of `metrics.csv`.
@@ -138,6 +121,18 @@ def train(
             needs. They are slower. A CPU always repeats.
         float32_matmul: Multiply matrices in float32, as a CPU does. An accelerator otherwise
             rounds the factors to fewer bits.
+        callbacks: Each is called as `callback(step, agent)` for each seed, from step 0. It may also
+            take `seed`, `env` and `previous`, the agent one rollout earlier. It returns `None`, or
+            numbers for `metrics.csv` with the same names every time, or raises `StopTraining`.
+        callback_every: Steps between their calls. By default `log_every`.
+        eval_every: Steps between tests on every task, which go to `evaluations.csv`.
+        eval_episodes: Episodes in a test of one task.
+        eval_steps: Where a test's episode is cut. By default 10,000, or 1,000 if it never ends.
+        eval_epsilon: The chance of a random action in tests. By default they explore as training.
+        only_task: Train on this one of the environment's tasks, as forward transfer needs.
+        fork: `RUN` or `RUN@STEP`, whose whole state and logs this run goes on from. The agent must
+            be built as that one was, apart from its rates. `steps` counts the parent's too.
+        keep_at: Steps, rounded up to whole rollouts, whose checkpoints are kept for good.
 
     Raises:
         ConfigError: A setting or the folder cannot be used. Nothing stored has been changed.
@@ -165,17 +160,36 @@ def train(
         "deterministic_ops": bool(deterministic_ops),
         "float32_matmul": bool(float32_matmul),
     }
+    options = Options(
+        callback_every=callback_every,
+        eval_every=eval_every,
+        eval_episodes=eval_episodes,
+        eval_steps=eval_steps,
+        eval_epsilon=eval_epsilon,
+        only_task=only_task,
+        fork=fork,
+        keep_at=keep_at,
+    ).checked()
+    settings |= options.given()
+    if fork is not None and init_from is not None:
+        raise ArgumentError(
+            "give `fork` or `init_from`, and not both", fork="--fork", init_from="--init-from"
+        )
     visible = progress and hosts.is_leader()
 
     # All that can refuse a new run comes before its folder is made.
     folder = RunFolder(out)
     hosts.lead(lambda: folder.inspect(resume))
-    first_agents = _first_agents(starts, init_from, folder)
+    first_agents = _first_agents(starts, init_from, folder, seed)
     caches.use_compilation_cache()
-    plan = _make_plan(starts, settings, config, num_devices, cache_trace)
+    plan = make_plan(starts, settings, config, num_devices, cache_trace, callbacks, options)
+    branch = _branch(plan, folder, fork)
 
     with _early_signals() as early_signals, _claim(folder, resume) as stored:
-        ledger = Ledger(folder, plan.program, settings)
+        ledger = Ledger(folder, plan)
+        pauses = Pauses(plan, ledger)
+        if hosts.lead(lambda: branch is not None and not folder.has_begun):
+            stored = hosts.lead(lambda: _write_fork(plan, folder, branch))
         state = None if stored is None else _resume(plan, ledger, stored)
         with contextlib.closing(Feed(loggers, folder.path, settings)) as feed:
             hosts.lead(feed.open)  # First, so that a failed login leaves the folder free.
@@ -183,13 +197,15 @@ def train(
             _announce(plan, ledger, stored, visible)
             # Compiling ends before the first step, so that its time is not counted as training.
             with _compiling(plan, needed=ledger.step < plan.total):
+                is_new = state is None
                 if state is None:
-                    hosts.lead(ledger.logs.begin)
                     state = plan.program.start(first_agents)
+                pauses.begin(state, is_new)
                 ledger.save(state)
             ledger.seconds["compiling"] += time.monotonic() - began
 
-            state = _run_to_end(plan, state, ledger, feed, visible, early_signals)
+            state = _run_to_end(plan, state, ledger, pauses, feed, visible, early_signals)
+            pauses.end(state)
             result = _finish(plan, state, ledger, summarize)
             hosts.lead(feed.send)  # The last row of metrics may cover a part of an interval.
             return result
@@ -206,9 +222,9 @@ def _optional_size(name: str, value: Any) -> int | None:
 
 
 def _first_agents(
-    starts: Sequence[Start], init_from: str | Path | None, folder: RunFolder
+    starts: Sequence[Start], init_from: str | Path | None, folder: RunFolder, seed: int
 ) -> list[AbstractAgent]:
-    """The agents of step 0: as built, or with the permanent parts of the run in `init_from`."""
+    """The agents of step 0: as built, or with the weights of the run in `init_from`."""
     agents = [start.agent for start in starts]
     # A run that has begun no longer needs its source, which may be gone by then.
     if init_from is None or hosts.lead(lambda: folder.has_begun):
@@ -216,7 +232,7 @@ def _first_agents(
 
     def read_weights() -> None:
         nonlocal agents  # `lead` could not return them, since JSON does not hold arrays.
-        agents = with_weights(agents, init_from)
+        agents = with_weights(agents, init_from, seed)
 
     hosts.lead(read_weights)
     if hosts.count() == 1:
@@ -225,46 +241,36 @@ def _first_agents(
     return from_named_arrays(agents, jax.device_put(arrays))
 
 
-def _make_plan(
-    starts: list[Start],
-    settings: dict[str, Any],
-    config: Mapping[str, Any] | None,
-    num_devices: int | None,
-    cache_trace: bool,
-) -> _Plan:
-    """Describe the parts and trace the loop, which checks that they fit each other and memory."""
-    first = starts[0]
-    parts = describe_starts(starts)
-    defaults = {"parts": part_defaults("agent", first.agent) | part_defaults("env", first.env)}
-    unused = None
-    if isinstance(config, RecipeSettings):
-        defaults["config"] = config.defaults
-        unused = config.unused
+def _branch(plan: Plan, folder: RunFolder, source: str | Path | None) -> Fork | None:
+    """In the leader, the checked fork that a run which has not begun is to start from."""
+    if source is None or hosts.lead(lambda: folder.has_begun):
+        return None
+    branch = None
 
-    identity = None
-    if cache_trace and trace_cache.is_safe(settings.get("recipe")):
-        identity = [_inside_loop(settings), _inside_loop(parts), str(first.key.dtype)]
-    program = Program(
-        starts,
-        num_envs=settings["num_envs"],
-        num_devices=_optional_size("num_devices", num_devices),
-        identity=identity,
-        deterministic_ops=settings["deterministic_ops"],
-        float32_matmul=settings["float32_matmul"],
-    )
-    return _Plan(
-        starts=starts,
-        settings=settings,
-        parts=parts,
-        defaults=defaults,
-        unused=unused,
-        program=program,
-        total=round_up(settings["steps"], program.rollout_steps),
-    )
+    def check() -> None:
+        nonlocal branch
+        branch = Fork(
+            StoredRun.named(source, plan.settings["seed"]),
+            settings=plan.settings,
+            parts=plan.parts,
+            defaults=plan.defaults,
+            built=[named_arrays({"agent": start.agent}) for start in plan.starts],
+            state=plan.program.state,
+        )
+        Ledger(folder, plan).require_fitting(branch.parent.checkpoint, doing="fork")
+
+    hosts.lead(check)
+    return branch
 
 
-def _inside_loop(entries: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in entries.items() if name not in _OUTSIDE_LOOP}
+def _write_fork(plan: Plan, folder: RunFolder, branch: Fork | None) -> dict[str, Any]:
+    """Give the folder its first checkpoint, and return its `config.json`."""
+    assert branch is not None
+    _write_config(plan, folder, branch.parent.stored)
+    branch.write(folder.path)
+    changes = "; ".join(branch.changes) or "no change of the parts"
+    notice(f"Forked {branch.parent.path} at step {branch.parent.step:,}, with {changes}")
+    return read_config(folder.path)
 
 
 def _early_signals() -> contextlib.AbstractContextManager[list[int]]:
@@ -289,23 +295,23 @@ def _claim(folder: RunFolder, resume: bool) -> Iterator[dict[str, Any] | None]:
             raise RunError(f"could not write to {folder.path}: {error}") from error
 
 
-def _resume(plan: _Plan, ledger: Ledger, stored: dict[str, Any]) -> Arrays | None:
+def _resume(plan: Plan, ledger: Ledger, stored: dict[str, Any]) -> Arrays | None:
     """The state of the newest checkpoint, if there is one. The stored run must be this one."""
     stored_settings = migrations.with_defaults(stored, [plan.defaults])["config"]
-    refuse_changes(stored=stored_settings, now=plan.settings)
+    refuse_changes(stored=UNSET | stored_settings, now=UNSET | plan.settings)
     refuse_changes(stored=migrations.binding_parts(stored, plan.defaults), now=plan.parts)
 
     last_checkpoint = ledger.folder.path / "checkpoints" / str(plan.total)
     with _compiling(plan, needed=not hosts.lead(last_checkpoint.exists)):
-        return ledger.restore(plan.total)
+        return ledger.restore()
 
 
-def _compiling(plan: _Plan, needed: bool) -> contextlib.AbstractContextManager[None]:
+def _compiling(plan: Plan, needed: bool) -> contextlib.AbstractContextManager[None]:
     """Even loading a compiled loop takes seconds, so other work overlaps it."""
     return plan.program.compiling() if needed else contextlib.nullcontext()
 
 
-def _write_config(plan: _Plan, folder: RunFolder, stored: dict[str, Any] | None) -> None:
+def _write_config(plan: Plan, folder: RunFolder, stored: dict[str, Any] | None) -> None:
     """Write `config.json` and `blueprint.json`. A resumed run keeps its first revision."""
     agent, env, _ = plan.starts[0]
     sections = {
@@ -323,7 +329,7 @@ def _write_config(plan: _Plan, folder: RunFolder, stored: dict[str, Any] | None)
     folder.write_blueprint({"agent": blueprint.draw(agent), "env": blueprint.draw(env)})
 
 
-def _announce(plan: _Plan, ledger: Ledger, stored: dict[str, Any] | None, visible: bool) -> None:
+def _announce(plan: Plan, ledger: Ledger, stored: dict[str, Any] | None, visible: bool) -> None:
     """Say all that comes before the first step. Notes are given even if progress is not shown."""
     has_steps_left = ledger.step < plan.total
     if visible:
@@ -334,7 +340,7 @@ def _announce(plan: _Plan, ledger: Ledger, stored: dict[str, Any] | None, visibl
         notice("Compiling, which can take a minute the first time...")
 
 
-def _say_where(plan: _Plan, ledger: Ledger) -> None:
+def _say_where(plan: Plan, ledger: Ledger) -> None:
     """Say where the run is, and what it runs on."""
     if ledger.saved_step is None:
         line = f"Starting {ledger.folder.path}"
@@ -346,7 +352,7 @@ def _say_where(plan: _Plan, ledger: Ledger) -> None:
     notice(f"{line} ({plan.program.placement})")
 
 
-def _give_notices(plan: _Plan, stored: dict[str, Any] | None) -> None:
+def _give_notices(plan: Plan, stored: dict[str, Any] | None) -> None:
     for line in notices.unreached(plan.parts, plan.total):
         notice(line)
     if stored is not None:
@@ -355,9 +361,10 @@ def _give_notices(plan: _Plan, stored: dict[str, Any] | None) -> None:
 
 
 def _run_to_end(
-    plan: _Plan,
+    plan: Plan,
     state: Arrays,
     ledger: Ledger,
+    pauses: Pauses,
     feed: Feed,
     visible: bool,
     early_signals: Sequence[int],
@@ -375,6 +382,7 @@ def _run_to_end(
             plan.program,
             state,
             ledger,
+            pauses,
             total=plan.total,
             checkpoint_every=plan.settings["checkpoint_every"],
             show=show,
@@ -382,7 +390,7 @@ def _run_to_end(
         )
 
 
-def _finish(plan: _Plan, state: Arrays, ledger: Ledger, summarize: Summarize | None) -> RunResult:
+def _finish(plan: Plan, state: Arrays, ledger: Ledger, summarize: Summarize | None) -> RunResult:
     """Take the trained agents out of the state, and write `summary.json`."""
     agents = plan.program.agents(state)
     extras = [

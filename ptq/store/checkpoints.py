@@ -7,7 +7,7 @@ for a checkpoint. So each one also gets a manifest of its arrays and checksums o
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,10 +38,15 @@ class Checkpoint:
     arrays: dict[str, str]
     notes: dict[str, Any]
 
+    @property
+    def rollout_steps(self) -> int:
+        """The steps in one of the run's rollouts, or 1 if that was not noted."""
+        return self.notes.get("rollout_steps", 1)
+
     def load(self, wanted: Arrays | None = None) -> Arrays:
         """The arrays, on the host. They must be exactly those `wanted`, if that is given."""
         if wanted is not None:
-            self._require_same(wanted)
+            self.require_same(wanted, doing="resume")
         blanks = {name: blank(text) for name, text in self.arrays.items()}
         try:
             loaded = orbax_io.read(self.path, _without_empty(blanks))
@@ -49,12 +54,13 @@ class Checkpoint:
             raise ConfigError(f"{self.path} cannot be read: {orbax_io.cause(error)}") from error
         return blanks | {name: np.asarray(array) for name, array in loaded.items()}
 
-    def _require_same(self, wanted: Arrays) -> None:
+    def require_same(self, wanted: Arrays, doing: str) -> None:
+        """Refuse unless the arrays have exactly these names, types and shapes."""
         difference = first_difference(theirs=self.arrays, ours=signatures(wanted))
         if difference:
             name, stored, now = difference
             raise ConfigError(
-                f"cannot resume: {name} is {stored} in {self.path}, but {now} in this run"
+                f"cannot {doing}: {name} is {stored} in {self.path}, but {now} in this run"
             )
 
 
@@ -99,9 +105,11 @@ class Checkpoints:
         finally:
             self._clear_scratch()
 
-    def prune(self, keep: int) -> None:
-        """Delete all but the newest `keep`."""
+    def prune(self, keep: int, spared: Collection[int] = ()) -> None:
+        """Delete all but the newest `keep`, and those of the `spared` steps."""
         for path in self._newest_first()[keep:]:
+            if int(path.name) in spared:
+                continue
             path.rename(self._scratch)  # So that a kill leaves no half-deleted checkpoint.
             self._clear_scratch()
 
@@ -127,6 +135,24 @@ class Checkpoints:
                 f"every checkpoint in {self.root} is damaged ({faults}); nothing was changed"
             )
         return None, damaged
+
+    def at(self, step: int) -> Checkpoint:
+        """The checkpoint of that step, or of the end of the rollout that the step is in."""
+        paths = self._newest_first()[::-1]
+        path = next((path for path in paths if int(path.name) >= step), None)
+        if path is not None:
+            fault = _fault(path)
+            if fault is None:
+                checkpoint = _open(path)
+                if step <= checkpoint.step < step + checkpoint.rollout_steps:
+                    return checkpoint
+            elif int(path.name) == step:
+                raise ConfigError(f"the checkpoint {path} is damaged ({fault})")
+        steps = ", ".join(path.name for path in paths) or "none"
+        raise ConfigError(
+            f"{self.root} has no sound checkpoint of step {step}; it has {steps}. A run keeps "
+            "those that --keep-at names"
+        )
 
     def _newest_first(self) -> list[Path]:
         paths = [path for path in self.root.glob("[0-9]*") if path.name.isdecimal()]

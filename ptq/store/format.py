@@ -12,13 +12,18 @@ from ptq._core.text import read_text
 
 FORMAT_VERSION = 1
 MAX_JSON_BYTES = 16_000_000  # A run's config.json describes each part of up to 4,096 seeds.
+LOGS = ("episodes.csv", "metrics.csv", "evaluations.csv")
+NO_TASK = -1  # In the column `training` of evaluations.csv, as before the first step.
 
 # Settings that may change on resume, because none alters what is learned beyond rounding.
 ADJUSTABLE = (
     "steps",
     "checkpoint_every",
     "keep_checkpoints",
+    "keep_at",
     "log_every",
+    "eval_every",
+    "callback_every",
     "loggers",
     "label",
     "deterministic_ops",

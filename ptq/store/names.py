@@ -30,6 +30,9 @@ from ptq.agents.tabular import QLearning, QTables, TabularGEM
 from ptq.envs.changes import CostlyAchievements, ShuffledActions, ShuffledChannels
 from ptq.envs.changing import ChangingRules
 from ptq.envs.craftax import Craftax, CraftaxClassic
+from ptq.envs.craftax_pixels import CraftaxPixels
+from ptq.envs.drifting import Drifting
+from ptq.envs.drifts import Ramp, RandomWalk, Wave
 from ptq.envs.finite import FiniteTasks
 from ptq.envs.gymnasium import Gymnasium
 from ptq.envs.gymnax import Gymnax, _MinAtar
@@ -43,6 +46,7 @@ from ptq.features.images import EncoderTokens, PixelTokens
 from ptq.features.last_step import LastStep
 from ptq.features.layout import Layout, OneHot, Scalar
 from ptq.features.minhash import MinHash
+from ptq.features.patches import PatchTokens
 from ptq.features.perception import EgocentricView
 from ptq.features.things import Things
 from ptq.features.tiles import TileTokens
@@ -113,6 +117,11 @@ CLASSES: dict[str, type] = {
     "ptq.envs.changing:ChangingRules": ChangingRules,
     "ptq.envs.craftax:Craftax": Craftax,
     "ptq.envs.craftax:CraftaxClassic": CraftaxClassic,
+    "ptq.envs.craftax_pixels:CraftaxPixels": CraftaxPixels,
+    "ptq.envs.drifting:Drifting": Drifting,
+    "ptq.envs.drifts:Ramp": Ramp,
+    "ptq.envs.drifts:RandomWalk": RandomWalk,
+    "ptq.envs.drifts:Wave": Wave,
     "ptq.envs.finite:FiniteTasks": FiniteTasks,
     "ptq.envs.gymnasium:Gymnasium": Gymnasium,
     "ptq.envs.gymnax:Gymnax": Gymnax,
@@ -134,6 +143,7 @@ CLASSES: dict[str, type] = {
     "ptq.features.layout:OneHot": OneHot,
     "ptq.features.layout:Scalar": Scalar,
     "ptq.features.minhash:MinHash": MinHash,
+    "ptq.features.patches:PatchTokens": PatchTokens,
     "ptq.features.perception:EgocentricView": EgocentricView,
     "ptq.features.things:Things": Things,
     "ptq.features.tiles:TileTokens": TileTokens,

@@ -1,8 +1,9 @@
-"""What a run shows while it works: a bar in a terminal, and plain lines anywhere else."""
+"""What a run shows while it works: a bar in a terminal or a notebook, and elsewhere plain lines."""
 
 import math
 import sys
 import time
+from typing import Any
 
 from tqdm import tqdm
 
@@ -15,6 +16,11 @@ def notice(message: str) -> None:
     sys.stderr.flush()
 
 
+def _in_notebook() -> bool:
+    """A notebook's stream is no terminal, but it too lets a line be drawn again."""
+    return type(sys.stderr).__module__.startswith("ipykernel")
+
+
 class Progress:
     """Steps done, steps per second, time left, and a recent score."""
 
@@ -25,9 +31,10 @@ class Progress:
         self._began = time.monotonic()
         self._last_line_at = -math.inf
         self._bar = None
-        if visible and sys.stderr.isatty():
+        if visible and (sys.stderr.isatty() or _in_notebook()):
             layout = "{percentage:3.0f}%|{bar}| {desc}"
-            self._bar = tqdm(total=total, initial=step, bar_format=layout, dynamic_ncols=True)
+            size: dict[str, Any] = {"ncols": 100} if _in_notebook() else {"dynamic_ncols": True}
+            self._bar = tqdm(total=total, initial=step, bar_format=layout, **size)
 
     def update(self, step: int, name: str, score: float | None) -> None:
         """Show that the run has come to `step`, with a score called `name` if it has one yet."""

@@ -10,7 +10,7 @@ import pytest
 
 from ptq.cli.grid import Job, read_study
 from ptq.cli.jobs import run_jobs
-from ptq.recipes import parse, study
+from ptq.recipes import parse, study, tune
 from ptq.recipes._shared.names import recipe_loaders
 from ptq.system import machine
 from tests import toys
@@ -128,6 +128,10 @@ def test_a_grid_of_a_nested_dataclass_reaches_its_runs():
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/**/*.toml")), ids=lambda path: path.name)
 def test_shipped_studies_are_sound_and_shards_cover_them_once(path, capsys):
+    if read_study(path, recipe_loaders()).budget is not None:
+        tune.main([str(path), "--dry-run"])
+        assert ": 0 of " in capsys.readouterr().out
+        return
     listed = []
     for shard in range(4):
         study.main([str(path), "--dry-run", "--shard", str(shard), "--num-shards", "4"])

@@ -23,15 +23,17 @@ if TYPE_CHECKING:
 
 
 def evaluate(c: Config, folder: str) -> None:
-    for path in filter(None, (c.json, c.gif)):
+    for path in filter(None, (c.json, c.gif, c.export, c.memory)):
         require_writable_file(path)
 
-    run = StoredRun(folder)
+    run = StoredRun.named(folder)
     num_envs = c.num_envs or run.stored["config"]["num_envs"]
     results = {}
     for seed in run.seeds:
         env = _with_episodes(c, load_env(run, seed))
         agent = load_agent(run, seed)
+        if seed == run.seeds[0]:
+            _take_away(c, agent, env)
         result = ptq.evaluate(
             agent,
             env,
@@ -74,6 +76,17 @@ def _with_episodes(c: Config, env: ptq.envs.AbstractEnvironment) -> ptq.envs.Abs
     if not env.episodic:
         raise ptq.ConfigError("this task never ends: give it episodes with --time-limit")
     return env
+
+
+def _take_away(c: Config, agent: ptq.AbstractAgent, env: ptq.envs.AbstractEnvironment) -> None:
+    if c.memory:
+        entries = ptq.analysis.memory_table(agent)
+        c.memory.parent.mkdir(parents=True, exist_ok=True)
+        entries.to_csv(c.memory, index=False)
+        print("Memory:", c.memory)
+    if c.export:
+        ptq.export_policy(agent, env, c.export, epsilon=c.epsilon or 0.0, seed=c.seed)
+        print("Policy:", c.export)
 
 
 def _film(

@@ -26,6 +26,7 @@ def launch(
     args: Sequence[str] | None = None,
     finish: Callable[[C, ptq.RunResult], None] | None = None,
     summarize: Callable[[Any, Any], Mapping[str, float]] | None = None,
+    callbacks: Sequence[Callable[..., Mapping[str, Any] | None]] = (),
 ) -> None:
     """Read a recipe's flags, train, and print and draw the result.
 
@@ -37,12 +38,13 @@ def launch(
         args: The flags. By default the command line's.
         finish: Is given the settings and the result once training has ended.
         summarize: As in `ptq.train`.
+        callbacks: As in `ptq.train`. They are called every `--log-every` steps.
     """
     with cli.exit_on_error():
         c = cli.parse(config, recipe, args)
         from ptq.cli import configured  # Slow to import.
 
-        result = configured.run(c, recipe, build, summarize)
+        result = configured.run(c, recipe, build, summarize, callbacks)
         if hosts.is_leader():
             print(format_summary(result.summary))
             if finish is not None:

@@ -6,19 +6,27 @@ from pathlib import Path
 from typing import Any
 
 from ptq._core.arrays import named_arrays
+from ptq._core.checks import as_size
 from ptq._core.errors import ConfigError
 from ptq.agents.base import AbstractAgent
 from ptq.cli import config, configured
 from ptq.envs.base import AbstractEnvironment
 from ptq.recipes._shared.names import load_recipe, recipe_names
+from ptq.run.plan import trained_in
 from ptq.store import blueprint
 from ptq.store.description import describe
 from ptq.store.stored import StoredRun
 from ptq.system.progress import notice
 
 
-def load(run: str | Path, seed: int | None = None, *, like: AbstractAgent | None = None) -> Any:
-    """The agent in the newest sound checkpoint of a run folder, which may still be running.
+def load(
+    run: str | Path,
+    seed: int | None = None,
+    *,
+    like: AbstractAgent | None = None,
+    step: int | float | None = None,
+) -> Any:
+    """The agent in a checkpoint of a run folder, which may still be running.
 
     The agent of one of ptq's recipes comes back whole. That of your own script comes back without
     its functions, such as optax's: it can act, but needs `like` to take gradient steps. Its
@@ -28,8 +36,9 @@ def load(run: str | Path, seed: int | None = None, *, like: AbstractAgent | None
         run: The run folder.
         seed: Which of the run's seeds. By default the first.
         like: An agent built as the stored one was, to take the structure from.
+        step: That of a checkpoint, such as one that `keep_at` kept. By default the newest sound.
     """
-    stored = StoredRun(run)
+    stored = StoredRun.named(run) if step is None else StoredRun(run, as_size("step", step, low=0))
     return load_agent(stored, stored.seeds[0] if seed is None else seed, like)
 
 
@@ -41,6 +50,10 @@ def load_agent(stored: StoredRun, seed: int, like: AbstractAgent | None = None) 
 
 def load_env(stored: StoredRun, seed: int) -> AbstractEnvironment:
     """The environment that a seed was trained in."""
+    return trained_in(_whole_env(stored, seed), stored.stored["config"].get("only_task"))
+
+
+def _whole_env(stored: StoredRun, seed: int) -> AbstractEnvironment:
     start = _recipe_start(stored)
     if start is not None:
         return start(seed).env

@@ -1,0 +1,47 @@
+"""Finding the learner inside an agent's wrappers, and its network."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Shaped
+
+from ptq.agents.adapting import Adapting
+from ptq.agents.base import AbstractAgent
+from ptq.agents.continuous import TD3, ContinuousGEM
+from ptq.agents.discrete_gem import DiscreteGEM
+from ptq.agents.perceiving import Perceiving
+from ptq.agents.restless import Restless
+
+
+def layers_of(agent: AbstractAgent) -> list[AbstractAgent]:
+    """The agent's wrappers from the outside in, and last its learner."""
+    layers = [agent]
+    while isinstance(agent, Perceiving | Adapting | Restless):
+        agent = agent.agent
+        layers.append(agent)
+    return layers
+
+
+def learner_of(agent: AbstractAgent) -> AbstractAgent:
+    return layers_of(agent)[-1]
+
+
+def as_shown(agent: AbstractAgent, obs: Shaped[ArrayLike, "..."]) -> Shaped[Array, "..."]:
+    """What the learner is shown of an observation that starts an episode."""
+    shown = jnp.asarray(obs)
+    for layer in layers_of(agent):
+        if isinstance(layer, Perceiving):
+            shown = layer.perception(shown, layer.perception.blank())
+        elif isinstance(layer, Adapting):
+            shown = layer.adapter.show(shown.astype(jnp.float32))
+    return shown
+
+
+def network_of(agent: AbstractAgent) -> Any:
+    """The permanent part, or else the actor or the first twin. `None` if there is no such thing."""
+    learner = learner_of(agent)
+    if isinstance(learner, TD3 | ContinuousGEM):
+        return learner.networks.actor
+    if isinstance(learner, DiscreteGEM):
+        return learner.twins[0]
+    return getattr(learner, "permanent", None)

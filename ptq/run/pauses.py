@@ -1,0 +1,111 @@
+"""What happens between calls of the compiled loop: callbacks, and tests on every task."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator, Sequence
+
+from ptq._core.arrays import Arrays
+from ptq._core.errors import RunError
+from ptq.agents.base import AbstractAgent
+from ptq.envs.statistics import untouched
+from ptq.run.callbacks import Callbacks
+from ptq.run.ledger import Ledger
+from ptq.run.plan import Plan
+from ptq.store.format import seeds_of
+from ptq.system import hosts
+
+
+class Pauses:
+    """Both are given copies of the agents, so neither can alter the run. The leader does the work.
+
+    Their steps depend on the settings alone, so a resumed run pauses where one left alone would.
+
+    Attributes:
+        seconds: The time that they have taken, which is not that of training.
+    """
+
+    def __init__(self, plan: Plan, ledger: Ledger) -> None:
+        self.seconds = 0.0
+        self._plan = plan
+        self._ledger = ledger
+        self._previous: list[AbstractAgent] | None = None
+
+    def next_step(self) -> int | float:
+        """The step that the loop may not pass in its next call."""
+        steps: list[int | float] = [math.inf]
+        for schedule in (self._plan.callbacks, self._plan.tests):
+            if schedule is not None:
+                steps.append(schedule.next_step(self._ledger.step))
+        return min(steps)
+
+    def begin(self, state: Arrays, is_new: bool) -> None:
+        """Start the logs that are not there yet, each with a first look at the agents."""
+        ledger = self._ledger
+        if is_new:
+            if self._plan.callbacks is not None:
+                self._call(self._plan.callbacks, state, step=0)
+            if ledger.stopped:
+                raise RunError("a callback stopped the run before its first step")
+            hosts.lead(ledger.logs.begin)
+        tests = self._plan.tests
+        if tests is not None and not hosts.lead(lambda: ledger.logs.has_evaluations):
+            hosts.lead(lambda: ledger.begin_evaluations(tests.header))
+            self._test(state)
+
+    def before_call(self, state: Arrays) -> None:
+        """Keep the agents, if a callback will want them as they were one rollout earlier."""
+        callbacks = self._plan.callbacks
+        next_step = self._ledger.step + self._plan.program.rollout_steps
+        if (
+            callbacks is not None
+            and callbacks.need_previous
+            and next_step % callbacks.interval == 0
+        ):
+            self._previous = self._plan.program.agents(state)
+
+    def before_logging(self, state: Arrays, step: int) -> None:
+        """Call the callbacks if they are due at this step, whose row of metrics comes next."""
+        callbacks = self._plan.callbacks
+        if callbacks is not None and step % callbacks.interval == 0:
+            with self._timed():
+                self._call(callbacks, state, step)
+
+    def after_logging(self, state: Arrays) -> None:
+        if self._plan.tests is not None and self._plan.tests.is_due(self._ledger.step):
+            with self._timed():
+                self._test(state)
+
+    def end(self, state: Arrays) -> None:
+        """The last test. Like the last row of metrics, it is in no checkpoint."""
+        if self._plan.tests is not None and self._plan.tests.is_due_at_end(self._ledger.step):
+            self._test(state)
+
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.seconds += time.monotonic() - began
+
+    def _call(self, callbacks: Callbacks, state: Arrays, step: int) -> None:
+        agents = self._plan.program.agents(state)
+        previous: Sequence[AbstractAgent] = self._previous or agents
+        self._previous = None
+        envs = [start.env for start in self._plan.starts]
+
+        def call() -> bool:
+            with untouched(envs[0]):
+                answer = callbacks.call(step, seeds_of(self._plan.settings), agents, envs, previous)
+            self._ledger.logs.report(answer.numbers, step, may_lack=answer.stop)
+            return answer.stop
+
+        self._ledger.stopped = hosts.lead(call)
+
+    def _test(self, state: Arrays) -> None:
+        tests = self._plan.tests
+        assert tests is not None
+        agents = self._plan.program.agents(state)
+        logs = self._ledger.logs
+        hosts.lead(
+            lambda: logs.append_evaluations(tests.rows(agents, self._ledger.step, logs.tasks))
+        )

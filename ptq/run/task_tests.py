@@ -1,0 +1,180 @@
+"""Tests of the agent on every task while it trains, which go to `evaluations.csv`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from ptq._core.errors import ArgumentError
+from ptq._core.integers import ceil_div
+from ptq.agents.adapting import Adapting
+from ptq.agents.base import AbstractAgent
+from ptq.agents.frozen import Frozen, for_evaluation, without_transient
+from ptq.agents.inside import layers_of
+from ptq.envs.base import AbstractEnvironment
+from ptq.envs.statistics import evaluating
+from ptq.run.evaluate import evaluation_key, usable_act
+from ptq.run.logs import cells_of
+from ptq.run.loop import initial_state, rollout
+from ptq.run.options import Options
+from ptq.run.program import Program, Start
+from ptq.store.format import NO_TASK
+
+_STEPS_IF_EPISODIC = 10_000
+_STEPS_IF_ENDLESS = 1000
+
+_without_transient = eqx.filter_jit(without_transient)
+
+
+class _Episodes(NamedTuple):
+    """The first episode of each environment, as far as it has come."""
+
+    returns: Float[Array, " envs"]
+    lengths: Int[Array, " envs"]
+    ended: Bool[Array, " envs"]
+
+
+class TaskTests:
+    """Plays copies of the agents on each of the environment's `held_tasks`.
+
+    It keeps no state, and every test of a seed and a task is in the same worlds.
+
+    Args:
+        starts: What each seed began with, in the whole environment.
+        seeds: Their numbers.
+        program: The training loop.
+        options: The run's, with `eval_every`.
+    """
+
+    def __init__(
+        self, starts: Sequence[Start], seeds: range, program: Program, options: Options
+    ) -> None:
+        first = starts[0]
+        self._starts = starts
+        self._seeds = seeds
+        self._rollout_steps = program.rollout_steps
+        self._every = options.eval_every
+        self._episodes = options.eval_episodes
+        self._epsilon = options.eval_epsilon
+        usual_steps = _STEPS_IF_EPISODIC if first.env.episodic else _STEPS_IF_ENDLESS
+        self._steps = options.eval_steps or usual_steps
+
+        tasks = first.env.held_tasks()
+        if "task" in program.trace["info"] and tasks[0] is first.env:
+            raise ArgumentError(
+                f"`eval_every` tests each task alone, and {type(first.env).__name__} logs a task "
+                "but has no held_tasks of its own",
+                eval_every="--eval-every",
+            )
+        only_task = options.only_task
+        self._numbers = range(len(tasks)) if only_task is None else [only_task]
+        # What is being trained, if the environment does not say.
+        self._unlogged = self._numbers[0] if len(self._numbers) == 1 else NO_TASK
+        self._act = usable_act(first.agent, first.env, self._epsilon, self._episodes)
+        self._as_played(first.agent)  # So that a setting which the agent cannot take is refused.
+        alone = eqx.filter_eval_shape(without_transient, first.agent, first.agent)
+        self._has_transient = alone is not None
+
+    @property
+    def header(self) -> list[str]:
+        columns = ["seed", "step", "training", "task", "return", "length", "cut"]
+        return [*columns, "permanent_return"] if self._has_transient else columns
+
+    def next_step(self, step: int) -> int:
+        """The first test after this step.
+
+        It is at the last end of a rollout up to a multiple of `eval_every`. So the tests do not
+        drift, and one that is due at a switch sees an agent that knows nothing of the next task.
+        """
+        multiple = ceil_div(step + self._rollout_steps, self._every) * self._every
+        return multiple - multiple % self._rollout_steps
+
+    def is_due(self, step: int) -> bool:
+        return self.next_step(step - self._rollout_steps) == step
+
+    def is_due_at_end(self, step: int) -> bool:
+        """A run's end gets a test, unless one was made there or within its last rollout."""
+        return not self.is_due(step) and not self.is_due(step - self._rollout_steps)
+
+    def rows(
+        self, agents: Sequence[AbstractAgent], step: int, tasks: Sequence[Sequence[int]]
+    ) -> Iterator[list[Any]]:
+        """A row for each seed and task. `tasks` holds each seed's task in training, if logged."""
+        for seed, agent, start, logged in zip(
+            self._seeds, agents, self._starts, tasks, strict=True
+        ):
+            training = logged[0] if logged else self._unlogged
+            whole = self._as_played(agent)
+            alone = self._permanent_as_played(agent, start.agent)
+            held = start.env.held_tasks()
+            for number in self._numbers:
+                key = jax.random.fold_in(evaluation_key(seed), number)
+                figures = self._test(whole, held[number], key, step)
+                if alone is not None:
+                    figures.append(self._test(alone, held[number], key, step)[0])
+                yield [seed, step, training, number, *cells_of(np.array(figures))]
+
+    def _as_played(self, agent: AbstractAgent) -> AbstractAgent:
+        return for_evaluation(agent, "frozen", self._epsilon, self._act)
+
+    def _permanent_as_played(
+        self, agent: AbstractAgent, built: AbstractAgent
+    ) -> AbstractAgent | None:
+        alone = _without_transient(agent, built) if self._has_transient else None
+        if alone is None:
+            return None
+        played = self._as_played(alone)
+        if any(isinstance(layer, Adapting) for layer in layers_of(agent)):
+            return Frozen(played, exploration=None)  # Or the adapters would infer the regime.
+        return played
+
+    def _test(
+        self, agent: AbstractAgent, env: AbstractEnvironment, key: PRNGKeyArray, step: int
+    ) -> list[float]:
+        """The mean return, or reward if the task never ends, the mean length, and the share cut."""
+        # At step 0, training has gathered no statistics yet, and that is no fault.
+        with evaluating(env, quietly=step == 0):
+            played = jax.device_get(_play(agent, env, key, self._episodes, self._steps))
+        scores = played.returns if env.episodic else played.returns / played.lengths
+        columns = (scores, played.lengths, ~played.ended)
+        return [float(np.mean(column, dtype=np.float64)) for column in columns]
+
+
+@eqx.filter_jit
+def _play(
+    agent: AbstractAgent, env: AbstractEnvironment, key: PRNGKeyArray, episodes: int, steps: int
+) -> _Episodes:
+    """So many episodes side by side, each until it ends or has taken `steps`."""
+    arrays, static = eqx.partition(initial_state(agent, env, episodes, key), eqx.is_array)
+
+    def goes_on(carry: tuple[Any, _Episodes]) -> Bool[Array, ""]:
+        _, played = carry
+        return (~played.ended & (played.lengths < steps)).any()
+
+    def play_on(carry: tuple[Any, _Episodes]) -> tuple[Any, _Episodes]:
+        arrays, played = carry
+        state, trace = rollout(eqx.combine(arrays, static), env)
+        done = trace["done"]  # [period, envs]
+        ended_before = played.ended | (done.cumsum(axis=0) > done)
+        within_limit = played.lengths + jnp.arange(len(done))[:, None] < steps
+        counted = within_limit & ~ended_before
+        count = counted.sum(axis=0, dtype=jnp.int32)
+        latest_returns = trace["returns"][count - 1, jnp.arange(episodes)]
+        played = _Episodes(
+            returns=jnp.where(count > 0, latest_returns, played.returns),
+            lengths=played.lengths + count,
+            ended=played.ended | (done & counted).any(axis=0),
+        )
+        return eqx.filter(state, eqx.is_array), played
+
+    nothing = _Episodes(
+        returns=jnp.zeros(episodes, jnp.float32),
+        lengths=jnp.zeros(episodes, jnp.int32),
+        ended=jnp.zeros(episodes, bool),
+    )
+    _, played = jax.lax.while_loop(goes_on, play_on, (arrays, nothing))
+    return played
