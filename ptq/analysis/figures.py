@@ -192,7 +192,7 @@ def _consolidation(methods: Sequence[Method]) -> Any:
         return None
 
     across = min(len(shown), 3)
-    size = (max(7, 3.8 * across), 0.4 + 2.8 * math.ceil(len(shown) / across))
+    size = (max(7, 4.4 * across), 0.4 + 2.8 * math.ceil(len(shown) / across))
     figure, grid = panels(rows=math.ceil(len(shown) / across), columns=across, size=size)
     for axes in grid.flat[len(shown) :]:
         axes.remove()
@@ -202,6 +202,11 @@ def _consolidation(methods: Sequence[Method]) -> Any:
         axes.fill_between(steps, 0, permanent, color="#0072B2", alpha=0.5, label="Permanent")
         axes.fill_between(steps, permanent, total, color="#E69F00", alpha=0.7, label="Transient")
         axes.plot(steps, total, color="black", linewidth=1, label="Their sum")
+        # The transient is often too small a part to be seen in the sum.
+        closer = axes.twinx()
+        closer.plot(steps, transient, color="#D55E00", linewidth=1)
+        closer.set_ylabel("The transient, on its own scale", color="#D55E00")
+        closer.spines["top"].set_visible(False)
         switches = {turn.start for turn in _turns_after_switches([method])}
         mark_switches(axes, sorted(switches)[:_MOST_SWITCHES])
         axes.set_title(wrapped(f"{method.label}: {subject}", 3.3), fontsize="medium")
