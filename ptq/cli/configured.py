@@ -9,14 +9,16 @@ from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from ptq._core.arrays import named_arrays, signatures
 from ptq._core.errors import ConfigError
 from ptq._core.fields import field_defaults
 from ptq._core.kernel import outside_traces
 from ptq.agents.base import AbstractAgent
 from ptq.cli import declared
-from ptq.cli.config import RunConfig, flag, settings_of
+from ptq.cli.config import RunConfig, flag, from_file, settings_of
 from ptq.envs.base import AbstractEnvironment
 from ptq.run.callbacks import Callback
 from ptq.run.ledger import Summarize
@@ -26,8 +28,10 @@ from ptq.run.program import Start
 from ptq.run.settings import RecipeSettings
 from ptq.run.train import RunResult, train
 from ptq.store.description import describe
-from ptq.store.format import seeds_of
+from ptq.store.folder import RunFolder
+from ptq.store.format import read_config, seeds_of
 from ptq.store.identity import effective_parts
+from ptq.store.source import split_source
 from ptq.system import caches, hosts, machine
 from ptq.system.progress import notice
 
@@ -89,6 +93,8 @@ def run(
         unused=sorted(declared.unused_flags(config)),
     )
     starts = [start_of(config, build, seed) for seed in seeds_of(settings)]
+    if config.fork is not None:
+        hosts.lead(lambda: _refuse_rebuilt_arrays(config, recipe, build, starts[0]))
     idle = _set_in_vain(config, build, starts[0])
     if idle and hosts.is_leader():
         verb = "has" if len(idle) == 1 else "have"
@@ -120,6 +126,27 @@ def run(
         keep_at=config.keep_at or (),
         **_test_options(config),
     )
+
+
+def _refuse_rebuilt_arrays(config: R, recipe: str, build: Build[R], built: Start) -> None:
+    """A fork keeps its parent's arrays, so a flag that is worked into one would do nothing."""
+    if config.fork is None or RunFolder(config.out).has_begun:
+        return
+    folder, _ = split_source(config.fork, config.seed)
+    stored = read_config(folder)["config"]
+    if stored.get("recipe") != recipe or stored["seed"] != config.seed:
+        return  # `train` gives the reason for refusing it.
+    cls = type(config)
+    parent = cls(**from_file(cls, recipe, stored, folder / "config.json"))
+    theirs = named_arrays(start_of(parent, build, config.seed).agent)
+    ours = named_arrays(built.agent)
+    if signatures(theirs) != signatures(ours):
+        return  # The same.
+    for name, array in ours.items():
+        if array.shape != () and not np.array_equal(array, theirs[name]):
+            raise ConfigError(
+                f"a fork can change only rates, and these flags build another agent.{name}"
+            )
 
 
 def _test_options(config: RunConfig) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from ptq._core.arrays import Arrays
 from ptq._core.errors import RunError
 from ptq.agents.base import AbstractAgent
-from ptq.envs.statistics import untouched
 from ptq.run.callbacks import Callbacks
 from ptq.run.ledger import Ledger
 from ptq.run.plan import Plan
@@ -94,8 +93,7 @@ class Pauses:
         envs = [start.env for start in self._plan.starts]
 
         def call() -> bool:
-            with untouched(envs[0]):
-                answer = callbacks.call(step, seeds_of(self._plan.settings), agents, envs, previous)
+            answer = callbacks.call(step, seeds_of(self._plan.settings), agents, envs, previous)
             self._ledger.logs.report(answer.numbers, step, may_lack=answer.stop)
             return answer.stop
 

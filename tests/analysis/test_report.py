@@ -16,6 +16,7 @@ from ptq.analysis.figures import report_figures
 from ptq.analysis.measures import measure
 from ptq.analysis.runs import find_runs
 from ptq.analysis.summary import format_summary
+from ptq.analysis.text import markdown, report_text
 from ptq.recipes import report
 from tests.toys import refusal
 
@@ -101,7 +102,9 @@ def test_a_dead_seed_is_left_out_and_named(tmp_path):
     (row,) = tables.summary_rows(methods, 1, 0.95)
     assert (row["seeds"], row["steps"], row["final_return"]) == (2, 10_000, 3)
     assert row["finished"]
-    assert "Seed 2 of a stopped at step 1,000" in tables.markdown(methods, [row], 0.95)
+    assert "Seed 2 of a stopped at step 1,000" in markdown(
+        report_text(methods, [row], [], "final_return", 0.95)
+    )
     assert table(dead).loc["a"].steps == 1000
 
 
@@ -113,7 +116,7 @@ def test_the_crafter_score_over_all_episodes(tmp_path):
     (row,) = tables.summary_rows(methods, 1, 0.95)
     assert row["crafter_score"] == pytest.approx(100)
     assert row["crafter_score_all_episodes"] == pytest.approx(math.sqrt(101 * 21) - 1)
-    assert "| 100.00 | 45.05 |" in tables.markdown(methods, [row], 0.95)
+    assert "| 100.00 | 45.05 |" in markdown(report_text(methods, [row], [], "final_return", 0.95))
 
     summary = {"steps": 9, "steps_per_second": 1, "episodic": True, "episodes": 2}
     summary |= {"final_episodes": 1, "mean_return": 1}
@@ -130,7 +133,7 @@ def test_a_setting_saved_again_as_a_whole_number_is_the_same_method(tmp_path):
 
 def test_a_long_label_stays_inside_the_figure(tmp_path):
     write_run(tmp_path / "a", 0, stair(1), label="W" * 150 + " and more, rho=0.5")
-    _, figure = next(report_figures(measure(find_runs([tmp_path])), 0.95))
+    _, figure = next(report_figures(measure(find_runs([tmp_path])), "", [], 0.95))
     figure.draw_without_rendering()
     (legend,) = figure.legends
     box = legend.get_window_extent()

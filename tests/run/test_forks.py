@@ -128,6 +128,20 @@ def test_a_fork_on_the_command_line_takes_its_parents_settings(tmp_path, monkeyp
     assert jax.export.deserialize(bytearray((tmp_path / "p.bin").read_bytes())).in_avals
 
 
+def test_a_flag_that_is_worked_into_an_array_cannot_change_in_a_fork(tmp_path, capsys):
+    def build(c, key):
+        agent = make_agent("custom", Walk())
+        table = ptq.replace(agent.transient, values=agent.transient.values + c.alpha)
+        return ptq.replace(agent, transient=table), Walk()
+
+    def main(args):
+        ptq.recipes.launch("mine", toys.Config, build, args)
+
+    main(["--steps", "16", "--out", str(tmp_path / "a")])
+    line = f"--fork {tmp_path}/a --alpha 0.1 --out {tmp_path}/b"
+    assert "another agent.transient.values" in refusal(main, line, capsys)
+
+
 @pytest.mark.parametrize("kind", ["td3", "gem-discrete", "gem-tabular"])
 def test_gem_and_td3_start_from_stored_weights(tmp_path, kind):
     env = Aim() if kind in toys.CONTINUOUS else Walk()
