@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real
 
+from ptq._core.branches import on_cpu
 from ptq._core.checks import as_rate
 from ptq._core.errors import ConfigError
 from ptq._core.mesh import spread
 from ptq._core.trees import join_trainable, replace, scan, split_trainable
+from ptq.optim.factors import factored_grad, is_factors
 from ptq.optim.regularizers import AbstractRegularizer, GradientPass
 from ptq.optim.schedule import AbstractSchedule, as_schedule
 
@@ -95,7 +97,7 @@ class Optimizer(eqx.Module):
         Returns:
             The new optimiser, the new model, and the metrics.
         """
-        return self._step(model, loss, steps, taken=0)
+        return self._step(model, loss, steps, taken=0, factored=False)
 
     def _step(
         self,
@@ -103,8 +105,9 @@ class Optimizer(eqx.Module):
         loss: Callable[[M], tuple[Array, tuple[M, Any]]],
         steps: Real[ArrayLike, ""],
         taken: Int[ArrayLike, ""],
+        factored: bool,
     ) -> tuple["Optimizer", M, Any]:
-        """`step`, after `taken` others of the same pass."""
+        """`step`, after `taken` others of the same pass. To be `factored`, the loss must trace."""
         if self.state is None:
             raise ValueError("the optimiser has no state yet: call `init(model)` first")
         parameters, rest = split_trainable(model)
@@ -116,9 +119,16 @@ class Optimizer(eqx.Module):
                 value = value + self.regularizer.penalty(model)
             return value, results
 
-        gradients, (advanced, metrics) = eqx.filter_grad(penalised_loss, has_aux=True)(parameters)
+        if factored:
+            gradients, (advanced, metrics) = factored_grad(penalised_loss, parameters)
+        else:
+            grad = eqx.filter_grad(penalised_loss, has_aux=True)
+            gradients, (advanced, metrics) = grad(parameters)
         if self.max_grad_norm is not None:
             gradients = _clip(gradients, self.max_grad_norm)
+        gradients = jax.tree.map(
+            lambda leaf: leaf.matrix() if is_factors(leaf) else leaf, gradients, is_leaf=is_factors
+        )
 
         updates, state = self.transformation.update(gradients, self.state, parameters)  # pyright: ignore[reportArgumentType]
         if self.regularizer is not None:
@@ -153,7 +163,11 @@ class Optimizer(eqx.Module):
             taken, minibatch = inputs
             optimizer = replace(self, state=state)
             optimizer, model, metrics = optimizer._step(
-                model, lambda model: loss(model, minibatch), steps=steps, taken=taken
+                model,
+                lambda model: loss(model, minibatch),
+                steps=steps,
+                taken=taken,
+                factored=on_cpu(),
             )
             return (model, optimizer.state), metrics
 
@@ -219,10 +233,16 @@ def _require_unit_rate(transformation: optax.GradientTransformation, parameters:
 
 def _clip(gradients: M, max_grad_norm: Float[Array, ""]) -> M:
     """Scale the gradients down to at most this global norm."""
+    leaves = jax.tree.leaves(gradients, is_leaf=is_factors)
     # On CPU, dot products are faster than the sums of squares that optax takes.
-    norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))
+    squares = [leaf.squared_norm() if is_factors(leaf) else jnp.vdot(leaf, leaf) for leaf in leaves]
+    norm = jnp.sqrt(sum(squares))
     factor = jnp.where(norm > max_grad_norm, max_grad_norm / norm, 1.0)
-    return jax.tree.map(lambda leaf: factor * leaf, gradients)
+    return jax.tree.map(
+        lambda leaf: leaf.scaled(factor) if is_factors(leaf) else factor * leaf,
+        gradients,
+        is_leaf=is_factors,
+    )
 
 
 def _with_weight_decay(updates: Any, parameters: Any, weight_decay: Float[Array, ""]) -> Any:

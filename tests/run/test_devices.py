@@ -113,28 +113,30 @@ def test_two_processes_learn_as_one_and_stop_together(alone, launch, tmp_path):
     script = """
 import sys, jax, pytest
 from tests import toys
-port, index, root = sys.argv[1:]
+port, index, root, leaders_root = sys.argv[1:]
 address = f"127.0.0.1:{port}"
 jax.distributed.initialize(address, 2, int(index), coordinator_bind_address=address)
 def run(name, line):
     toys.main(f"--out {root}/{name} --num-envs 4 --log-every 160 --seed 5 {line}".split())
-run("seeds", "--num-seeds 2 --steps 320 --distributed")
+run("seeds", "--num-seeds 2 --steps 320 --distributed --eval-every 320")
 run("seeds", "--resume --steps 640")
 with pytest.raises(SystemExit, match="2"):
     run("seeds", "")
-run("envs", "--steps 640")
+run("first", "--steps 320")
+run("envs", f"--steps 640 --fork {leaders_root}/first")
 print("Endless", file=sys.stderr)
 run("endless", f"--steps 1e9 --init-from {root}/envs")
 """
     environment = {"JAX_PLATFORMS": "cpu"}
-    leader = launch("-c", script, port, 0, tmp_path, **environment)
-    other = launch("-c", script, port, 1, os.devnull, **environment)
+    leader = launch("-c", script, port, 0, tmp_path, tmp_path, **environment)
+    other = launch("-c", script, port, 1, os.devnull, tmp_path, **environment)
     assert any("Endless" in line for line in leader.stderr)
     assert any("steps/s" in line for line in leader.stderr)
     other.send_signal(signal.SIGTERM)
     assert (leader.wait(120), other.wait(120)) == (143, 143)
     assert "already holds a run" in other.stderr.read()
     assert int(ptq.load(tmp_path / "endless").steps) > 0
+    assert len((tmp_path / "seeds/evaluations.csv").read_text().splitlines()) == 1 + 2 * 3
     assert_same_learning(tmp_path / "seeds", alone, (5, 6))
     assert_same_learning(tmp_path / "envs", alone, (5,))
 
