@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, Literal, get_args
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
@@ -29,16 +30,23 @@ class Frozen(AbstractAgent):
 
     With an `exploration`, it draws each action from the agent's `preferences` for the current
     observation. Without one, the agent acts for itself.
+
+    With `puts`, a `PTQ` does put what it meets, as in training. A slot memory otherwise gives 0 for
+    an observation that it does not hold, and not its neighbours' values.
     """
 
     # Nothing happens at the end of a rollout, but its length decides the keys of the steps.
     period: ClassVar[int] = 32
     agent: AbstractAgent
     exploration: AbstractExploration | None
+    puts: bool = eqx.field(static=True)
 
-    def __init__(self, agent: AbstractAgent, exploration: AbstractExploration | None) -> None:
+    def __init__(
+        self, agent: AbstractAgent, exploration: AbstractExploration | None, puts: bool = False
+    ) -> None:
         self.agent = agent
         self.exploration = exploration
+        self.puts = puts
 
     @property
     def continuous(self) -> bool:
@@ -49,7 +57,8 @@ class Frozen(AbstractAgent):
 
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["Frozen", Any]:
         if self.exploration is None:
-            return self, self.agent.observe_first(obs)
+            view = self.agent.observe_first(obs)
+            return self._having_met(view), view
         return self, jnp.asarray(obs)
 
     def act(self, view: Any, key: PRNGKeyArray) -> Shaped[Array, "envs ..."]:
@@ -63,7 +72,8 @@ class Frozen(AbstractAgent):
 
     def learn(self, view: Any, transition: Transition) -> tuple["Frozen", Any, None]:
         if self.exploration is None:
-            return self, self.agent.observe(view, transition), None
+            view = self.agent.observe(view, transition)
+            return self._having_met(view), view, None
         return self, transition.next_obs, None
 
     def end_rollout(
@@ -71,19 +81,25 @@ class Frozen(AbstractAgent):
     ) -> tuple["Frozen", Any, dict[str, Any]]:
         return self, view, {}
 
+    def _having_met(self, view: Any) -> "Frozen":
+        if not self.puts or not isinstance(self.agent, PTQ):
+            return self
+        transient = self.agent.transient.put_batch(view.address, jnp.ones(len(view.obs), bool))
+        return replace(self, agent=replace(self.agent, transient=transient))
+
 
 def for_evaluation(
-    agent: AbstractAgent, mode: str, epsilon: ArrayLike | None, act: str = "own"
+    agent: AbstractAgent, mode: str, epsilon: ArrayLike | None, act: str = "own", puts: bool = False
 ) -> AbstractAgent:
-    """The agent as `ptq.evaluate` plays it."""
+    """The agent as `ptq.evaluate` plays it, or with `puts` as the tests during training do."""
     _check_choice("mode", mode, get_args(Mode))
     _check_choice("act", act, get_args(Act))
     if isinstance(agent, Restless):
-        return for_evaluation(agent.agent, mode, epsilon, act)
+        return for_evaluation(agent.agent, mode, epsilon, act, puts)
     # A memory of the episode goes on working in every mode. So does an adapter, since a task starts
     # again from its first regime, and a belief from the end of training would be wrong there.
     if isinstance(agent, Perceiving | Adapting):
-        return replace(agent, agent=for_evaluation(agent.agent, mode, epsilon, act))
+        return replace(agent, agent=for_evaluation(agent.agent, mode, epsilon, act, puts))
 
     if mode != "frozen":
         if not isinstance(agent, PTQ):
@@ -104,7 +120,7 @@ def for_evaluation(
         return Frozen(agent, exploration)
     if epsilon is not None:
         agent = agent.with_exploration(_random_share(agent, epsilon))
-    return agent if mode == "transient" else Frozen(agent, exploration=None)
+    return agent if mode == "transient" else Frozen(agent, exploration=None, puts=puts)
 
 
 def without_transient(agent: AbstractAgent, built: Any) -> AbstractAgent | None:

@@ -162,6 +162,7 @@ def _on_tests(methods: Sequence[Method], rows: _Rows) -> Text:
     if _any_known(rows, "tested_forgetting"):
         notes += [
             "Tested forgetting is the fall from the end of a task's phase to the end of the run.",
+            "A phase ends at the last test in it, and so is only as exact as tests are frequent.",
             "Isolated forgetting and zero-shot transfer are shares of a task's largest return.",
         ]
         if _any_known(rows, "forward_transfer"):

@@ -11,10 +11,11 @@ from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 from ptq._core.checks import Size, as_size, as_table
 from ptq._core.errors import ConfigError
 from ptq._core.integers import ceil_div
-from ptq._core.trees import split_trainable
+from ptq._core.trees import replace, split_trainable
 from ptq.agents.base import AbstractAgent
 from ptq.agents.frozen import value_parts
 from ptq.agents.inside import as_shown, learner_of, network_of
+from ptq.agents.permanent_transient import PTQ
 from ptq.envs.base import AbstractEnvironment
 from ptq.envs.statistics import evaluating
 from ptq.permanent.duelling import Duelling
@@ -142,4 +143,12 @@ def _measure(agent: AbstractAgent, previous: AbstractAgent, probes: Any) -> dict
 
 @eqx.filter_jit
 def _parts(agent: AbstractAgent, observations: Any) -> dict[str, Array]:
-    return jax.vmap(lambda obs: value_parts(learner_of(agent), as_shown(agent, obs)))(observations)
+    def parts(obs: Array) -> dict[str, Array]:
+        learner = learner_of(agent)
+        shown = as_shown(agent, obs)
+        if isinstance(learner, PTQ):  # As in training, a new slot takes its neighbours' values.
+            transient = learner.transient.put(learner.transient.address(shown))
+            learner = replace(learner, transient=transient)
+        return value_parts(learner, shown)
+
+    return jax.lax.map(parts, observations)  # Not `vmap`, which would copy the memory for each.

@@ -119,7 +119,7 @@ class TaskTests:
                 yield [seed, step, training, number, *cells_of(np.array(figures))]
 
     def _as_played(self, agent: AbstractAgent) -> AbstractAgent:
-        return for_evaluation(agent, "frozen", self._epsilon, self._act)
+        return for_evaluation(agent, "frozen", self._epsilon, self._act, puts=True)
 
     def _permanent_as_played(
         self, agent: AbstractAgent, built: AbstractAgent

@@ -9,8 +9,13 @@ import pytest
 
 import ptq
 from ptq.agents.frozen import without_transient
+from ptq.run.options import Options
 from ptq.run.probes import effective_rank
+from ptq.run.program import Program, Start
+from ptq.run.task_tests import TaskTests
 from tests.toys import Probe, Walk, contents, make_agent, rows, switching
+
+KEY = jax.random.key(0)
 
 
 def paying(*rewards):
@@ -88,6 +93,23 @@ def test_the_permanent_is_tested_without_the_transient(tmp_path):
     train(tmp_path, 64, env, agent, eval_every=64, eval_epsilon=0)
     tests = rows(tmp_path / "evaluations.csv")
     assert [(row["return"], row["permanent_return"]) for row in tests] == [(0, 0), (1, 0)]
+
+
+def test_a_new_observation_takes_its_neighbours_values_as_in_training():
+    env = Probe([[-1, -1], [-1, -1]], [[0.0, 1.0], [0.0, 1.0]])
+    tables = ptq.SlotTables(1, num_bins=1, num_slots=2, num_actions=2, rho=1.0)
+    memory = ptq.HashedMemory(ptq.GridTokens(env.layout), ptq.MinHash(1, key=KEY), tables)
+    neighbour = memory.address(jnp.array([0.0, 1.0]))
+    memory = memory.put(neighbour).update(neighbour, action=1, step=3.0)
+    agent = ptq.PTQ(ptq.ZeroPermanent(2), memory, ptq.DecayOnly(8, 1.0), transient_lr=0.0)
+    assert ptq.ValueProbes([[1, 0]])(0, agent)["probe_0_transient"] == 3
+
+    program = Program([Start(agent, env, KEY)], num_envs=1)
+    options = Options(eval_every=8, eval_episodes=40, eval_epsilon=0.0)
+    tests = TaskTests([Start(agent, env, KEY)], range(1), program, options)
+    (row,) = tests.rows([agent], step=0, tasks=[[]])
+    figures = dict(zip(tests.header, map(float, row), strict=True))
+    assert figures["return"] == 1 > figures["permanent_return"]
 
 
 def test_which_agents_have_a_permanent_to_test_alone():

@@ -78,6 +78,8 @@ def is_done(trials: list[Trial], budget: Budget) -> bool:
 
 def best_of(trials: list[Trial]) -> Trial:
     finished = [trial for trial in trials if trial["state"] == "finished"]
+    if not finished:
+        raise ptq.ConfigError(f"none of the first {len(trials)} trials finished: raise trials")
     return max(finished, key=lambda trial: trial["score"])
 
 
