@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.core import eval_jaxpr
 from jax.extend.core import Var
 from jaxtyping import Array, Float
 
@@ -75,7 +76,7 @@ def factored_grad(loss: Callable[[Any], tuple[Array, Any]], parameters: Any) -> 
 
     # The products are still traced, and XLA drops them since nothing reads them.
     wanted = [*jaxpr.outvars, *(operand.variable for operand in operands)]
-    values = jax.core.eval_jaxpr(jaxpr.replace(outvars=wanted), closed.consts)
+    values = eval_jaxpr(jaxpr.replace(outvars=wanted), closed.consts)
     outputs = values[: len(jaxpr.outvars)]
     factors = (
         jnp.moveaxis(value, operand.example_axis, 0)

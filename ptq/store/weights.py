@@ -19,8 +19,11 @@ _Read = Callable[[Any, str], Any]
 _WITHOUT_PERMANENT = (TD3, ContinuousGEM, DiscreteGEM, QLearning, TabularGEM)
 
 
-def with_weights(agents: Sequence[Any], source: str | Path, seed: int) -> list[AbstractAgent]:
-    """The agents with a stored run's networks or tables. They take its seeds in turn."""
+def with_weights(agents: Sequence[Any], source: str | Path, seed: int = 0) -> list[AbstractAgent]:
+    """The agents with a stored run's networks or tables. They take its seeds in turn.
+
+    `seed` is what `{seed}` stands for in `source`.
+    """
     learner = agents[0]
     while _wraps_an_agent(learner):
         learner = learner.agent

@@ -12,7 +12,7 @@ import pytest
 import ptq
 from ptq.cli import cli
 from ptq.recipes import craftax_benchmark, craftax_online
-from ptq.store.stored import with_weights
+from ptq.store.weights import with_weights
 from tests.recipes.classes import assert_classes
 from tests.toys import refusal
 

@@ -207,7 +207,9 @@ class _Search:
         from scipy.stats import qmc  # Slow to import.
 
         search = self._method.search
-        shares = qmc.LatinHypercube(len(search), seed=0).random(_SPREAD_TRIALS)[number]
+        # Newer versions of SciPy call this argument `rng`, and older ones do not know that name.
+        cube = qmc.LatinHypercube(len(search), seed=0)  # pyright: ignore[reportCallIssue]
+        shares = cube.random(_SPREAD_TRIALS)[number]
         return {each.name: each.at(share) for each, share in zip(search, shares, strict=True)}
 
     def _study(self, trials: list[Trial]) -> Any:
