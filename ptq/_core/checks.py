@@ -31,6 +31,10 @@ def as_size(name: str, value: Any, low: int = 1, high: float | int = math.inf) -
     return int(value)  # pyright: ignore[reportArgumentType]
 
 
+def optional_size(name: str, value: Any, low: int = 1, high: float | int = math.inf) -> int | None:
+    return None if value is None else as_size(name, value, low, high)
+
+
 def as_rate(name: str, value: ArrayLike, high: float | int = math.inf) -> Float[Array, ""]:
     """A finite scalar in [0, high], as an array leaf. A traced value cannot be range-checked."""
     check_shape(name, value, ())

@@ -141,7 +141,7 @@ def _refuse_rebuilt_arrays(config: R, recipe: str, build: Build[R], built: Start
     theirs = named_arrays(start_of(parent, build, config.seed).agent)
     ours = named_arrays(built.agent)
     if signatures(theirs) != signatures(ours):
-        return  # The same.
+        return  # `train` names the array whose shape has changed.
     for name, array in ours.items():
         if array.shape != () and not np.array_equal(array, theirs[name]):
             raise ConfigError(

@@ -91,10 +91,8 @@ def read_budget(table: Mapping[str, Any], source: str) -> Budget:
     return budget
 
 
-def read_search(cls: type, table: Any, check: _Check, source: str) -> list[Dimension]:
+def read_search(cls: type, table: Mapping[str, Any], check: _Check, source: str) -> list[Dimension]:
     """The dimensions of a `search` table, whose keys are flags of `cls`, or names of groups."""
-    if not isinstance(table, dict):
-        raise ConfigError(f"{source} must be a table")
     flags = [*field_types(cls), *aliases_of(cls)]
     dimensions = []
     for key, entry in table.items():

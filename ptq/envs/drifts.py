@@ -67,7 +67,20 @@ class Ramp(AbstractDrift):
         return jnp.interp(steps.astype(jnp.float32), known_steps, jnp.stack(self.values))
 
 
-class Wave(AbstractDrift):
+class _AbstractBetween(AbstractDrift):
+    """It begins at `start`, and stays between that and `end`."""
+
+    start: eqx.AbstractVar[Float[Array, ""]]
+    end: eqx.AbstractVar[Float[Array, ""]]
+
+    def ends(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        return jnp.minimum(self.start, self.end), jnp.maximum(self.start, self.end)
+
+    def first(self) -> Float[Array, ""]:
+        return self.start
+
+
+class Wave(_AbstractBetween):
     """start + (end − start) · (1 − cos(2π · steps / period)) / 2.
 
     Args:
@@ -85,19 +98,13 @@ class Wave(AbstractDrift):
         self.end = _as_number("end", end)
         self.period = as_size("period", period, high=MOST_STEPS)
 
-    def ends(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
-        return jnp.minimum(self.start, self.end), jnp.maximum(self.start, self.end)
-
-    def first(self) -> Float[Array, ""]:
-        return self.start
-
     def next(self, value: Float[Array, ""], steps: Int[Array, ""]) -> Float[Array, ""]:
         # The remainder comes first, since float32 could not hold a long run's steps.
         angle = (steps % self.period).astype(jnp.float32) * (2 * math.pi / self.period)
         return self.start + (self.end - self.start) * (1 - jnp.cos(angle)) / 2
 
 
-class RandomWalk(AbstractDrift):
+class RandomWalk(_AbstractBetween):
     """Gaussian steps of σ = |end − start| / √crossing, reflected at both ends.
 
     Args:
@@ -119,12 +126,6 @@ class RandomWalk(AbstractDrift):
         self.end = _as_number("end", end)
         self.key = to_words(key)
         self.crossing = as_size("crossing", crossing, high=MOST_STEPS)
-
-    def ends(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
-        return jnp.minimum(self.start, self.end), jnp.maximum(self.start, self.end)
-
-    def first(self) -> Float[Array, ""]:
-        return self.start
 
     def next(self, value: Float[Array, ""], steps: Int[Array, ""]) -> Float[Array, ""]:
         low, high = self.ends()

@@ -59,8 +59,7 @@ def drive(
             began = time.monotonic()
             state, traces = program.advance(state, rollouts)
             rollouts_per_call = _next_call_size(program, rollouts, time.monotonic() - began)
-            if ledger.is_sound(traces):
-                pauses.before_logging(state, ledger.step + rollouts * program.rollout_steps)
+            pauses.before_logging(state, traces, ledger.step + rollouts * program.rollout_steps)
             ledger.record(traces)
             pauses.after_logging(state)
 

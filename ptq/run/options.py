@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ptq._core.checks import as_rate, as_size
+from ptq._core.checks import as_rate, as_size, optional_size
 
 EPISODES = 10
 
@@ -23,21 +23,16 @@ class Options(NamedTuple):
 
     def checked(self) -> "Options":
         """The same, with each value in the form in which JSON holds it."""
-
-        def size(name: str, low: int = 1, high: int = 2**62) -> int | None:
-            value = getattr(self, name)
-            return None if value is None else as_size(name, value, low, high)
-
         if self.eval_epsilon is not None:
             as_rate("eval_epsilon", self.eval_epsilon, high=1)
         keep_at = () if self.keep_at is None else self.keep_at
         return Options(
-            callback_every=size("callback_every"),
-            eval_every=size("eval_every"),
+            callback_every=optional_size("callback_every", self.callback_every, high=2**62),
+            eval_every=optional_size("eval_every", self.eval_every, high=2**62),
             eval_episodes=as_size("eval_episodes", self.eval_episodes, high=2**16),
-            eval_steps=size("eval_steps", high=2**30),
+            eval_steps=optional_size("eval_steps", self.eval_steps, high=2**30),
             eval_epsilon=None if self.eval_epsilon is None else float(self.eval_epsilon),
-            only_task=size("only_task", low=0),
+            only_task=optional_size("only_task", self.only_task, low=0, high=2**62),
             fork=None if self.fork is None else str(self.fork),
             keep_at=[as_size("keep_at", step, low=0) for step in keep_at] or None,
         )

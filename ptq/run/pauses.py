@@ -10,6 +10,7 @@ from ptq._core.errors import RunError
 from ptq.agents.base import AbstractAgent
 from ptq.run.callbacks import Callbacks
 from ptq.run.ledger import Ledger
+from ptq.run.loop import Trace
 from ptq.run.plan import Plan
 from ptq.store.format import seeds_of
 from ptq.system import hosts
@@ -63,10 +64,12 @@ class Pauses:
         ):
             self._previous = self._plan.program.agents(state)
 
-    def before_logging(self, state: Arrays, step: int) -> None:
+    def before_logging(self, state: Arrays, traces: Sequence[Trace], step: int) -> None:
         """Call the callbacks if they are due at this step, whose row of metrics comes next."""
         callbacks = self._plan.callbacks
-        if callbacks is not None and step % callbacks.interval == 0:
+        if callbacks is None or step % callbacks.interval != 0:
+            return
+        if self._ledger.is_sound(traces):  # Otherwise the logging reports the divergence.
             with self._timed():
                 self._call(callbacks, state, step)
 

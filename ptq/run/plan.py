@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ptq._core.checks import as_size
+from ptq._core.checks import as_size, optional_size
 from ptq._core.integers import round_up
 from ptq.envs.base import AbstractEnvironment
 from ptq.run.callbacks import Callback, Callbacks
@@ -90,7 +90,7 @@ def make_plan(
     program = Program(
         [start._replace(env=trained_in(start.env, options.only_task)) for start in starts],
         num_envs=settings["num_envs"],
-        num_devices=None if num_devices is None else as_size("num_devices", num_devices),
+        num_devices=optional_size("num_devices", num_devices),
         identity=identity,
         deterministic_ops=settings["deterministic_ops"],
         float32_matmul=settings["float32_matmul"],

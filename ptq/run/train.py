@@ -12,7 +12,7 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from ptq._core.arrays import Arrays, from_named_arrays, named_arrays
-from ptq._core.checks import as_size
+from ptq._core.checks import as_size, optional_size
 from ptq._core.errors import ArgumentError, RunError
 from ptq.agents.base import AbstractAgent
 from ptq.analysis.notebook import result_html
@@ -154,7 +154,7 @@ def train(
         "seed": seed,
         "num_seeds": len(starts),
         "init_from": None if init_from is None else str(init_from),
-        "checkpoint_every": _optional_size("checkpoint_every", checkpoint_every),
+        "checkpoint_every": optional_size("checkpoint_every", checkpoint_every),
         "keep_checkpoints": as_size("keep_checkpoints", keep_checkpoints),
         "log_every": as_size("log_every", log_every),
         "deterministic_ops": bool(deterministic_ops),
@@ -215,10 +215,6 @@ def _as_stored(config: Mapping[str, Any] | None) -> dict[str, Any]:
     """The settings as they would be read back from JSON, so that a resume can compare them."""
     text = json.dumps(dict(config or {}), default=str, allow_nan=False)
     return json.loads(text)
-
-
-def _optional_size(name: str, value: Any) -> int | None:
-    return None if value is None else as_size(name, value)
 
 
 def _first_agents(

@@ -11,7 +11,7 @@ from ptq._core.arrays import Arrays
 from ptq._core.errors import ConfigError
 from ptq.store import migrations
 from ptq.store.checkpoints import Checkpoints
-from ptq.store.format import LOGS, plainly
+from ptq.store.format import LOGS
 from ptq.store.stored import StoredRun
 
 # What a fork shares with its parent besides the parts, so that their logs join.
@@ -90,7 +90,7 @@ class Fork:
 
 def _is_rate(was: str, now: str) -> bool:
     """Sizes, switches and names decide what a state means, and only a fraction does not."""
-    is_fraction = [_FRACTION.fullmatch(plainly(text)) is not None for text in (was, now)]
+    is_fraction = [_FRACTION.fullmatch(text) is not None for text in (was, now)]
     is_whole = [text.removeprefix("-").isdecimal() for text in (was, now)]
     # A user may have written 20 for 20.0 in one of the two.
     return any(is_fraction) and all(a or b for a, b in zip(is_fraction, is_whole, strict=True))
