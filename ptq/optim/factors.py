@@ -16,8 +16,9 @@ from jax.core import eval_jaxpr
 from jax.extend.core import Var
 from jaxtyping import Array, Float
 
-_MOST_EXAMPLES = 8  # With more, the outer products cost more than the traffic.
-_FEWEST_ENTRIES = 2**15  # A smaller matrix stays in the cache.
+from ptq.optim.rewrites import MOST_EXAMPLES, is_large, rewritten
+
+_MOST_TERMS = 8  # With more, the outer products cost more than the traffic.
 
 
 class Factors(NamedTuple):
@@ -35,14 +36,16 @@ class Factors(NamedTuple):
         return Factors(self.left, factor * self.right)
 
     def matrix(self) -> Float[Array, "rows columns"]:
-        """Written out term by term, which XLA fuses into what reads it. It would not fuse a sum."""
+        """Few terms are written out, and XLA fuses them into what reads the matrix."""
+        if len(self.right) > _MOST_TERMS:
+            return self.left.T @ self.right
         # It would also fuse in whatever made the factors, and do that again for every entry. A
         # matrix product stops it, which on a CPU an `optimization_barrier` does not.
         identity = jnp.eye(len(self.right), dtype=self.right.dtype)
         left = self.left.T @ identity
         right = identity @ self.right
         total = left[:, 0, None] * right[0]
-        for example in range(1, len(right)):
+        for example in range(1, len(right)):  # XLA would not fuse a `sum`.
             total += left[:, example, None] * right[example]
         return total
 
@@ -65,7 +68,7 @@ def factored_grad(loss: Callable[[Any], tuple[Array, Any]], parameters: Any) -> 
     is in a penalty too, has a gradient that is no single product, and keeps it.
     """
     grad = eqx.filter_grad(loss, has_aux=True)
-    if not any(_is_large(leaf) for leaf in jax.tree.leaves(parameters)):
+    if not any(is_large(leaf) for leaf in jax.tree.leaves(parameters)):
         return grad(parameters)
     closed, shapes, static = eqx.filter_make_jaxpr(lambda: grad(parameters))()
     jaxpr = closed.jaxpr
@@ -76,7 +79,7 @@ def factored_grad(loss: Callable[[Any], tuple[Array, Any]], parameters: Any) -> 
 
     # The products are still traced, and XLA drops them since nothing reads them.
     wanted = [*jaxpr.outvars, *(operand.variable for operand in operands)]
-    values = eval_jaxpr(jaxpr.replace(outvars=wanted), closed.consts)
+    values = eval_jaxpr(rewritten(jaxpr.replace(outvars=wanted)), closed.consts)
     outputs = values[: len(jaxpr.outvars)]
     factors = (
         jnp.moveaxis(value, operand.example_axis, 0)
@@ -91,13 +94,9 @@ def factored_grad(loss: Callable[[Any], tuple[Array, Any]], parameters: Any) -> 
     return jax.tree.unflatten(jax.tree.structure(gradients), leaves), eqx.combine(aux, static_aux)
 
 
-def _is_large(array: Any) -> bool:
-    return len(getattr(array, "shape", ())) == 2 and array.size >= _FEWEST_ENTRIES
-
-
 def _factors_of(output: Any, makers: dict[Any, Any]) -> tuple[_Operand, ...]:
     """The left and the right factor, if it is such a product, or else none."""
-    if not isinstance(output, Var) or output not in makers or not _is_large(output.aval):
+    if not isinstance(output, Var) or output not in makers or not is_large(output.aval):
         return ()
     equation = makers[output]
     inputs = equation.invars
@@ -110,6 +109,6 @@ def _factors_of(output: Any, makers: dict[Any, Any]) -> tuple[_Operand, ...]:
     are_alike = all(factor.aval.dtype == equation.outvars[0].aval.dtype for factor in inputs)
     if batch_axes or len(left_axes) != 1 or not (are_matrices and are_alike):
         return ()
-    if not 1 < inputs[0].aval.shape[left_axes[0]] <= _MOST_EXAMPLES:
+    if not 1 < inputs[0].aval.shape[left_axes[0]] <= MOST_EXAMPLES:
         return ()
     return _Operand(inputs[0], left_axes[0]), _Operand(inputs[1], right_axes[0])

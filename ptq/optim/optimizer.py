@@ -17,6 +17,7 @@ from ptq._core.mesh import spread
 from ptq._core.trees import join_trainable, replace, scan, split_trainable
 from ptq.optim.factors import factored_grad, is_factors
 from ptq.optim.regularizers import AbstractRegularizer, GradientPass
+from ptq.optim.rewrites import call_rewritten
 from ptq.optim.schedule import AbstractSchedule, as_schedule
 
 M = TypeVar("M")
@@ -126,11 +127,8 @@ class Optimizer(eqx.Module):
             gradients, (advanced, metrics) = grad(parameters)
         if self.max_grad_norm is not None:
             gradients = _clip(gradients, self.max_grad_norm)
-        gradients = jax.tree.map(
-            lambda leaf: leaf.matrix() if is_factors(leaf) else leaf, gradients, is_leaf=is_factors
-        )
 
-        updates, state = self.transformation.update(gradients, self.state, parameters)  # pyright: ignore[reportArgumentType]
+        updates, state = self._transformed(gradients, parameters)
         if self.regularizer is not None:
             updates = self.regularizer.adjust_updates(updates, self.transformation, state, taken)
         if self.weight_decay is not None:
@@ -188,6 +186,20 @@ class Optimizer(eqx.Module):
         optimizer = replace(self, state=state, regularizer=regularizer)
         mean_metrics = jax.tree.map(lambda metric: metric.mean(axis=0), metrics)
         return optimizer, model, mean_metrics
+
+    def _transformed(self, gradients: Any, parameters: Any) -> tuple[Any, Any]:
+        """Optax's updates and state, from gradients of which some may be `Factors`."""
+        matrices = jax.tree.map(
+            lambda leaf: leaf.matrix() if is_factors(leaf) else leaf, gradients, is_leaf=is_factors
+        )
+
+        def update() -> tuple[Any, Any]:
+            return self.transformation.update(matrices, self.state, parameters)
+
+        leaves = jax.tree.leaves(gradients, is_leaf=is_factors)
+        if any(is_factors(leaf) for leaf in leaves):
+            return call_rewritten(update)  # With so few examples, the update is most of the step.
+        return update()
 
     def _fresh_state(self, model: Any) -> Any:
         parameters, _ = split_trainable(model)
