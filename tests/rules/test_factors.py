@@ -27,7 +27,11 @@ def factored_leaves(function, parameters):
 
 @pytest.mark.parametrize(
     ("transformation", "max_grad_norm", "examples"),
-    [(optax.sgd(1.0, momentum=0.5), 1e6, 8), (optax.radam(1.0), 0.1, 16)],
+    [
+        (optax.sgd(1.0, momentum=0.5), 0.1, 8),
+        (optax.sgd(1.0, momentum=0.5), 1e6, 8),
+        (optax.radam(1.0), 0.1, 16),
+    ],
 )
 def test_a_pass_equals_its_single_steps(transformation, max_grad_norm, examples):
     inputs = jax.random.normal(KEY, (2, examples, 200))
