@@ -47,6 +47,7 @@ from .features.vectors import (
     FourierFeatures as FourierFeatures,
     OneHotFeatures as OneHotFeatures,
 )
+from .optim.muon import muon as muon
 from .optim.optimizer import Optimizer as Optimizer
 from .optim.regularizers import (
     EWC as EWC,
@@ -84,6 +85,7 @@ from .permanent.recurrent import PermanentGRU as PermanentGRU, PermanentRTU as P
 from .permanent.zero import ZeroPermanent as ZeroPermanent
 from .recipes._shared.load import load as load
 from .rules.actor_critic import ActorCritic as ActorCritic
+from .rules.bonuses import AbstractBonus as AbstractBonus, Rarity as Rarity, Stockpile as Stockpile
 from .rules.boundary import BoundaryConsolidation as BoundaryConsolidation
 from .rules.consolidation import (
     AbstractConsolidation as AbstractConsolidation,
@@ -99,6 +101,7 @@ from .rules.exploration import (
     Softmax as Softmax,
 )
 from .rules.hindsight import Hindsight as Hindsight
+from .rules.landmarks import Landmarks as Landmarks
 from .rules.novelty import Novelty as Novelty
 from .rules.planning import (
     Planner as Planner,

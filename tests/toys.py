@@ -74,6 +74,19 @@ class Probe(AbstractEnvironment):
         )
 
 
+class Blank(AbstractEnvironment):
+    """Any layout, with nothing in it, for tracing an agent that was made for a slow game."""
+
+    layout: Layout = eqx.field(static=True)
+    num_actions: int = eqx.field(static=True)
+
+    def reset(self, key):
+        return jnp.int32(0), jnp.zeros(self.layout.size)
+
+    def step(self, time, action, key):
+        return time + 1, Outcome(jnp.zeros(self.layout.size), jnp.float32(0), time >= 3)
+
+
 class Aim(AbstractEnvironment):
     """Two steps with a continuous action. The best are 0.5 and then -0.5, and each pays 1."""
 

@@ -282,6 +282,7 @@ REPLAY_Q_SETTINGS = (
     groups.RecurrentSettings,
     groups.GapSettings,
     groups.CostSettings,
+    groups.TeachingSettings,
     groups.ReturnSettings,
     groups.EpochSettings,
     groups.RehearsalSettings,

@@ -15,6 +15,7 @@ from ptq.cli.numbers import Bounds, Count, Fraction, Rate, StepCount
 
 Depth = Annotated[int, Bounds(0, 256)]
 InputNorm = Literal["batch-renorm", "running", "none"]
+OptimizerName = Literal["radam", "adam", "muon"]
 Regularizer = Literal["none", "ewc", "l2-init", "continual-backprop", "reset-head", "reset-all"]
 
 
@@ -63,8 +64,8 @@ class NetworkSettings:
     """Give each hidden layer a LayerNorm."""
     crelu: bool = False
     """Use CReLU in place of ReLU, which gives each unit two outputs."""
-    optimizer: Literal["radam", "adam"] = "radam"
-    """Of the networks."""
+    optimizer: OptimizerName = "radam"
+    """Of the networks. muon is for their hidden layers, with Adam for the rest."""
     adam_eps: Rate = 1e-8
     """What the optimiser adds to the root of the mean squared gradient."""
     max_grad_norm: Rate | None = 1.0
@@ -186,6 +187,17 @@ class CostSettings:
 
     cost_weight: Fraction | None = None
     """Learn as if each whole unit of a negative reward were only this much. It needs --q-lambda."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeachingSettings:
+    help_title = "agent"
+
+    terminal_cost: Rate | None = None
+    """With --q-lambda: learn as if a step that terminates its episode paid this much less."""
+    averaging: Annotated[float, Bounds(1e-6, 1.0)] | None = None
+    """With --q-lambda: train a copy of the permanent, which moves this share of the way to it
+    after each rollout."""
 
 
 @dataclass(frozen=True, kw_only=True)

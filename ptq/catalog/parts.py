@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 @functools.cache
 def transformation(name: str, **options: float) -> optax.GradientTransformation:
     """One object for each choice, so that agents which differ only in rates share a program."""
+    if name == "muon":
+        return ptq.muon(**options)
     return getattr(optax, name)(1.0, **options)
 
 
@@ -226,6 +228,9 @@ def make_return_consolidation(
         novelty=task.novelty,
         unroll_length=None if c.recurrent is None else c.unroll_length,
         cost_weight=c.cost_weight,
+        bonuses=task.bonuses,
+        terminal_cost=c.terminal_cost,
+        averaging=c.averaging,
     )
 
 
@@ -244,4 +249,5 @@ def _make_rehearsal(
         selectivity=c.selectivity,
         symmetry=task.symmetry,
         hindsight=task.hindsight,
+        landmarks=task.landmarks,
     )

@@ -22,6 +22,7 @@ class AgentConfig(
     groups.SlotSettings,
     groups.HashSettings,
     groups.TraceSettings,
+    groups.TeachingSettings,
     groups.CostSettings,
     groups.GapSettings,
     groups.DecaySettings,
@@ -70,6 +71,8 @@ class AgentConfig(
             unused.add("width")
         if self.recurrent is None:
             unused |= {"carry_size", "unroll_length", "stored_carry"}
+        if self.q_lambda is None:
+            unused |= {"terminal_cost", "averaging"}
         if self.trace_lambda is None:
             unused.add("trace_length")
         if not self.stretches:
@@ -88,14 +91,17 @@ class AgentConfig(
         minor = super().minor_flags() | {"layer_norm", "optimizer", "adam_eps", "max_grad_norm"}
         if self.temperature is None:
             minor |= {"temperature", "temperature_end"}
-        if self.filters is None:
-            minor.add("filters")
+        for name in ("filters", "terminal_cost", "averaging"):
+            if getattr(self, name) is None:
+                minor.add(name)
         return minor
 
     def check(self) -> None:
         super().check()
         if self.duelling is not None and self.regularizer not in ("none", "ewc", "l2-init"):
             raise ConfigError(f"--duelling cannot be used with {self.regularizer}")
+        if self.optimizer == "muon" and self.regularizer == "continual-backprop":
+            raise ConfigError("continual-backprop cannot reset the state of --optimizer muon")
         if self.temperature is None and self.temperature_end is not None:
             raise ConfigError("--temperature-end needs --temperature")
 

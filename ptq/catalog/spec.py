@@ -26,6 +26,8 @@ class Task:
         novelty: A count-based bonus.
         hindsight: Rewrites stored sequences for other regimes of rewards.
         tile: If the observation is an image made of square tiles, their side in pixels.
+        bonuses: Other rewards that the agent gives itself.
+        landmarks: Steers some of the replay to rare events.
     """
 
     layout: ptq.envs.Layout
@@ -36,6 +38,8 @@ class Task:
     novelty: ptq.Novelty | None = None
     hindsight: ptq.Hindsight | None = None
     tile: int | None = None
+    bonuses: tuple[ptq.AbstractBonus, ...] = ()
+    landmarks: ptq.Landmarks | None = None
 
 
 def task_of(

@@ -166,6 +166,13 @@ class EgocentricView(AbstractPerception):
         start = self._grid_size + _THRESHOLDS.index(level) * len(self._scalars)
         return range(start, start + len(self._scalars))
 
+    def share(self, name: str) -> int:
+        """The feature that gives the scalar of this name as a share of its top level."""
+        names = [field.name for field in self._scalars.values()]
+        if name not in names:
+            raise ConfigError(f"the layout has no scalar named {name!r}, only {', '.join(names)}")
+        return self._grid_size + len(_THRESHOLDS) * len(names) + names.index(name)
+
     def __call__(self, obs: Shaped[ArrayLike, " obs"], memory: Any) -> Float[Array, " features"]:
         check_shape("obs", obs, (self.source.size,))
         obs = jnp.asarray(obs, jnp.float32)

@@ -16,7 +16,7 @@ from ptq._core.keys import HOLDS_KEY, KeyWords, held_like, to_key, to_words
 from ptq._core.trees import cond, join_trainable, replace, split_trainable
 from ptq.optim.unit_counts import as_if_counted_by_unit
 from ptq.permanent.base import AbstractPermanent
-from ptq.permanent.network import ACTIVITY_MOMENTUM, AbstractNetwork, Activity
+from ptq.permanent.network import ACTIVITY_MOMENTUM, AbstractNetwork, Activity, Dense
 
 R = TypeVar("R", bound="AbstractRegularizer")
 
@@ -239,6 +239,7 @@ class ContinualBackprop(AbstractRegularizer):
         state: Any,
         taken: Int[ArrayLike, ""],
     ) -> AbstractNetwork:
+        _refuse_split_state(state)
         # The ages date from the start of the pass, and Adam counts the present step too.
         counts = [age + taken + 1 for age in self.ages]
         return as_if_counted_by_unit(updates, counts, transformation, state)
@@ -253,6 +254,16 @@ class ContinualBackprop(AbstractRegularizer):
         rule = replace(self, ages=ages, due=due)
         # A branch, since most rollouts replace nothing, and drawing a whole network is slow.
         return cond((due >= 1).any(), _replace_units, (rule, model, state))
+
+
+def _refuse_split_state(state: Any) -> None:
+    """Where optax shares a network among optimisers, each one's moments have holes."""
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, Dense))
+    if any(isinstance(node, Dense) and isinstance(node.weight, optax.MaskedNode) for node in nodes):
+        raise ConfigError(
+            "ContinualBackprop needs one optimiser for all the layers, and this one splits them, "
+            "as Muon does"
+        )
 
 
 def _replace_units(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import ptq
 from ptq._core.deferred import jax
-from ptq.catalog.groups import Depth, InputNorm
+from ptq.catalog.groups import Depth, InputNorm, OptimizerName
 from ptq.catalog.learner import build_agent
 from ptq.catalog.settings import SwitchingConfig
 from ptq.cli.numbers import Count, Fraction, Rate, StepCount
@@ -76,7 +76,7 @@ class Config(SwitchingConfig):
     width: Count = 128
     depth: Depth = 1
     input_norm: InputNorm = "none"
-    optimizer: Literal["radam", "adam"] = "adam"
+    optimizer: OptimizerName = "adam"
     lr: Rate = 3e-4
     lr_end: Rate | None = None
     minibatches: Count = 2

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -11,9 +13,15 @@ from ptq._core.deferred import jax
 from ptq.catalog import parts
 from ptq.catalog.learner import build_agent, build_for_task
 from ptq.catalog.settings import AgentConfig
-from ptq.catalog.spec import task_of
-from ptq.cli.numbers import Count, Rate, StepCount
-from ptq.recipes._shared.craftax_features import check_aids, perception_of, task_of_features
+from ptq.catalog.spec import Task, task_of
+from ptq.cli.numbers import Count, Fraction, Rate, StepCount
+from ptq.recipes._shared.craftax_features import (
+    check_aids,
+    perception_of,
+    stockpiles,
+    strict_history_of,
+    task_of_features,
+)
 from ptq.recipes._shared.craftax_presets import AGENT_DEFAULTS, PRESETS
 from ptq.recipes._shared.launch import launch
 
@@ -25,6 +33,7 @@ __all__ = ["Config", "build", "main"]
 Game = Literal["craftax-classic", "craftax", "craftax-classic-pixels", "craftax-pixels"]
 
 _FOR_PIXELS = {"filters": (32, 32), "input_norm": "none", "crop": 3, "band_length": 4}
+_WITHOUT_MUON = {"optimizer": "radam", "lr": 1e-3, "lr_end": 1e-4, "minibatches": 8}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +41,7 @@ class Config(AgentConfig):
     """Learn Craftax-Classic online. With no flags it is the paper's experiment, which takes about a
     day on a CPU. `--preset small` is the same with 2x256 networks and 1M steps. `--preset best` is
     our strongest agent for 1M steps of one environment, and `--preset quick` is the same for 400k
-    steps, which take a few minutes."""
+    steps, which take a minute or two. `--preset basic` is a simpler learner of its features."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = AGENT_DEFAULTS
@@ -60,6 +69,17 @@ class Config(AgentConfig):
     over --epsilon-horizon."""
     tokens: Literal["faced", "near"] = "faced"
     """For the last two views: the cells that address the memory, with what the agent holds."""
+    strict_history: bool = False
+    """With --history: credit a reward in sleep to `noop`, and the faced cell only with `do`."""
+    rarity: Rate | None = None
+    """With --history: the bonus for adding to it what no episode has added before."""
+    landmarks: Fraction | None = None
+    """With --history: the share of --stretches that lead up to its rare entries."""
+    supplies: Rate | None = None
+    """For the last two views: the bonus for a first piece of wood. Stone, coal and iron earn half
+    of it. More earns less, and a loss is charged."""
+    upkeep: Rate | None = None
+    """For the last two views: the same for food and drink."""
 
     @property
     def task_name(self) -> str:
@@ -68,18 +88,24 @@ class Config(AgentConfig):
     @classmethod
     def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
         values = super().defaults(chosen)
+        if chosen.get("regularizer") == "continual-backprop" and values.get("optimizer") == "muon":
+            values = values | _WITHOUT_MUON
         return values | _FOR_PIXELS if _has_pixels(chosen.get("env", cls.env)) else values
 
     def unused(self) -> set[str]:
         unused = super().unused()
         if self.view == "grid":
-            unused |= {"radius", "tokens"}
+            unused |= {"radius", "tokens", "supplies", "upkeep"}
+        if not self.history:
+            unused |= {"strict_history", "rarity", "landmarks"}
+        if not self.agent_uses("stretches") or self.q_lambda is None:
+            unused |= {"rarity", "landmarks", "supplies", "upkeep"}
         if self.view != "grid" or not self.has_memory:
             unused.add("crop")
         if not self.has_memory:
             unused.add("tokens")
         if not self.stretches:
-            unused.add("mirror")
+            unused |= {"mirror", "landmarks"}
         if self.novelty is not None:
             unused.discard("epsilon_horizon")
         return unused
@@ -157,7 +183,10 @@ def _build_with_features(
     view = ptq.EgocentricView(
         env.layout, num_actions=env.num_actions, radius=c.radius, turn=c.view == "egocentric"
     )
-    perception = perception_of(view, history=c.history)
+    if c.history and c.strict_history:
+        perception = strict_history_of(view, env)
+    else:
+        perception = perception_of(view, history=c.history)
     task = task_of_features(
         view,
         perception,
@@ -167,7 +196,22 @@ def _build_with_features(
         novelty=c.novelty,
         novelty_horizon=c.epsilon_horizon,
     )
+    bonuses = stockpiles(view, supplies=c.supplies, upkeep=c.upkeep)
+    task = dataclasses.replace(task, bonuses=tuple(bonuses))
+    if isinstance(perception, ptq.History):
+        task = _seeking_the_rare(c, task, perception.milestones)
     return ptq.Perceiving(perception, build_for_task(c, task, key))
+
+
+def _seeking_the_rare(c: Config, task: Task, milestones: range) -> Task:
+    """The task, with a bonus and more replay for the milestones that few episodes reach."""
+    if c.rarity is not None:
+        bonuses = (*task.bonuses, ptq.Rarity(milestones, c.rarity))
+        task = dataclasses.replace(task, bonuses=bonuses)
+    stretches = math.ceil((c.landmarks or 0) * c.stretches)
+    if stretches:
+        task = dataclasses.replace(task, landmarks=ptq.Landmarks(milestones, stretches))
+    return task
 
 
 def _has_pixels(game: str) -> bool:

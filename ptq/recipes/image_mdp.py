@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import ptq
-from ptq.catalog.groups import Depth, InputNorm
+from ptq.catalog.groups import Depth, InputNorm, OptimizerName
 from ptq.catalog.learner import build_agent
 from ptq.catalog.settings import SwitchingConfig
 from ptq.cli.numbers import Bounds, Count, Fraction, Rate, StepCount
@@ -78,7 +78,7 @@ class Config(SwitchingConfig):
     epsilon_end: Fraction | None = None
     depth: Depth = 2
     input_norm: InputNorm = "none"
-    optimizer: Literal["radam", "adam"] = "adam"
+    optimizer: OptimizerName = "adam"
     lr: Rate = 1e-3
     lr_end: Rate | None = None
     minibatches: Count = 4

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.errors import ConfigError
@@ -15,8 +15,9 @@ from ptq.features.perception import Symmetry
 from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent, repeated
 from ptq.rules.examples import Examples
 from ptq.rules.hindsight import Hindsight
+from ptq.rules.landmarks import Landmarks
 from ptq.rules.replay import Replay, ReplayBatch, Sequences
-from ptq.rules.targets import Backup, taken, weigh_costs
+from ptq.rules.targets import Backup, charge_endings, taken, weigh_costs
 
 _FLOOR = 0.1  # So that a sequence with no surprise is still drawn now and then.
 
@@ -42,6 +43,7 @@ class Rehearsal(eqx.Module):
         selectivity: The priority exponent. At 0 all stored steps are drawn alike.
         symmetry: If given, it is applied to a random half of the sequences.
         hindsight: If given, it rewrites the sequences for other regimes of rewards.
+        landmarks: If given, some of the sequences lead up to rare events, whatever their priority.
     """
 
     replay: Replay
@@ -51,6 +53,7 @@ class Rehearsal(eqx.Module):
     stretches: int = eqx.field(static=True)
     stretch_length: int = eqx.field(static=True)
     hindsight: Hindsight | None = None
+    landmarks: Landmarks | None = None
 
     def __init__(
         self,
@@ -61,6 +64,7 @@ class Rehearsal(eqx.Module):
         selectivity: ArrayLike = 0.0,
         symmetry: Symmetry | None = None,
         hindsight: Hindsight | None = None,
+        landmarks: Landmarks | None = None,
     ) -> None:
         obs_size = replay.obs.shape[1] * replay.frames
         if symmetry is not None and sorted(symmetry.features) != list(range(obs_size)):
@@ -69,10 +73,17 @@ class Rehearsal(eqx.Module):
             raise ConfigError(f"the hindsight's regimes lie past the replay's {obs_size} features")
         if hindsight is not None and replay.clip_rewards:
             raise ConfigError("hindsight rewrites rewards, and so needs a replay that clips none")
+        if landmarks is not None and replay.frames > 1:
+            raise ConfigError("landmarks need a replay of single frames")
         self.replay = replay
+        self.landmarks = landmarks
         self.hindsight = hindsight
         self.symmetry = symmetry
         self.stretches = as_size("stretches", stretches)
+        if landmarks is not None and landmarks.stretches > self.stretches:
+            raise ConfigError(
+                f"the landmarks draw {landmarks.stretches} of only {self.stretches} stretches"
+            )
         self.stretch_length = as_size("stretch_length", stretch_length, high=replay.rows)
         self.selectivity = as_rate("selectivity", selectivity, high=8)
         blocks = (len(replay.filled) + self.stretch_length - 1) // self.stretch_length
@@ -92,7 +103,12 @@ class Rehearsal(eqx.Module):
         replay, places = scan(add, self.replay, (steps, truncated))
         priorities = self.priorities.at[places // self.stretch_length].set(1.0)
         hindsight = None if self.hindsight is None else self.hindsight.counted(steps)
-        return replace(self, replay=replay, priorities=priorities, hindsight=hindsight)
+        landmarks = self.landmarks
+        if landmarks is not None:
+            landmarks = landmarks.marked(steps, truncated, places)
+        return replace(
+            self, replay=replay, priorities=priorities, hindsight=hindsight, landmarks=landmarks
+        )
 
     def draw(
         self,
@@ -102,11 +118,12 @@ class Rehearsal(eqx.Module):
         key: PRNGKeyArray,
         bonus: Callable[[Array], Array] | None = None,
         cost_weight: Float[Array, ""] | None = None,
+        terminal_cost: Float[Array, ""] | None = None,
     ) -> tuple["Rehearsal", Examples]:
         """The rehearsal with new priorities, and the sequences with their targets.
 
         `bonus` maps the sequences' `stretch_length + 1` observations to what is added to their
-        rewards. `cost_weight` is as in `ReturnConsolidation`.
+        rewards. `cost_weight` and `terminal_cost` are as in `ReturnConsolidation`.
         """
         block_draws, offset_draws, mirror_draws = jax.random.uniform(
             key, (3, self.stretches), jnp.float32
@@ -116,10 +133,19 @@ class Rehearsal(eqx.Module):
         blocks = jnp.searchsorted(totals, (1 - block_draws) * totals[-1])
         length = self.stretch_length
         offsets = (offset_draws * length).astype(jnp.int32) - length // 2
-        drawn = self.replay.sequences(blocks * length, length, offsets)
+        places = blocks * length
+        if self.landmarks is not None:
+            approaches = self.landmarks.draw(self.replay, length, jax.random.fold_in(key, 2))
+            places = _lead_with(approaches.places, places, approaches.found)
+            offsets = _lead_with(approaches.offsets, offsets, approaches.found)
+            # These sequences set no priority: their blocks point past the end.
+            no_blocks = jnp.full(self.landmarks.stretches, len(self.priorities))
+            blocks = _lead_with(no_blocks, blocks, approaches.found)
+        drawn = self.replay.sequences(places, length, offsets)
         if self.hindsight is not None:
             drawn = self.hindsight.rewritten(drawn, jax.random.fold_in(key, 1))
-        drawn = drawn._replace(rewards=weigh_costs(drawn.rewards, cost_weight))
+        rewards = weigh_costs(drawn.rewards, cost_weight)
+        drawn = drawn._replace(rewards=charge_endings(rewards, drawn.terminated, terminal_cost))
         if bonus is not None:
             bonuses = jnp.where(drawn.terminated, 0.0, bonus(drawn.obs))
             drawn = drawn._replace(rewards=drawn.rewards + bonuses)
@@ -147,8 +173,9 @@ class Rehearsal(eqx.Module):
         errors = targets - taken(values[:-1], drawn.actions)
         surprises = errors.max(axis=0, where=drawn.filled, initial=0)
         # `max`, since the order in which a block drawn twice is written is not fixed on a GPU.
-        priorities = self.priorities.at[blocks].set(0.0)
-        priorities = priorities.at[blocks].max((_FLOOR + surprises) ** self.selectivity)
+        priorities = self.priorities.at[blocks].set(0.0, mode="drop")
+        renewed = (_FLOOR + surprises) ** self.selectivity
+        priorities = priorities.at[blocks].max(renewed, mode="drop")
         examples = Examples(
             obs=drawn.obs[:-1],
             actions=drawn.actions,
@@ -158,6 +185,14 @@ class Rehearsal(eqx.Module):
             carry=carry,
         )
         return replace(self, priorities=priorities), examples
+
+
+def _lead_with(
+    leading: Int[Array, " some"], values: Int[Array, " batch"], wanted: Bool[Array, ""]
+) -> Int[Array, " batch"]:
+    """The values, with the first few replaced if that is wanted."""
+    replaced = values.at[: len(leading)].set(leading.astype(values.dtype))
+    return jnp.where(wanted, replaced, values)
 
 
 def _mirrored(sequences: Sequences, symmetry: Symmetry, chosen: Bool[Array, " batch"]) -> Sequences:

@@ -229,6 +229,12 @@ class Replay(NonTrainable):
             extras=self._extras_at(step_places),
         )
 
+    def rose(self, places: Int[Array, "..."], features: Int[Array, "..."]) -> Bool[Array, "..."]:
+        """Whether the steps at these places raised these values of the newest frame."""
+        before = self.obs[places, features]
+        after = self.obs[self._shift(places, 1), features]
+        return self.filled[places] & ~self.terminated[places] & (after > before)
+
     def look_ahead(
         self, places: Int[Array, " batch"], horizon: int, gamma: Real[ArrayLike, ""]
     ) -> tuple[Float[Array, " batch"], Float[Array, " batch"], Float[Array, "batch obs"]]:

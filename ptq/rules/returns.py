@@ -1,6 +1,7 @@
 """Consolidation toward λ-returns, with or without replay."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -11,9 +12,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Real, Shaped
 
 from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.errors import ConfigError
-from ptq._core.trees import replace
+from ptq._core.trees import replace, toward
 from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent
+from ptq.rules.bonuses import AbstractBonus
 from ptq.rules.consolidation import (
     AbstractConsolidation,
     DecayOnly,
@@ -25,7 +27,7 @@ from ptq.rules.examples import Examples, as_sequences, as_steps, sequence_loss
 from ptq.rules.novelty import Novelty
 from ptq.rules.rehearsal import Rehearsal
 from ptq.rules.replay import ReplayBatch
-from ptq.rules.targets import regression_loss, weigh_costs
+from ptq.rules.targets import charge_endings, regression_loss, weigh_costs
 from ptq.transient.base import AbstractTransient
 
 
@@ -54,6 +56,11 @@ class ReturnConsolidation(AbstractConsolidation):
         cost_weight: If given, each whole unit of a negative reward counts as only this much. A
             discount shrinks the gains that a cost leads to, and not the cost, so a short-sighted
             agent refuses costs that would repay it. A loss of less than 1 counts in full.
+        bonuses: Each is added to all rewards, as novelty is.
+        terminal_cost: If given, it is taken from the reward of a step that terminates its episode.
+        averaging: If given, gradient steps train a copy of the permanent, which the rule keeps as
+            `learner`. The permanent then moves this share of the way to it, and so acts and gives
+            targets with less of the steps' noise.
     """
 
     optimizer: Optimizer
@@ -66,6 +73,10 @@ class ReturnConsolidation(AbstractConsolidation):
     epochs: int = eqx.field(static=True)
     unroll_length: int | None = eqx.field(static=True, default=None)
     cost_weight: Float[Array, ""] | None = None
+    bonuses: tuple[AbstractBonus, ...] = ()
+    terminal_cost: Float[Array, ""] | None = None
+    averaging: Float[Array, ""] | None = None
+    learner: AbstractPermanent | None = None
 
     def __init__(
         self,
@@ -80,6 +91,9 @@ class ReturnConsolidation(AbstractConsolidation):
         novelty: Novelty | None = None,
         unroll_length: Size | None = None,
         cost_weight: ArrayLike | None = None,
+        bonuses: Sequence[AbstractBonus] = (),
+        terminal_cost: ArrayLike | None = None,
+        averaging: ArrayLike | None = None,
     ) -> None:
         self.optimizer = as_optimizer(optimizer)
         self.rehearsal = rehearsal
@@ -94,6 +108,13 @@ class ReturnConsolidation(AbstractConsolidation):
         self.unroll_length = unroll_length
         if cost_weight is not None:
             self.cost_weight = as_rate("cost_weight", cost_weight, high=1)
+        self.bonuses = tuple(bonuses)
+        if terminal_cost is not None:
+            self.terminal_cost = as_rate("terminal_cost", terminal_cost)
+        if averaging is not None:
+            self.averaging = as_rate("averaging", averaging, high=1)
+        if isinstance(averaging, int | float) and averaging == 0:
+            raise ConfigError("with an averaging of 0 the permanent would never learn: give None")
 
     def init(
         self, permanent: AbstractPermanent, transient: AbstractTransient
@@ -104,7 +125,8 @@ class ReturnConsolidation(AbstractConsolidation):
             raise ConfigError(
                 f"unroll_length is for a recurrent permanent, not a {type(permanent).__name__}"
             )
-        return replace(self, optimizer=self.optimizer.init(permanent))
+        learner = None if self.averaging is None else permanent
+        return replace(self, optimizer=self.optimizer.init(permanent), learner=learner)
 
     def interrupt(self) -> "ReturnConsolidation":
         if self.rehearsal is None:
@@ -121,9 +143,10 @@ class ReturnConsolidation(AbstractConsolidation):
         steps: Real[ArrayLike, ""],
     ) -> Float[Array, " envs"]:
         reward = weigh_costs(self._clipped(reward), self.cost_weight)
-        if self.novelty is None:
+        reward = charge_endings(reward, terminated, self.terminal_cost)
+        if not self._has_bonus:
             return reward
-        (bonus,) = self.novelty.along(jnp.stack([obs, reached_obs]), steps)
+        (bonus,) = self._bonus_along(jnp.stack([obs, reached_obs]), steps)
         return reward + jnp.where(terminated, 0.0, bonus)
 
     def without_teaching(self) -> AbstractConsolidation:
@@ -145,17 +168,22 @@ class ReturnConsolidation(AbstractConsolidation):
             raise ValueError("the rollout has no `aftermath`, which PTQ records")
         backup = jax.tree.map(lambda rates: rates[0, 0], outcome.backup)
 
+        done = outcome.terminated | outcome.truncated
         rewards = weigh_costs(self._clipped(outcome.reward), self.cost_weight)
+        rewards = charge_endings(rewards, outcome.terminated, self.terminal_cost)
         novelty = self.novelty
-        bonus = None
         if novelty is not None:
             left = novelty.contexts(rollout.obs)
             entered = novelty.contexts(outcome.reached_obs)
             novelty = novelty.visit(left)
             rewards += jnp.where(outcome.terminated, 0.0, novelty.bonus(left, entered, steps))
-            bonus = functools.partial(novelty.along, steps=steps)
+        bonuses = []
+        for bonus in self.bonuses:
+            counted = bonus.counted(rollout.obs, outcome.reached_obs, done)
+            rewards += jnp.where(outcome.terminated, 0.0, counted(rollout.obs, outcome.reached_obs))
+            bonuses.append(counted)
+        rule = replace(self, novelty=novelty, bonuses=tuple(bonuses))
 
-        done = outcome.terminated | outcome.truncated
         targets = backup.returns(
             rewards, outcome.terminated, done, outcome.next_value, outcome.gap_penalty, self.lambda_
         )
@@ -179,13 +207,22 @@ class ReturnConsolidation(AbstractConsolidation):
                 extras={"carry": rollout.carry} if rehearsal.stores_carries else None,
             )
             rehearsal = rehearsal.store(newest, outcome.truncated)
+            bonus_along = None
+            if self._has_bonus:
+                bonus_along = functools.partial(rule._bonus_along, steps=steps)
             rehearsal, earlier = rehearsal.draw(
-                permanent, backup, self.lambda_, draw_key, bonus, self.cost_weight
+                permanent,
+                backup,
+                self.lambda_,
+                draw_key,
+                bonus=bonus_along,
+                cost_weight=self.cost_weight,
+                terminal_cost=self.terminal_cost,
             )
             groups.append(earlier)
 
-        optimizer, permanent, fit = self.optimizer.fit(
-            permanent,
+        optimizer, taught, fit = self.optimizer.fit(
+            permanent if self.learner is None else self.learner,
             sequence_loss if recurrent else regression_loss,
             self._minibatches(groups, recurrent, order_key),
             steps,
@@ -193,8 +230,24 @@ class ReturnConsolidation(AbstractConsolidation):
         )
         metrics = {"loss": fit["loss"]} | rollout.sizes(rollout.transient_values(transient))
         transient = decay_after(metrics["q_transient"], transient, self.decay)
-        rule = replace(self, optimizer=optimizer, rehearsal=rehearsal, novelty=novelty)
-        return rule, permanent, transient, metrics
+        rule = replace(rule, optimizer=optimizer, rehearsal=rehearsal)
+        if self.learner is None:
+            return rule, taught, transient, metrics
+        permanent = toward(permanent, taught, self.averaging)
+        return replace(rule, learner=taught), permanent, transient, metrics
+
+    @property
+    def _has_bonus(self) -> bool:
+        return self.novelty is not None or bool(self.bonuses)
+
+    def _bonus_along(
+        self, obs: Shaped[Array, "time streams ..."], steps: Real[ArrayLike, ""]
+    ) -> Float[Array, "time-1 streams"]:
+        """Novelty and the bonuses, for the steps between consecutive observations."""
+        terms = [bonus(obs[:-1], obs[1:]) for bonus in self.bonuses]
+        if self.novelty is not None:
+            terms.append(self.novelty.along(obs, steps))
+        return functools.reduce(jnp.add, terms)
 
     @property
     def _sequence_length(self) -> int:

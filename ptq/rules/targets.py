@@ -199,3 +199,14 @@ def weigh_costs(
     # Hindsight's mean of payoffs that are all −1 can fall short of −1 by rounding.
     costs = jnp.maximum(jnp.floor(_ROUNDING - rewards), 0)
     return rewards + (1 - weight) * costs
+
+
+def charge_endings(
+    rewards: Float[Array, "*batch"],
+    terminated: Bool[Array, "*batch"],
+    cost: Float[Array, ""] | None,
+) -> Float[Array, "*batch"]:
+    """The rewards, less `cost` where the episode terminated. `None` changes none."""
+    if cost is None:
+        return rewards
+    return rewards - jnp.where(terminated, cost, 0.0)

@@ -64,10 +64,13 @@ from ptq.permanent.norm import BatchRenorm, NoNorm, RunningNorm, _Moments as _No
 from ptq.permanent.recurrent import PermanentGRU, PermanentRTU
 from ptq.permanent.zero import ZeroPermanent
 from ptq.rules.actor_critic import ActorCritic
+from ptq.rules.bonuses import Rarity, Stockpile
 from ptq.rules.boundary import BoundaryConsolidation
 from ptq.rules.consolidation import Consolidation, DecayOnly
 from ptq.rules.exploration import EpsilonGreedy, GaussianNoise, Softmax
 from ptq.rules.hindsight import Hindsight
+from ptq.rules.landmarks import Landmarks
+from ptq.rules.milestones import Milestones
 from ptq.rules.novelty import Novelty
 from ptq.rules.planning import Planner
 from ptq.rules.rehearsal import Rehearsal
@@ -169,6 +172,8 @@ CLASSES: dict[str, type] = {
     "ptq.permanent.recurrent:PermanentRTU": PermanentRTU,
     "ptq.permanent.zero:ZeroPermanent": ZeroPermanent,
     "ptq.rules.actor_critic:ActorCritic": ActorCritic,
+    "ptq.rules.bonuses:Rarity": Rarity,
+    "ptq.rules.bonuses:Stockpile": Stockpile,
     "ptq.rules.boundary:BoundaryConsolidation": BoundaryConsolidation,
     "ptq.rules.consolidation:Consolidation": Consolidation,
     "ptq.rules.consolidation:DecayOnly": DecayOnly,
@@ -176,6 +181,8 @@ CLASSES: dict[str, type] = {
     "ptq.rules.exploration:GaussianNoise": GaussianNoise,
     "ptq.rules.exploration:Softmax": Softmax,
     "ptq.rules.hindsight:Hindsight": Hindsight,
+    "ptq.rules.landmarks:Landmarks": Landmarks,
+    "ptq.rules.milestones:Milestones": Milestones,
     "ptq.rules.novelty:Novelty": Novelty,
     "ptq.rules.optimizer:Optimizer": Optimizer,
     "ptq.rules.planning:Planner": Planner,

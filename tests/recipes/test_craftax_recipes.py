@@ -14,7 +14,7 @@ from ptq.cli import cli
 from ptq.recipes import craftax_benchmark, craftax_online
 from ptq.store.weights import with_weights
 from tests.recipes.classes import assert_classes
-from tests.toys import refusal
+from tests.toys import Blank, play, refusal
 
 KEY, OBS = jax.random.key(0), np.zeros(1345, np.float32)
 
@@ -95,6 +95,33 @@ def test_the_best_preset_suits_every_agent(agent):
     assert values.shape == (17,)
     assert isinstance(built.perception, ptq.History)
     assert_classes(agent, built.agent)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--env craftax",
+        "--no-history",
+        "--stretches 0",
+        "--depth 0",
+        "--view upright",
+        "--recurrent gru --no-mirror",
+        "--duelling None --regularizer continual-backprop",
+        "--view grid --no-history --no-mirror --novelty None",
+        "--q-lambda None --stretches 0 --novelty None",
+    ],
+)
+def test_the_best_preset_learns_without_any_one_part(flags):
+    line = f"--preset best --replay-capacity 512 {flags}"
+    config = cli.parse(craftax_online.Config, "any", line.split())
+
+    def one_rollout():
+        agent, game = craftax_online.build(config, KEY)
+        env = Blank(game.layout, game.num_actions)  # The game itself takes seconds to trace.
+        return agent, play(agent, env, 1, 1, KEY)
+
+    before, after = eqx.filter_eval_shape(one_rollout)
+    assert jax.tree.structure(before) == jax.tree.structure(after)
 
 
 def test_an_unknown_agent_is_refused(capsys):

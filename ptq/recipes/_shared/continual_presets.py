@@ -5,12 +5,12 @@ from typing import Any
 from ptq.recipes._shared import craftax_presets
 
 # The settings start from those that were tuned on the game that never changes.
-_STILL = craftax_presets.AGENT_DEFAULTS["best"]
+_STILL = craftax_presets.AGENT_DEFAULTS["basic"]
 _FIXED_HERE = ("view", "history")  # This recipe has no such flags.
 
 
 def _for_a_life_of(steps: int) -> dict[str, Any]:
-    still = craftax_presets.PRESETS["best"]
+    still = craftax_presets.PRESETS["basic"]
     shared = {name: value for name, value in still.items() if name not in _FIXED_HERE}
     return shared | {"steps": steps, "lr_horizon": steps, "epsilon_horizon": steps}
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import ptq
 from ptq.catalog.settings import AgentConfig
 from ptq.catalog.spec import Task
@@ -25,6 +28,50 @@ def perception_of(
     return ptq.History(
         view, view.num_actions, causes=view.faced, marks=view.at_least(1), either_sign=either_sign
     )
+
+
+def strict_history_of(view: ptq.EgocentricView, env: ptq.envs.AbstractEnvironment) -> ptq.History:
+    """A history that credits each achievement only to what earned it.
+
+    Waking up is paid whatever the action, and what the agent faces matters only to `do`.
+    """
+    held = view.at_least(1)
+    asleep = held[_scalar_names(view).index("sleeping")]
+    return ptq.History(
+        view,
+        view.num_actions,
+        causes=view.faced,
+        marks=held,
+        cause_action=env.action_names.index("do"),
+        idle=[asleep],
+    )
+
+
+def stockpiles(
+    view: ptq.EgocentricView, *, supplies: float | None, upkeep: float | None
+) -> list[ptq.Stockpile]:
+    """The bonuses for what tools are made of, and for what keeps the agent alive."""
+    bonuses = []
+    if supplies is not None:
+        # Every tool and every table takes wood, and none is found where the ores are.
+        bonuses.append(_stockpile(view, ["wood"], scale=supplies, enough=9))
+        bonuses.append(_stockpile(view, ["stone", "coal", "iron"], scale=supplies / 2, enough=4))
+    if upkeep is not None:
+        bonuses.append(_stockpile(view, ["food", "drink"], scale=upkeep, enough=9))
+    return bonuses
+
+
+def _stockpile(
+    view: ptq.EgocentricView, names: Sequence[str], *, scale: float, enough: int
+) -> ptq.Stockpile:
+    """Pays for counts, although the view shows shares of a top level, which these fields share."""
+    (top,) = {field.levels - 1 for field in view.source.extras if field.name in names}
+    features = [view.share(name) for name in names]
+    return ptq.Stockpile(features, scale=scale * math.sqrt(top), enough=enough / top)
+
+
+def _scalar_names(view: ptq.EgocentricView) -> list[str]:
+    return [field.name for field in view.source.extras if isinstance(field, ptq.envs.Scalar)]
 
 
 def task_of_features(

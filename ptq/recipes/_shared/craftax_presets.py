@@ -89,10 +89,37 @@ _TUNED = {
         "temperature_end": 0.003,
     },
 }
+_STRONGEST = _TUNED["ptq-memory"] | {
+    "gamma": 0.97,
+    "q_lambda": 0.6,
+    "optimizer": "muon",
+    "minibatches": 2,
+    "lr": 3e-3,
+    "lr_end": 3e-4,
+    "averaging": 0.1,
+    "epsilon_start": 0.04,
+    "epsilon_end": 0.0,
+    "temperature": 0.05,
+    "temperature_end": 0.01,
+    "terminal_cost": 0.5,
+    "strict_history": True,
+    "rarity": 0.7,
+    "landmarks": 0.14,
+    "supplies": 0.2,
+    "upkeep": 0.4,
+    "replay_capacity": 262_144,
+}
 
-PRESETS: dict[str, dict[str, Any]] = {"paper": {}, "small": _SMALL, "quick": _QUICK, "best": _BEST}
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "small": _SMALL,
+    "quick": _QUICK,
+    "best": _BEST,
+    "basic": _BEST,
+}
 AGENT_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
     "": _IN_EVERY_PRESET,
-    "quick": _TUNED,
-    "best": _TUNED,
+    "quick": _TUNED | {"ptq-memory": _STRONGEST},
+    "best": _TUNED | {"ptq-memory": _STRONGEST},
+    "basic": _TUNED,
 }
