@@ -108,6 +108,9 @@ _STRONGEST = _TUNED["ptq-memory"] | {
     "supplies": 0.2,
     "upkeep": 0.4,
     "replay_capacity": 262_144,
+    "tokens": "near",
+    "transient_lr": 0.3,
+    "decay": 0.5,
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
