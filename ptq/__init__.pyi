@@ -26,6 +26,7 @@ from .agents.tabular import QLearning as QLearning, QTables as QTables, TabularG
 from .features.effects import Effects as Effects
 from .features.history import History as History
 from .features.images import EncoderTokens as EncoderTokens, PixelTokens as PixelTokens
+from .features.journal import Journal as Journal
 from .features.last_step import LastStep as LastStep
 from .features.minhash import MinHash as MinHash
 from .features.patches import PatchTokens as PatchTokens
@@ -62,6 +63,7 @@ from .optim.schedule import (
     LinearSchedule as LinearSchedule,
     PowerSchedule as PowerSchedule,
 )
+from .permanent.attention import PermanentAttention as PermanentAttention
 from .permanent.base import (
     AbstractPermanent as AbstractPermanent,
     AbstractRecurrentPermanent as AbstractRecurrentPermanent,

@@ -74,6 +74,8 @@ class NetworkSettings:
     """Each gradient step shrinks the permanent's weights by this share of the learning rate."""
     minibatches: Count = 8
     """Gradient steps per pass over a rollout."""
+    heads: Count | None = None
+    """Attention heads that read the grid before the dense layers, in place of --filters."""
 
 
 @dataclass(frozen=True, kw_only=True)

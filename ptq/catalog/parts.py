@@ -51,8 +51,20 @@ def make_layers(
     width: int,
     depth: int,
     input_norm: str,
-) -> ptq.PermanentMLP | ptq.PermanentConv:
-    """Dense layers, after convolutions if there are `--filters`."""
+) -> ptq.AbstractNetwork:
+    """Dense layers, after attention if there are `--heads`, or convolutions if `--filters`."""
+    if c.heads is not None:
+        return ptq.PermanentAttention(
+            task.layout,
+            num_actions=outputs,
+            heads=c.heads,
+            width=width,
+            depth=depth,
+            input_norm=input_norm,
+            layer_norm=c.layer_norm,
+            crelu=c.crelu,
+            key=key,
+        )
     if c.filters is None:
         return ptq.PermanentMLP(
             obs_size=task.layout.size,
@@ -86,7 +98,7 @@ def make_layers(
 
 def make_network(
     c: AgentConfig, task: Task, key: PRNGKeyArray, outputs: int
-) -> ptq.PermanentMLP | ptq.PermanentConv:
+) -> ptq.AbstractNetwork:
     """The layers of the permanent part."""
     return make_layers(
         c, task, key, outputs=outputs, width=c.width, depth=c.depth, input_norm=c.input_norm
@@ -115,9 +127,7 @@ def make_permanent(c: AgentConfig, task: Task, key: PRNGKeyArray) -> ptq.Abstrac
     return ptq.Duelling(network, c.duelling)
 
 
-def make_transient_network(
-    c: AgentConfig, task: Task, key: PRNGKeyArray
-) -> ptq.PermanentMLP | ptq.PermanentConv:
+def make_transient_network(c: AgentConfig, task: Task, key: PRNGKeyArray) -> ptq.AbstractNetwork:
     return make_layers(
         c,
         task,

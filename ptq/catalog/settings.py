@@ -91,7 +91,7 @@ class AgentConfig(
         minor = super().minor_flags() | {"layer_norm", "optimizer", "adam_eps", "max_grad_norm"}
         if self.temperature is None:
             minor |= {"temperature", "temperature_end"}
-        for name in ("filters", "terminal_cost", "averaging"):
+        for name in ("filters", "heads", "terminal_cost", "averaging"):
             if getattr(self, name) is None:
                 minor.add(name)
         return minor
@@ -102,6 +102,8 @@ class AgentConfig(
             raise ConfigError(f"--duelling cannot be used with {self.regularizer}")
         if self.optimizer == "muon" and self.regularizer == "continual-backprop":
             raise ConfigError("continual-backprop cannot reset the state of --optimizer muon")
+        if self.heads is not None and self.filters is not None:
+            raise ConfigError("--heads and --filters both read the grid: set one of them to None")
         if self.temperature is None and self.temperature_end is not None:
             raise ConfigError("--temperature-end needs --temperature")
 

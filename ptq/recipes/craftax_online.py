@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -13,7 +12,7 @@ from ptq._core.deferred import jax
 from ptq.catalog import parts
 from ptq.catalog.learner import build_agent, build_for_task
 from ptq.catalog.settings import AgentConfig
-from ptq.catalog.spec import Task, task_of
+from ptq.catalog.spec import task_of
 from ptq.cli.numbers import Count, Fraction, Rate, StepCount
 from ptq.recipes._shared.craftax_features import (
     check_aids,
@@ -23,6 +22,7 @@ from ptq.recipes._shared.craftax_features import (
     task_of_features,
 )
 from ptq.recipes._shared.craftax_presets import AGENT_DEFAULTS, PRESETS
+from ptq.recipes._shared.general import build_with_journal, seeking_the_rare
 from ptq.recipes._shared.launch import launch
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ __all__ = ["Config", "build", "main"]
 Game = Literal["craftax-classic", "craftax", "craftax-classic-pixels", "craftax-pixels"]
 
 _FOR_PIXELS = {"filters": (32, 32), "input_norm": "none", "crop": 3, "band_length": 4}
+_FOR_JOURNALS_OF_PIXELS = {"replay_capacity": 65_536}  # 0.8 GB in Classic.
 _WITHOUT_MUON = {"optimizer": "radam", "lr": 1e-3, "lr_end": 1e-4, "minibatches": 8}
 
 
@@ -41,7 +42,8 @@ class Config(AgentConfig):
     """Learn Craftax-Classic online. With no flags it is the paper's experiment, which takes about a
     day on a CPU. `--preset small` is the same with 2x256 networks and 1M steps. `--preset best` is
     our strongest agent for 1M steps of one environment, and `--preset quick` is the same for 400k
-    steps, which take a minute or two. `--preset basic` is a simpler learner of its features."""
+    steps, which take a minute or two. `--preset basic` is a simpler learner of its features.
+    `--preset general` has no hand-made features."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = AGENT_DEFAULTS
@@ -55,49 +57,60 @@ class Config(AgentConfig):
     """New worlds built at a time. By default a CPU builds one, and a GPU builds them ahead."""
     crop: Count = 7
     """With --view grid: the odd side of the central square that is tokenized."""
-    view: Literal["grid", "egocentric", "upright"] = "grid"
-    """What the learner is shown. grid: the observation. egocentric: features of it, turned with
-    the agent. upright: the same features, not turned."""
+    view: Literal["grid", "egocentric", "upright", "journal"] = "grid"
+    """What the learner is shown. grid: the observation. journal: that, with a record of the
+    episode. egocentric: hand-made features, turned with the agent. upright: the same, unturned."""
     radius: Count = 2
-    """For the last two views: how many steps away cells are told apart."""
+    """With hand-made features: how many steps away cells are told apart."""
     history: bool = False
-    """For the last two views: also show what has been held and rewarded in the episode."""
+    """With hand-made features: also show what has been held and rewarded in the episode."""
     mirror: bool = False
-    """For the last two views: swap left and right in half of the replayed sequences."""
+    """With hand-made features: swap left and right in half of the replayed sequences."""
     novelty: Rate | None = None
-    """For the last two views: the first scale of a bonus for seldom visited contexts. It falls to 0
-    over --epsilon-horizon."""
+    """Unless the view is grid: the first scale of a bonus for seldom visited contexts. It falls to
+    0 over --epsilon-horizon."""
     tokens: Literal["faced", "near"] = "faced"
-    """For the last two views: the cells that address the memory, with what the agent holds."""
+    """With hand-made features: the cells that address the memory, with what the agent holds."""
     strict_history: bool = False
     """With --history: credit a reward in sleep to `noop`, and the faced cell only with `do`."""
     rarity: Rate | None = None
-    """With --history: the bonus for adding to it what no episode has added before."""
+    """With a history or a journal: the bonus for adding to it what no episode has added before."""
     landmarks: Fraction | None = None
-    """With --history: the share of --stretches that lead up to its rare entries."""
+    """With a history or a journal: the share of --stretches that lead up to its rare entries."""
     supplies: Rate | None = None
-    """For the last two views: the bonus for a first piece of wood. Stone, coal and iron earn half
+    """With hand-made features: the bonus for a first piece of wood. Stone, coal and iron earn half
     of it. More earns less, and a loss is charged."""
     upkeep: Rate | None = None
-    """For the last two views: the same for food and drink."""
+    """With hand-made features: the same for food and drink."""
 
     @property
     def task_name(self) -> str:
         return self.env
+
+    @property
+    def has_features(self) -> bool:
+        """The learner is shown hand-made features."""
+        return self.view in ("egocentric", "upright")
 
     @classmethod
     def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
         values = super().defaults(chosen)
         if chosen.get("regularizer") == "continual-backprop" and values.get("optimizer") == "muon":
             values = values | _WITHOUT_MUON
-        return values | _FOR_PIXELS if _has_pixels(chosen.get("env", cls.env)) else values
+        if not _has_pixels(chosen.get("env", cls.env)):
+            return values
+        if chosen.get("view", values.get("view")) == "journal":
+            return values | _FOR_JOURNALS_OF_PIXELS
+        return values | _FOR_PIXELS
 
     def unused(self) -> set[str]:
         unused = super().unused()
-        if self.view == "grid":
+        if not self.has_features:
             unused |= {"radius", "tokens", "supplies", "upkeep"}
         if not self.history:
-            unused |= {"strict_history", "rarity", "landmarks"}
+            unused.add("strict_history")
+        if not self.history and self.view != "journal":
+            unused |= {"rarity", "landmarks"}
         if not self.agent_uses("stretches") or self.q_lambda is None:
             unused |= {"rarity", "landmarks", "supplies", "upkeep"}
         if self.view != "grid" or not self.has_memory:
@@ -116,7 +129,7 @@ class Config(AgentConfig):
             return hidden | {"history", "mirror", "novelty"}
         if not self.agent_uses("stretches"):
             hidden.add("novelty")
-        return hidden | {"filters"}
+        return hidden | ({"filters", "heads"} if self.has_features else {"history", "mirror"})
 
     def minor_flags(self) -> set[str]:
         return super().minor_flags() | {"reset_pool"}
@@ -125,13 +138,15 @@ class Config(AgentConfig):
         super().check()
         if self.view == "grid" and (self.history or self.mirror or self.novelty is not None):
             raise ptq.ConfigError("--history, --mirror and --novelty cannot have --view grid")
+        if self.view == "journal" and (self.history or self.mirror):
+            raise ptq.ConfigError("--history and --mirror cannot have --view journal")
         check_aids(self, mirror=self.mirror, novelty=self.novelty)
-        if self.view != "grid" and _has_pixels(self.env):
+        if self.has_features and _has_pixels(self.env):
             raise ptq.ConfigError(
                 "pixels have no hand-made features: use --view grid, as --preset small does"
             )
-        if self.view != "grid" and self.filters:
-            raise ptq.ConfigError("--filters needs --view grid")
+        if self.has_features and (self.filters or self.heads):
+            raise ptq.ConfigError("--filters and --heads need --view grid or journal")
         if self.needs_boundaries:
             raise ptq.ConfigError(
                 f"{self.regularizer} acts when a task ends, and Craftax's never does"
@@ -141,8 +156,13 @@ class Config(AgentConfig):
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
     """The agent and the environment. The paper's agent is put together here in full."""
     env = ptq.envs.make(c.env, reset_pool=c.reset_pool)
-    if c.view != "grid":
+    if c.has_features:
         return _build_with_features(c, env, key), env  # As --preset best does.
+    if c.view == "journal":
+        agent = build_with_journal(
+            c, env, key, novelty=c.novelty, rarity=c.rarity, landmarks=c.landmarks
+        )
+        return agent, env
     if isinstance(env, ptq.envs.CraftaxPixels):
         tokenizer = ptq.PatchTokens(env.layout, env.tile, env.tiles_around_player(c.crop))
     else:
@@ -199,19 +219,10 @@ def _build_with_features(
     bonuses = stockpiles(view, supplies=c.supplies, upkeep=c.upkeep)
     task = dataclasses.replace(task, bonuses=tuple(bonuses))
     if isinstance(perception, ptq.History):
-        task = _seeking_the_rare(c, task, perception.milestones)
+        task = seeking_the_rare(
+            c, task, perception.milestones, rarity=c.rarity, landmarks=c.landmarks
+        )
     return ptq.Perceiving(perception, build_for_task(c, task, key))
-
-
-def _seeking_the_rare(c: Config, task: Task, milestones: range) -> Task:
-    """The task, with a bonus and more replay for the milestones that few episodes reach."""
-    if c.rarity is not None:
-        bonuses = (*task.bonuses, ptq.Rarity(milestones, c.rarity))
-        task = dataclasses.replace(task, bonuses=bonuses)
-    stretches = math.ceil((c.landmarks or 0) * c.stretches)
-    if stretches:
-        task = dataclasses.replace(task, landmarks=ptq.Landmarks(milestones, stretches))
-    return task
 
 
 def _has_pixels(game: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -12,6 +13,7 @@ from ptq.catalog.groups import Depth, InputNorm
 from ptq.catalog.learner import build_agent
 from ptq.catalog.settings import AgentConfig
 from ptq.cli.numbers import Bounds, Count, Fraction, Rate, Real, StepCount
+from ptq.recipes._shared import general
 from ptq.recipes._shared.envs import check_options, sticky_env
 from ptq.recipes._shared.launch import launch
 
@@ -33,10 +35,18 @@ _AGENTS = {
 @dataclass(frozen=True, kw_only=True)
 class Config(AgentConfig):
     """Learn the environment named by --env. No paper has this experiment, so the defaults are ours,
-    chosen on CartPole. `--preset quick` has 200k steps."""
+    chosen on CartPole. `--preset quick` has 200k steps. `--preset general` is the agent of that
+    name in craftax_online."""
 
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "quick": _QUICK}
-    agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"": _AGENTS}
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": {},
+        "quick": _QUICK,
+        "general": general.PRESET | {"journal": True},
+    }
+    agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
+        "": _AGENTS,
+        "general": general.AGENT_DEFAULTS,
+    }
     task_dependent_flags: ClassVar[tuple[str, ...]] = ("action_levels", "tiles", "tilings")
 
     env: str = "CartPole-v1"
@@ -77,15 +87,38 @@ class Config(AgentConfig):
     num_slots: Count = 4
     transient_width: Count = 128
 
+    journal: bool = False
+    """Also show the learner a record of the episode so far."""
+    novelty: Rate | None = None
+    """With --journal: the first scale of a bonus for seldom seen values after the grid."""
+    rarity: Rate | None = None
+    """With --journal: the bonus for raising such a value above 0, if no episode has before."""
+    landmarks: Fraction | None = None
+    """With --journal: the share of --stretches that lead up to such rare steps."""
+
     @property
     def task_name(self) -> str:
         return self.env
 
     def unused(self) -> set[str]:
-        return super().unused() | (_DRIFT_FLAGS if self.drift is None else set())
+        unused = super().unused()
+        if self.drift is None:
+            unused |= _DRIFT_FLAGS
+        if not self.journal or not self.agent_uses("stretches") or self.q_lambda is None:
+            unused |= {"novelty", "rarity", "landmarks"}
+        if not self.stretches:
+            unused.add("landmarks")
+        if "novelty" not in unused and self.novelty is not None:
+            unused.discard("epsilon_horizon")
+        return unused
 
     def minor_flags(self) -> set[str]:
-        return super().minor_flags() | ({"drift"} if self.drift is None else set())
+        minor = super().minor_flags()
+        if self.drift is None:
+            minor.add("drift")
+        if not self.journal:
+            minor.add("journal")
+        return minor
 
     def hidden_flags(self) -> set[str]:
         hidden = super().hidden_flags()
@@ -105,6 +138,13 @@ def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.Abs
     env = sticky_env(c.env, c.sticky, c.action_levels, c.env_options)
     if c.drift is not None:
         env = ptq.envs.Drifting(env, c.drift, _drift_path(c, jax.random.fold_in(key, _WALK)))
+    if c.journal:
+        if not env.layout.cell:
+            c = dataclasses.replace(c, heads=None)  # They would have nothing to look at.
+        agent = general.build_with_journal(
+            c, env, key, novelty=c.novelty, rarity=c.rarity, landmarks=c.landmarks
+        )
+        return agent, env
     tokenizer = None
     if c.has_memory and not env.layout.cell:
         tokenizer = ptq.TileTokens(env.layout, tiles=c.tiles, tilings=c.tilings)

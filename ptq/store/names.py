@@ -43,6 +43,7 @@ from ptq.envs.wrappers import FrameStack, StickyActions, TimeLimit
 from ptq.features.effects import Effects
 from ptq.features.history import History
 from ptq.features.images import EncoderTokens, PixelTokens
+from ptq.features.journal import Journal
 from ptq.features.last_step import LastStep
 from ptq.features.layout import Layout, OneHot, Scalar
 from ptq.features.minhash import MinHash
@@ -55,6 +56,7 @@ from ptq.features.vectors import ColumnFeatures, FourierFeatures, OneHotFeatures
 from ptq.optim.optimizer import Optimizer
 from ptq.optim.regularizers import EWC, ContinualBackprop, L2Init, Reset
 from ptq.optim.schedule import LinearSchedule, PowerSchedule
+from ptq.permanent.attention import Heads, PermanentAttention
 from ptq.permanent.conv import PermanentConv
 from ptq.permanent.duelling import Duelling, _Scale
 from ptq.permanent.linear import LinearPermanent
@@ -141,6 +143,7 @@ CLASSES: dict[str, type] = {
     "ptq.features.history:History": History,
     "ptq.features.images:EncoderTokens": EncoderTokens,
     "ptq.features.images:PixelTokens": PixelTokens,
+    "ptq.features.journal:Journal": Journal,
     "ptq.features.last_step:LastStep": LastStep,
     "ptq.features.layout:Layout": Layout,
     "ptq.features.layout:OneHot": OneHot,
@@ -156,6 +159,8 @@ CLASSES: dict[str, type] = {
     "ptq.features.vectors:FourierFeatures": FourierFeatures,
     "ptq.features.vectors:OneHotFeatures": OneHotFeatures,
     "ptq.optim.regularizers:L2Init": L2Init,
+    "ptq.permanent.attention:Heads": Heads,
+    "ptq.permanent.attention:PermanentAttention": PermanentAttention,
     "ptq.permanent.conv:PermanentConv": PermanentConv,
     "ptq.permanent.duelling:Duelling": Duelling,
     "ptq.permanent.duelling:_Scale": _Scale,

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ptq.recipes._shared import general
+
 _SMALL = {
     "steps": 1_000_000,
     "width": 256,
@@ -119,10 +121,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     "quick": _QUICK,
     "best": _BEST,
     "basic": _BEST,
+    "general": general.PRESET | {"view": "journal"},
 }
 AGENT_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
     "": _IN_EVERY_PRESET,
     "quick": _TUNED | {"ptq-memory": _STRONGEST},
     "best": _TUNED | {"ptq-memory": _STRONGEST},
     "basic": _TUNED,
+    "general": general.AGENT_DEFAULTS,
 }

@@ -1,0 +1,99 @@
+"""The agent of `--preset general`, which is told nothing of the task but its layout."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any
+
+import ptq
+from ptq.catalog.learner import build_for_task
+from ptq.catalog.settings import AgentConfig
+from ptq.catalog.spec import Task
+
+if TYPE_CHECKING:
+    from jaxtyping import PRNGKeyArray
+
+# Every flag that the agent reads is here, so that it is the same in each recipe.
+PRESET: dict[str, Any] = {
+    "steps": 1_000_000,
+    "num_envs": 1,
+    "period": 128,
+    "gamma": 0.97,
+    "heads": 24,
+    "width": 128,
+    "depth": 2,
+    "input_norm": "none",
+    "max_grad_norm": None,
+    "optimizer": "adam",
+    "minibatches": 8,
+    "lr": 1e-3,
+    "lr_end": 1e-4,
+    "lr_horizon": 1_000_000,
+    "epsilon_start": 0.04,
+    "epsilon_end": 0.0,
+    "epsilon_horizon": 1_000_000,
+    "temperature": 0.05,
+    "temperature_end": 0.01,
+    "num_tables": 1,
+    "band_length": 16,
+}
+AGENT_DEFAULTS: dict[str, dict[str, Any]] = {
+    "ptq-memory": {
+        "transient_lr": 0.3,
+        "decay": 0.5,
+        "num_bins": 1024,
+        "num_slots": 2,
+        "rho": 1.0,
+        "q_lambda": 0.6,
+        "gap": 0.8,
+        "duelling": 0.2,
+        "weight_decay": 0.1,
+        "terminal_cost": 0.5,
+        "novelty": 0.1,
+        "rarity": 0.7,
+        "landmarks": 0.14,
+        "stretches": 56,
+        "selectivity": 1.0,
+        "replay_capacity": 262_144,
+    },
+}
+
+
+def build_with_journal(
+    c: AgentConfig,
+    env: ptq.envs.AbstractEnvironment,
+    key: PRNGKeyArray,
+    *,
+    novelty: float | None,
+    rarity: float | None,
+    landmarks: float | None,
+) -> ptq.Perceiving:
+    """Any agent, shown a `Journal`. The three aids act on the values after the grid, if any."""
+    journal = ptq.Journal(env.layout, env.num_actions)
+    size = journal.layout.size
+    task = Task(
+        layout=journal.layout,
+        num_actions=env.num_actions,
+        tokenizer=ptq.ChosenTokens(size, range(size)),
+    )
+    if env.layout.extras:
+        task = seeking_the_rare(c, task, journal.milestones, rarity=rarity, landmarks=landmarks)
+    if env.layout.extras and novelty is not None:
+        contexts = ptq.ChosenTokens(size, [*journal.bin(0), *journal.bin(1)])
+        scale = ptq.LinearSchedule(start=novelty, end=0, horizon=float(c.epsilon_horizon))
+        task = dataclasses.replace(task, novelty=ptq.Novelty(contexts, scale))
+    return ptq.Perceiving(journal, build_for_task(c, task, key))
+
+
+def seeking_the_rare(
+    c: AgentConfig, task: Task, milestones: range, *, rarity: float | None, landmarks: float | None
+) -> Task:
+    """The task, with a bonus and more replay for the milestones that few episodes reach."""
+    if rarity is not None:
+        bonuses = (*task.bonuses, ptq.Rarity(milestones, rarity))
+        task = dataclasses.replace(task, bonuses=bonuses)
+    stretches = math.ceil((landmarks or 0) * c.stretches)
+    if stretches:
+        task = dataclasses.replace(task, landmarks=ptq.Landmarks(milestones, stretches))
+    return task

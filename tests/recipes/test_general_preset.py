@@ -1,0 +1,64 @@
+import dataclasses
+
+import equinox as eqx
+import jax
+import pytest
+
+import ptq
+from ptq.recipes import craftax_online, gymnax_online, parse
+from tests.toys import Blank, play
+
+KEY = jax.random.key(0)
+
+
+def built(recipe, flags):
+    config = parse(recipe.Config, f"--preset general --replay-capacity 512 {flags}".split())
+    return recipe.build(config, KEY)
+
+
+def nameless(fields):
+    return tuple(dataclasses.replace(field, name="") for field in fields)
+
+
+def test_the_agent_is_the_same_in_both_recipes_and_reads_no_name(monkeypatch):
+    agent, game = built(craftax_online, "--width 8")
+    cell = nameless(game.layout.cell)
+    layout = dataclasses.replace(game.layout, cell=cell, extras=nameless(game.layout.extras))
+    monkeypatch.setattr(gymnax_online, "sticky_env", lambda *_: Blank(layout, game.num_actions))
+    other, _ = built(gymnax_online, "--width 8")
+    assert eqx.tree_equal(agent.agent, other.agent)
+    assert isinstance(agent.agent.permanent.network, ptq.PermanentAttention)
+    assert [type(bonus) for bonus in agent.agent.consolidation.bonuses] == [ptq.Rarity]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "flags"),
+    [
+        (craftax_online, "--env craftax-classic-pixels"),
+        (craftax_online, "--agent pqn"),
+        (gymnax_online, "--env Breakout-MinAtar"),
+        (gymnax_online, "--env CartPole-v1"),
+    ],
+)
+def test_it_suits_any_layout(recipe, flags):
+    def one_rollout():
+        agent, game = built(recipe, flags)
+        return agent, play(agent, Blank(game.layout, game.num_actions), 1, 1, KEY)
+
+    before, after = eqx.filter_eval_shape(one_rollout)
+    assert isinstance(after.perception, ptq.Journal)
+    assert jax.tree.structure(before) == jax.tree.structure(after)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--preset general --mirror", "cannot have --view journal"),
+        ("--preset general --filters 4", "set one of them to None"),
+        ("--preset general --recurrent gru", "give --heads None"),
+        ("--preset best --heads 4", "need --view grid or journal"),
+    ],
+)
+def test_flags_that_do_not_fit_are_refused(flags, cause):
+    with pytest.raises(ptq.ConfigError, match=cause):
+        parse(craftax_online.Config, flags.split())
