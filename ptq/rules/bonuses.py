@@ -49,6 +49,7 @@ class Rarity(AbstractBonus):
 
     Example:
         ```python
+        env = ptq.envs.CraftaxClassic()
         view = ptq.EgocentricView(env.layout, env.num_actions)
         history = ptq.History(view, env.num_actions, causes=view.faced)
         bonus = ptq.Rarity(history.milestones, scale=0.7)
