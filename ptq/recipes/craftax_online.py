@@ -42,7 +42,7 @@ class Config(AgentConfig):
     """Learn Craftax-Classic online. With no flags it is the paper's experiment, which takes about a
     day on a CPU. `--preset small` is the same with 2x256 networks and 1M steps. `--preset best` is
     our strongest agent for 1M steps of one environment, and `--preset quick` is the same for 400k
-    steps, which take a minute or two. `--preset basic` is a simpler learner of its features.
+    steps, which take a few minutes. `--preset basic` is a simpler learner of its features.
     `--preset general` has no hand-made features."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
