@@ -12,6 +12,7 @@ from .adapters.reward_regimes import RewardRegimes as RewardRegimes
 from .agents.adapting import Adapting as Adapting
 from .agents.base import AbstractAgent as AbstractAgent
 from .agents.continuous import TD3 as TD3, ContinuousGEM as ContinuousGEM
+from .agents.curious import Curious as Curious
 from .agents.discrete_gem import DiscreteGEM as DiscreteGEM
 from .agents.dqn import DQN as DQN
 from .agents.nec import NEC as NEC
@@ -29,6 +30,7 @@ from .features.images import EncoderTokens as EncoderTokens, PixelTokens as Pixe
 from .features.journal import Journal as Journal
 from .features.last_step import LastStep as LastStep
 from .features.minhash import MinHash as MinHash
+from .features.mosaic import Mosaic as Mosaic
 from .features.patches import PatchTokens as PatchTokens
 from .features.perception import (
     AbstractPerception as AbstractPerception,
@@ -63,7 +65,6 @@ from .optim.schedule import (
     LinearSchedule as LinearSchedule,
     PowerSchedule as PowerSchedule,
 )
-from .permanent.attention import PermanentAttention as PermanentAttention
 from .permanent.base import (
     AbstractPermanent as AbstractPermanent,
     AbstractRecurrentPermanent as AbstractRecurrentPermanent,
@@ -84,6 +85,7 @@ from .permanent.norm import (
     RunningNorm as RunningNorm,
 )
 from .permanent.recurrent import PermanentGRU as PermanentGRU, PermanentRTU as PermanentRTU
+from .permanent.windows import PermanentWindows as PermanentWindows
 from .permanent.zero import ZeroPermanent as ZeroPermanent
 from .recipes._shared.load import load as load
 from .rules.actor_critic import ActorCritic as ActorCritic

@@ -12,6 +12,7 @@ from ptq._core.errors import ConfigError
 from ptq._core.trees import replace, scale_trainable
 from ptq.agents.adapting import Adapting
 from ptq.agents.base import AbstractAgent
+from ptq.agents.curious import Curious
 from ptq.agents.perceiving import Perceiving
 from ptq.agents.permanent_transient import PTQ
 from ptq.agents.ppo import PPO
@@ -94,7 +95,7 @@ def for_evaluation(
     """The agent as `ptq.evaluate` plays it, or with `puts` as the tests during training do."""
     _check_choice("mode", mode, get_args(Mode))
     _check_choice("act", act, get_args(Act))
-    if isinstance(agent, Restless):
+    if isinstance(agent, Restless | Curious):
         return for_evaluation(agent.agent, mode, epsilon, act, puts)
     # A memory of the episode goes on working in every mode. So does an adapter, since a task starts
     # again from its first regime, and a belief from the end of training would be wrong there.
@@ -131,7 +132,7 @@ def without_transient(agent: AbstractAgent, built: Any) -> AbstractAgent | None:
     if isinstance(agent, Adapting):
         inner = without_transient(agent.agent, built.agent)
         return replace(agent, adapter=built.adapter, agent=agent.agent if inner is None else inner)
-    if isinstance(agent, Perceiving | Restless):
+    if isinstance(agent, Perceiving | Restless | Curious):
         inner = without_transient(agent.agent, built.agent)
         return None if inner is None else replace(agent, agent=inner)
     if isinstance(agent, PTDQN):

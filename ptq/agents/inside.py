@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Shaped
 from ptq.agents.adapting import Adapting
 from ptq.agents.base import AbstractAgent
 from ptq.agents.continuous import TD3, ContinuousGEM
+from ptq.agents.curious import Curious
 from ptq.agents.discrete_gem import DiscreteGEM
 from ptq.agents.perceiving import Perceiving
 from ptq.agents.restless import Restless
@@ -16,7 +17,7 @@ from ptq.agents.restless import Restless
 def layers_of(agent: AbstractAgent) -> list[AbstractAgent]:
     """The agent's wrappers from the outside in, and last its learner."""
     layers = [agent]
-    while isinstance(agent, Perceiving | Adapting | Restless):
+    while isinstance(agent, Perceiving | Adapting | Restless | Curious):
         agent = agent.agent
         layers.append(agent)
     return layers

@@ -228,8 +228,8 @@ def _check_recurrent(c: AgentConfig) -> None:
         raise ConfigError("--recurrent needs --q-lambda: the paper's rule shuffles single steps")
     if c.filters is not None:
         raise ConfigError("--recurrent has no convolutions: give --filters None")
-    if c.heads is not None:
-        raise ConfigError("--recurrent has no attention: give --heads None")
+    if c.windows is not None:
+        raise ConfigError("--recurrent has no windows: give --windows None")
     if c.regularizer not in ("none", "ewc", "l2-init"):
         raise ConfigError(f"--recurrent cannot be used with --regularizer {c.regularizer}")
 

@@ -74,8 +74,8 @@ class NetworkSettings:
     """Each gradient step shrinks the permanent's weights by this share of the learning rate."""
     minibatches: Count = 8
     """Gradient steps per pass over a rollout."""
-    heads: Count | None = None
-    """Attention heads that read the grid before the dense layers, in place of --filters."""
+    windows: Count | None = None
+    """Learned windows that average the grid for the dense layers, in place of --filters."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,6 +200,8 @@ class TeachingSettings:
     averaging: Annotated[float, Bounds(1e-6, 1.0)] | None = None
     """With --q-lambda: train a copy of the permanent, which moves this share of the way to it
     after each rollout."""
+    gain_weight: Fraction | None = None
+    """With --q-lambda: learn as if what a reward pays above 1 were only this share of it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,41 +52,24 @@ def make_layers(
     depth: int,
     input_norm: str,
 ) -> ptq.AbstractNetwork:
-    """Dense layers, after attention if there are `--heads`, or convolutions if `--filters`."""
-    if c.heads is not None:
-        return ptq.PermanentAttention(
-            task.layout,
-            num_actions=outputs,
-            heads=c.heads,
-            width=width,
-            depth=depth,
-            input_norm=input_norm,
-            layer_norm=c.layer_norm,
-            crelu=c.crelu,
-            key=key,
+    """Dense layers, after `--windows` or the convolutions of `--filters`, if there are any."""
+    if c.windows is not None:
+        network = functools.partial(
+            ptq.PermanentWindows, task.layout, windows=c.windows, embedding=task.embedding
         )
-    if c.filters is None:
-        return ptq.PermanentMLP(
-            obs_size=task.layout.size,
-            num_actions=outputs,
-            width=width,
-            depth=depth,
-            input_norm=input_norm,
-            layer_norm=c.layer_norm,
-            crelu=c.crelu,
-            key=key,
+    elif c.filters is not None:
+        kernels = [3] * len(c.filters)
+        strides = [1] * len(c.filters)
+        if task.tile is not None:  # The first convolution makes one cell of each tile.
+            kernels[0] = task.tile
+            strides[0] = task.tile
+        network = functools.partial(
+            ptq.PermanentConv, task.layout, filters=c.filters, kernel=kernels, stride=strides
         )
-    kernels = [3] * len(c.filters)
-    strides = [1] * len(c.filters)
-    if task.tile is not None:  # The first convolution makes one cell of each tile.
-        kernels[0] = task.tile
-        strides[0] = task.tile
-    return ptq.PermanentConv(
-        task.layout,
+    else:
+        network = functools.partial(ptq.PermanentMLP, task.layout.size)
+    return network(
         num_actions=outputs,
-        filters=c.filters,
-        kernel=kernels,
-        stride=strides,
         width=width,
         depth=depth,
         input_norm=input_norm,
@@ -241,6 +224,7 @@ def make_return_consolidation(
         bonuses=task.bonuses,
         terminal_cost=c.terminal_cost,
         averaging=c.averaging,
+        gain_weight=c.gain_weight,
     )
 
 

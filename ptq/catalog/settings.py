@@ -57,6 +57,11 @@ class AgentConfig(
         return self.agent_uses("band_length")
 
     @property
+    def learns_bonuses(self) -> bool:
+        """The agent consolidates returns, to whose rewards a bonus can be added."""
+        return self.agent_uses("stretches") and self.q_lambda is not None
+
+    @property
     def needs_boundaries(self) -> bool:
         """The agent must be told of each switch of task."""
         return self.regularizer.startswith("reset")
@@ -72,7 +77,7 @@ class AgentConfig(
         if self.recurrent is None:
             unused |= {"carry_size", "unroll_length", "stored_carry"}
         if self.q_lambda is None:
-            unused |= {"terminal_cost", "averaging"}
+            unused |= {"terminal_cost", "averaging", "gain_weight"}
         if self.trace_lambda is None:
             unused.add("trace_length")
         if not self.stretches:
@@ -91,7 +96,7 @@ class AgentConfig(
         minor = super().minor_flags() | {"layer_norm", "optimizer", "adam_eps", "max_grad_norm"}
         if self.temperature is None:
             minor |= {"temperature", "temperature_end"}
-        for name in ("filters", "heads", "terminal_cost", "averaging"):
+        for name in ("filters", "windows", "terminal_cost", "averaging", "gain_weight"):
             if getattr(self, name) is None:
                 minor.add(name)
         return minor
@@ -102,8 +107,8 @@ class AgentConfig(
             raise ConfigError(f"--duelling cannot be used with {self.regularizer}")
         if self.optimizer == "muon" and self.regularizer == "continual-backprop":
             raise ConfigError("continual-backprop cannot reset the state of --optimizer muon")
-        if self.heads is not None and self.filters is not None:
-            raise ConfigError("--heads and --filters both read the grid: set one of them to None")
+        if self.windows is not None and self.filters is not None:
+            raise ConfigError("--windows and --filters both read the grid: set one of them to None")
         if self.temperature is None and self.temperature_end is not None:
             raise ConfigError("--temperature-end needs --temperature")
 

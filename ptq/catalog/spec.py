@@ -28,6 +28,7 @@ class Task:
         tile: If the observation is an image made of square tiles, their side in pixels.
         bonuses: Other rewards that the agent gives itself.
         landmarks: Steers some of the replay to rare events.
+        embedding: If the grid's cells are a `Mosaic`'s patches, the units of a code for each.
     """
 
     layout: ptq.envs.Layout
@@ -40,6 +41,7 @@ class Task:
     tile: int | None = None
     bonuses: tuple[ptq.AbstractBonus, ...] = ()
     landmarks: ptq.Landmarks | None = None
+    embedding: int | None = None
 
 
 def task_of(

@@ -94,6 +94,7 @@ class EgocentricView(AbstractPerception):
         facing: The one-hot field that says whether the agent faces left, right, up or down.
         moves: The actions that move left, right, up and down. These two are as in Craftax.
         turn: If false, ahead is always up, and `facing` is a feature.
+        own_cell: Also tell apart the cell that the agent stands on, after the others.
 
     Example:
         ```python
@@ -110,6 +111,7 @@ class EgocentricView(AbstractPerception):
     facing: str = eqx.field(static=True)
     moves: tuple[int, ...] = eqx.field(static=True)
     turn: bool = eqx.field(static=True)
+    own_cell: bool = eqx.field(static=True, default=False)
 
     def __init__(
         self,
@@ -120,6 +122,7 @@ class EgocentricView(AbstractPerception):
         facing: str = "direction",
         moves: Sequence[Size] = (1, 2, 3, 4),
         turn: bool = True,
+        own_cell: bool = False,
     ) -> None:
         check_centred(layout, facing)
         if not all(isinstance(field, OneHot) for field in layout.cell):
@@ -127,6 +130,7 @@ class EgocentricView(AbstractPerception):
         self.source = layout
         self.facing = facing
         self.turn = turn
+        self.own_cell = own_cell
         self.num_actions = as_size("num_actions", num_actions)
         self.radius = as_size("radius", radius, high=min(layout.rows, layout.columns) // 2)
         self.moves = as_moves(moves, self.num_actions)
@@ -149,6 +153,12 @@ class EgocentricView(AbstractPerception):
         return range(self._channels)
 
     @property
+    def underfoot(self) -> range:
+        """The features of the agent's own cell. There are none without `own_cell`."""
+        end = self.near.stop
+        return range(end - self._channels if self.own_cell else end, end)
+
+    @property
     def around(self) -> list[list[int]]:
         """For each channel, its features in the cells that touch the agent's."""
         touching = [
@@ -168,10 +178,11 @@ class EgocentricView(AbstractPerception):
 
     def share(self, name: str) -> int:
         """The feature that gives the scalar of this name as a share of its top level."""
-        names = [field.name for field in self._scalars.values()]
-        if name not in names:
-            raise ConfigError(f"the layout has no scalar named {name!r}, only {', '.join(names)}")
-        return self._grid_size + len(_THRESHOLDS) * len(names) + names.index(name)
+        return self._grid_size + len(_THRESHOLDS) * len(self._scalars) + self._number_of(name)
+
+    def has(self, name: str) -> int:
+        """The feature that says whether the scalar of this name has reached level 1."""
+        return self.at_least(1)[self._number_of(name)]
 
     def __call__(self, obs: Shaped[ArrayLike, " obs"], memory: Any) -> Float[Array, " features"]:
         check_shape("obs", obs, (self.source.size,))
@@ -209,6 +220,13 @@ class EgocentricView(AbstractPerception):
         actions[move_right] = move_left
         actions[move_left] = move_right
         return Symmetry(features=tuple(features.tolist()), actions=tuple(actions.tolist()))
+
+    def _number_of(self, name: str) -> int:
+        """Which of the scalars has this name."""
+        names = [field.name for field in self._scalars.values()]
+        if name not in names:
+            raise ConfigError(f"the layout has no scalar named {name!r}, only {', '.join(names)}")
+        return names.index(name)
 
     def _grid_features(self, obs: Float[Array, " obs"]) -> Float[Array, " features"]:
         """The near cells' channels, and then each channel's nearness on each side."""
@@ -271,7 +289,8 @@ class EgocentricView(AbstractPerception):
             for right in span
             if 0 < abs(ahead) + abs(right) <= self.radius
         ]
-        return sorted(cells, key=rank)
+        own = [(0, 0)] if self.own_cell else []
+        return sorted(cells, key=rank) + own
 
     @property
     def _channels(self) -> int:

@@ -101,7 +101,7 @@ class Config(AgentConfig):
         return unused
 
     def hidden_flags(self) -> set[str]:
-        return super().hidden_flags() | {"filters", "heads"}
+        return super().hidden_flags() | {"filters", "windows"}
 
     def minor_flags(self) -> set[str]:
         return super().minor_flags() | {"shortest_phase", "longest_phase", "hazard"}
@@ -115,8 +115,8 @@ class Config(AgentConfig):
         check_aids(self, mirror=self.mirror, novelty=self.novelty)
         if self.hindsight is not None and {"rewards", "payoffs"} <= set(self.active_adapters):
             raise ptq.ConfigError("--hindsight cannot rewrite the payoffs: give --hindsight None")
-        if self.filters or self.heads:
-            raise ptq.ConfigError("--filters and --heads need a grid, and these features have none")
+        if self.filters or self.windows:
+            raise ptq.ConfigError("--filters and --windows need a grid, and the features have none")
         if self.needs_boundaries:
             raise ptq.ConfigError(f"{self.regularizer} needs switches that are announced")
 

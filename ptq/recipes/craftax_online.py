@@ -16,14 +16,16 @@ from ptq.catalog.spec import task_of
 from ptq.cli.numbers import Count, Fraction, Rate, StepCount
 from ptq.recipes._shared.craftax_features import (
     check_aids,
+    contexts_to_try,
     perception_of,
     stockpiles,
     strict_history_of,
     task_of_features,
 )
 from ptq.recipes._shared.craftax_presets import AGENT_DEFAULTS, PRESETS
-from ptq.recipes._shared.general import build_with_journal, seeking_the_rare
+from ptq.recipes._shared.general import build_with_journal
 from ptq.recipes._shared.launch import launch
+from ptq.recipes._shared.rare import seeking_the_rare
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray
@@ -33,7 +35,7 @@ __all__ = ["Config", "build", "main"]
 Game = Literal["craftax-classic", "craftax", "craftax-classic-pixels", "craftax-pixels"]
 
 _FOR_PIXELS = {"filters": (32, 32), "input_norm": "none", "crop": 3, "band_length": 4}
-_FOR_JOURNALS_OF_PIXELS = {"replay_capacity": 65_536}  # 0.8 GB in Classic.
+_FOR_LARGE_IMAGES = {"replay_capacity": 65_536}  # 1 GB, as the usual 262,144 are in Classic.
 _WITHOUT_MUON = {"optimizer": "radam", "lr": 1e-3, "lr_end": 1e-4, "minibatches": 8}
 
 
@@ -82,6 +84,11 @@ class Config(AgentConfig):
     of it. More earns less, and a loss is charged."""
     upkeep: Rate | None = None
     """With hand-made features: the same for food and drink."""
+    own_cell: bool = False
+    """With hand-made features: also show the cell that the agent stands on."""
+    tries: Count | None = None
+    """With hand-made features: try every action so often in each new context, such as a thing
+    faced or a mix of materials."""
 
     @property
     def task_name(self) -> str:
@@ -97,21 +104,23 @@ class Config(AgentConfig):
         values = super().defaults(chosen)
         if chosen.get("regularizer") == "continual-backprop" and values.get("optimizer") == "muon":
             values = values | _WITHOUT_MUON
-        if not _has_pixels(chosen.get("env", cls.env)):
-            return values
-        if chosen.get("view", values.get("view")) == "journal":
-            return values | _FOR_JOURNALS_OF_PIXELS
-        return values | _FOR_PIXELS
+        game = chosen.get("env", cls.env)
+        view = chosen.get("view", values.get("view"))
+        if _has_pixels(game) and view != "journal":
+            return values | _FOR_PIXELS
+        if game == "craftax-pixels":
+            return values | _FOR_LARGE_IMAGES
+        return values
 
     def unused(self) -> set[str]:
         unused = super().unused()
         if not self.has_features:
-            unused |= {"radius", "tokens", "supplies", "upkeep"}
+            unused |= {"radius", "tokens", "supplies", "upkeep", "own_cell", "tries"}
         if not self.history:
             unused.add("strict_history")
         if not self.history and self.view != "journal":
             unused |= {"rarity", "landmarks"}
-        if not self.agent_uses("stretches") or self.q_lambda is None:
+        if not self.learns_bonuses:
             unused |= {"rarity", "landmarks", "supplies", "upkeep"}
         if self.view != "grid" or not self.has_memory:
             unused.add("crop")
@@ -119,7 +128,9 @@ class Config(AgentConfig):
             unused.add("tokens")
         if not self.stretches:
             unused |= {"mirror", "landmarks"}
-        if self.novelty is not None:
+        if _has_pixels(self.env):
+            unused.add("novelty")
+        elif self.novelty is not None:
             unused.discard("epsilon_horizon")
         return unused
 
@@ -129,7 +140,7 @@ class Config(AgentConfig):
             return hidden | {"history", "mirror", "novelty"}
         if not self.agent_uses("stretches"):
             hidden.add("novelty")
-        return hidden | ({"filters", "heads"} if self.has_features else {"history", "mirror"})
+        return hidden | ({"filters", "windows"} if self.has_features else {"history", "mirror"})
 
     def minor_flags(self) -> set[str]:
         return super().minor_flags() | {"reset_pool"}
@@ -145,8 +156,8 @@ class Config(AgentConfig):
             raise ptq.ConfigError(
                 "pixels have no hand-made features: use --view grid, as --preset small does"
             )
-        if self.has_features and (self.filters or self.heads):
-            raise ptq.ConfigError("--filters and --heads need --view grid or journal")
+        if self.has_features and (self.filters or self.windows):
+            raise ptq.ConfigError("--filters and --windows need --view grid or journal")
         if self.needs_boundaries:
             raise ptq.ConfigError(
                 f"{self.regularizer} acts when a task ends, and Craftax's never does"
@@ -201,7 +212,11 @@ def _build_with_features(
 ) -> ptq.Perceiving:
     """Any agent, shown hand-made features in place of the observation."""
     view = ptq.EgocentricView(
-        env.layout, num_actions=env.num_actions, radius=c.radius, turn=c.view == "egocentric"
+        env.layout,
+        num_actions=env.num_actions,
+        radius=c.radius,
+        turn=c.view == "egocentric",
+        own_cell=c.own_cell,
     )
     if c.history and c.strict_history:
         perception = strict_history_of(view, env)
@@ -222,7 +237,11 @@ def _build_with_features(
         task = seeking_the_rare(
             c, task, perception.milestones, rarity=c.rarity, landmarks=c.landmarks
         )
-    return ptq.Perceiving(perception, build_for_task(c, task, key))
+    agent = build_for_task(c, task, key)
+    if c.tries is not None:
+        contexts = contexts_to_try(view, perception.layout.size)
+        agent = ptq.Curious(agent, contexts, num_actions=env.num_actions, tries=c.tries)
+    return ptq.Perceiving(perception, agent)
 
 
 def _has_pixels(game: str) -> bool:

@@ -104,7 +104,7 @@ class Config(AgentConfig):
         unused = super().unused()
         if self.drift is None:
             unused |= _DRIFT_FLAGS
-        if not self.journal or not self.agent_uses("stretches") or self.q_lambda is None:
+        if not self.journal or not self.learns_bonuses:
             unused |= {"novelty", "rarity", "landmarks"}
         if not self.stretches:
             unused.add("landmarks")
@@ -140,7 +140,7 @@ def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.Abs
         env = ptq.envs.Drifting(env, c.drift, _drift_path(c, jax.random.fold_in(key, _WALK)))
     if c.journal:
         if not env.layout.cell:
-            c = dataclasses.replace(c, heads=None)  # They would have nothing to look at.
+            c = dataclasses.replace(c, windows=None)  # They would have nothing to look at.
         agent = general.build_with_journal(
             c, env, key, novelty=c.novelty, rarity=c.rarity, landmarks=c.landmarks
         )

@@ -8,9 +8,9 @@ from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped, UInt32
 
 from ptq._core.checks import Size, as_size
 from ptq._core.trees import replace
-from ptq.features.minhash import mix
 from ptq.features.tokens import AbstractTokenizer
 from ptq.optim.schedule import AbstractSchedule, as_schedule
+from ptq.rules.contexts import context_bins
 
 
 class Novelty(eqx.Module):
@@ -43,11 +43,7 @@ class Novelty(eqx.Module):
     def contexts(self, obs: Shaped[Array, "time streams ..."]) -> Int[Array, "time streams"]:
         """The bin of each observation."""
         tokens, mask = jax.vmap(jax.vmap(self.tokenizer))(obs)
-        # The hash of 0 is 0, so without the 1 that token would count as absent.
-        hashes = jnp.where(mask, mix(tokens + np.uint32(1)), np.uint32(0))
-        set_hash = mix(hashes.sum(axis=-1, dtype=jnp.uint32))  # A sum ignores the tokens' order.
-        num_bins = np.uint32(len(self.visits))
-        return (set_hash % num_bins).astype(jnp.int32)
+        return context_bins(tokens, mask, num_bins=len(self.visits))
 
     def visit(self, contexts: Int[Array, "*batch"]) -> "Novelty":
         """The counts with these visits added. They stop near 2³¹, and so never wrap."""

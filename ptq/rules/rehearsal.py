@@ -17,7 +17,7 @@ from ptq.rules.examples import Examples
 from ptq.rules.hindsight import Hindsight
 from ptq.rules.landmarks import Landmarks
 from ptq.rules.replay import Replay, ReplayBatch, Sequences
-from ptq.rules.targets import Backup, charge_endings, taken, weigh_costs
+from ptq.rules.targets import Backup, taken
 
 _FLOOR = 0.1  # So that a sequence with no surprise is still drawn now and then.
 
@@ -117,13 +117,12 @@ class Rehearsal(eqx.Module):
         lambda_: Float[Array, ""],
         key: PRNGKeyArray,
         bonus: Callable[[Array], Array] | None = None,
-        cost_weight: Float[Array, ""] | None = None,
-        terminal_cost: Float[Array, ""] | None = None,
+        weigh: Callable[[Array, Array], Array] | None = None,
     ) -> tuple["Rehearsal", Examples]:
         """The rehearsal with new priorities, and the sequences with their targets.
 
-        `bonus` maps the sequences' `stretch_length + 1` observations to what is added to their
-        rewards. `cost_weight` and `terminal_cost` are as in `ReturnConsolidation`.
+        `weigh` maps the sequences' rewards, and which steps terminated, to the rewards to learn.
+        `bonus` maps their `stretch_length + 1` observations to what is added to those.
         """
         block_draws, offset_draws, mirror_draws = jax.random.uniform(
             key, (3, self.stretches), jnp.float32
@@ -144,8 +143,8 @@ class Rehearsal(eqx.Module):
         drawn = self.replay.sequences(places, length, offsets)
         if self.hindsight is not None:
             drawn = self.hindsight.rewritten(drawn, jax.random.fold_in(key, 1))
-        rewards = weigh_costs(drawn.rewards, cost_weight)
-        drawn = drawn._replace(rewards=charge_endings(rewards, drawn.terminated, terminal_cost))
+        if weigh is not None:
+            drawn = drawn._replace(rewards=weigh(drawn.rewards, drawn.terminated))
         if bonus is not None:
             bonuses = jnp.where(drawn.terminated, 0.0, bonus(drawn.obs))
             drawn = drawn._replace(rewards=drawn.rewards + bonuses)

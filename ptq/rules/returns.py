@@ -27,7 +27,7 @@ from ptq.rules.examples import Examples, as_sequences, as_steps, sequence_loss
 from ptq.rules.novelty import Novelty
 from ptq.rules.rehearsal import Rehearsal
 from ptq.rules.replay import ReplayBatch
-from ptq.rules.targets import charge_endings, regression_loss, weigh_costs
+from ptq.rules.targets import charge_endings, regression_loss, weigh_costs, weigh_gains
 from ptq.transient.base import AbstractTransient
 
 
@@ -61,6 +61,8 @@ class ReturnConsolidation(AbstractConsolidation):
         averaging: If given, gradient steps train a copy of the permanent, which the rule keeps as
             `learner`. The permanent then moves this share of the way to it, and so acts and gives
             targets with less of the steps' noise.
+        gain_weight: If given, what a reward pays above 1 counts as only this share. The errors of
+            a few large rewards otherwise drown those of the many small ones.
     """
 
     optimizer: Optimizer
@@ -77,6 +79,7 @@ class ReturnConsolidation(AbstractConsolidation):
     terminal_cost: Float[Array, ""] | None = None
     averaging: Float[Array, ""] | None = None
     learner: AbstractPermanent | None = None
+    gain_weight: Float[Array, ""] | None = None
 
     def __init__(
         self,
@@ -94,6 +97,7 @@ class ReturnConsolidation(AbstractConsolidation):
         bonuses: Sequence[AbstractBonus] = (),
         terminal_cost: ArrayLike | None = None,
         averaging: ArrayLike | None = None,
+        gain_weight: ArrayLike | None = None,
     ) -> None:
         self.optimizer = as_optimizer(optimizer)
         self.rehearsal = rehearsal
@@ -108,6 +112,8 @@ class ReturnConsolidation(AbstractConsolidation):
         self.unroll_length = unroll_length
         if cost_weight is not None:
             self.cost_weight = as_rate("cost_weight", cost_weight, high=1)
+        if gain_weight is not None:
+            self.gain_weight = as_rate("gain_weight", gain_weight, high=1)
         self.bonuses = tuple(bonuses)
         if terminal_cost is not None:
             self.terminal_cost = as_rate("terminal_cost", terminal_cost)
@@ -142,8 +148,7 @@ class ReturnConsolidation(AbstractConsolidation):
         terminated: Bool[Array, " envs"],
         steps: Real[ArrayLike, ""],
     ) -> Float[Array, " envs"]:
-        reward = weigh_costs(self._clipped(reward), self.cost_weight)
-        reward = charge_endings(reward, terminated, self.terminal_cost)
+        reward = self._weighed(self._clipped(reward), terminated)
         if not self._has_bonus:
             return reward
         (bonus,) = self._bonus_along(jnp.stack([obs, reached_obs]), steps)
@@ -169,8 +174,7 @@ class ReturnConsolidation(AbstractConsolidation):
         backup = jax.tree.map(lambda rates: rates[0, 0], outcome.backup)
 
         done = outcome.terminated | outcome.truncated
-        rewards = weigh_costs(self._clipped(outcome.reward), self.cost_weight)
-        rewards = charge_endings(rewards, outcome.terminated, self.terminal_cost)
+        rewards = self._weighed(self._clipped(outcome.reward), outcome.terminated)
         novelty = self.novelty
         if novelty is not None:
             left = novelty.contexts(rollout.obs)
@@ -211,13 +215,7 @@ class ReturnConsolidation(AbstractConsolidation):
             if self._has_bonus:
                 bonus_along = functools.partial(rule._bonus_along, steps=steps)
             rehearsal, earlier = rehearsal.draw(
-                permanent,
-                backup,
-                self.lambda_,
-                draw_key,
-                bonus=bonus_along,
-                cost_weight=self.cost_weight,
-                terminal_cost=self.terminal_cost,
+                permanent, backup, self.lambda_, draw_key, bonus=bonus_along, weigh=self._weighed
             )
             groups.append(earlier)
 
@@ -293,6 +291,14 @@ class ReturnConsolidation(AbstractConsolidation):
                 "consolidation, which are those of period x num_envs and those rehearsed"
             )
         return shuffled_minibatches(joined, self.minibatches, key, self.epochs)
+
+    def _weighed(
+        self, rewards: Float[Array, "*batch"], terminated: Bool[Array, "*batch"]
+    ) -> Float[Array, "*batch"]:
+        """The task's rewards as they are learned, before any bonus."""
+        rewards = weigh_gains(rewards, self.gain_weight)
+        rewards = weigh_costs(rewards, self.cost_weight)
+        return charge_endings(rewards, terminated, self.terminal_cost)
 
     def _clipped(self, rewards: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
         """A step must have one reward, whether it is fresh or rehearsed."""

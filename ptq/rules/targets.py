@@ -201,6 +201,15 @@ def weigh_costs(
     return rewards + (1 - weight) * costs
 
 
+def weigh_gains(
+    rewards: Float[Array, "*batch"], weight: Float[Array, ""] | None
+) -> Float[Array, "*batch"]:
+    """The rewards, with what lies above 1 counted at `weight`. `None` changes none."""
+    if weight is None:
+        return rewards
+    return jnp.minimum(rewards, 1 + weight * (rewards - 1))
+
+
 def charge_endings(
     rewards: Float[Array, "*batch"],
     terminated: Bool[Array, "*batch"],

@@ -16,6 +16,7 @@ from ptq.adapters.recent_payoffs import RecentPayoffs
 from ptq.adapters.reward_regimes import RewardRegimes
 from ptq.agents.adapting import Adapting
 from ptq.agents.continuous import TD3, ContinuousGEM
+from ptq.agents.curious import Curious
 from ptq.agents.discrete_gem import DiscreteGEM
 from ptq.agents.dqn import DQN
 from ptq.agents.nec import NEC
@@ -47,6 +48,7 @@ from ptq.features.journal import Journal
 from ptq.features.last_step import LastStep
 from ptq.features.layout import Layout, OneHot, Scalar
 from ptq.features.minhash import MinHash
+from ptq.features.mosaic import Mosaic
 from ptq.features.patches import PatchTokens
 from ptq.features.perception import EgocentricView
 from ptq.features.things import Things
@@ -56,7 +58,6 @@ from ptq.features.vectors import ColumnFeatures, FourierFeatures, OneHotFeatures
 from ptq.optim.optimizer import Optimizer
 from ptq.optim.regularizers import EWC, ContinualBackprop, L2Init, Reset
 from ptq.optim.schedule import LinearSchedule, PowerSchedule
-from ptq.permanent.attention import Heads, PermanentAttention
 from ptq.permanent.conv import PermanentConv
 from ptq.permanent.duelling import Duelling, _Scale
 from ptq.permanent.linear import LinearPermanent
@@ -64,6 +65,7 @@ from ptq.permanent.mlp import PermanentMLP
 from ptq.permanent.network import Activity, Dense, HiddenFeatures
 from ptq.permanent.norm import BatchRenorm, NoNorm, RunningNorm, _Moments as _NormMoments
 from ptq.permanent.recurrent import PermanentGRU, PermanentRTU
+from ptq.permanent.windows import Embedding, PermanentWindows, Windows
 from ptq.permanent.zero import ZeroPermanent
 from ptq.rules.actor_critic import ActorCritic
 from ptq.rules.bonuses import Rarity, Stockpile
@@ -110,6 +112,7 @@ CLASSES: dict[str, type] = {
     "ptq.agents.ppo:PPO": PPO,
     "ptq.agents.pqn:PQN": PQN,
     "ptq.agents.pt_dqn:PTDQN": PTDQN,
+    "ptq.agents.curious:Curious": Curious,
     "ptq.agents.restless:Restless": Restless,
     "ptq.agents.stream_q:StreamQ": StreamQ,
     "ptq.agents.stream_q:_Moments": _WelfordMoments,
@@ -149,6 +152,7 @@ CLASSES: dict[str, type] = {
     "ptq.features.layout:OneHot": OneHot,
     "ptq.features.layout:Scalar": Scalar,
     "ptq.features.minhash:MinHash": MinHash,
+    "ptq.features.mosaic:Mosaic": Mosaic,
     "ptq.features.patches:PatchTokens": PatchTokens,
     "ptq.features.perception:EgocentricView": EgocentricView,
     "ptq.features.things:Things": Things,
@@ -159,8 +163,9 @@ CLASSES: dict[str, type] = {
     "ptq.features.vectors:FourierFeatures": FourierFeatures,
     "ptq.features.vectors:OneHotFeatures": OneHotFeatures,
     "ptq.optim.regularizers:L2Init": L2Init,
-    "ptq.permanent.attention:Heads": Heads,
-    "ptq.permanent.attention:PermanentAttention": PermanentAttention,
+    "ptq.permanent.windows:Embedding": Embedding,
+    "ptq.permanent.windows:Windows": Windows,
+    "ptq.permanent.windows:PermanentWindows": PermanentWindows,
     "ptq.permanent.conv:PermanentConv": PermanentConv,
     "ptq.permanent.duelling:Duelling": Duelling,
     "ptq.permanent.duelling:_Scale": _Scale,

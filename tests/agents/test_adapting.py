@@ -153,6 +153,7 @@ def test_every_wrapper_together_resumes_exactly_loads_and_is_evaluated(tmp_path)
     agent = ptq.Adapting(
         ptq.ChannelRoles(effects), ptq.Adapting(ptq.ActionRoles(effects, 9), agent)
     )
+    agent = ptq.Curious(agent, [ptq.ChosenTokens(env.obs_size, range(80, 85))], 9, tries=20)
     agent = ptq.Restless(agent, 9, key=KEY)
 
     def train(name, steps):

@@ -44,9 +44,21 @@ def test_turning_the_world_with_the_agent_changes_only_the_moves():
     ]
 
 
+def test_the_own_cell_is_added_after_the_near_ones_and_changes_nothing_else():
+    view = ptq.EgocentricView(LAYOUT, 6, own_cell=True)
+    grid = np.random.default_rng(0).random((5, 5, 2)) < 0.3
+    grid[2, 2] = (0, 1)
+    obs = observe(grid, DOWN, wood=1)
+    (features,) = seen(view, obs)
+    assert features[view.underfoot].tolist() == [0, 1]
+    assert np.delete(features, view.underfoot).tolist() == seen(VIEW, obs)[0].tolist()
+    assert features[view.has("wood")] == 1
+    assert not VIEW.underfoot
+
+
 @pytest.mark.parametrize("turn", [True, False])
 def test_the_mirror_is_what_a_mirrored_world_shows(turn):
-    view = ptq.EgocentricView(LAYOUT, 6, turn=turn)
+    view = ptq.EgocentricView(LAYOUT, 6, turn=turn, own_cell=not turn)
     grid = np.random.default_rng(0).random((5, 5, 2)) < 0.3
     own, other = seen(view, observe(grid, LEFT, 2), observe(grid[:, ::-1], RIGHT, 2))
     assert own[[*view.mirror().features]].tolist() == other.tolist() != own.tolist()

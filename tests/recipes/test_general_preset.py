@@ -5,6 +5,7 @@ import jax
 import pytest
 
 import ptq
+from ptq.agents.inside import layers_of
 from ptq.recipes import craftax_online, gymnax_online, parse
 from tests.toys import Blank, play
 
@@ -27,7 +28,7 @@ def test_the_agent_is_the_same_in_both_recipes_and_reads_no_name(monkeypatch):
     monkeypatch.setattr(gymnax_online, "sticky_env", lambda *_: Blank(layout, game.num_actions))
     other, _ = built(gymnax_online, "--width 8")
     assert eqx.tree_equal(agent.agent, other.agent)
-    assert isinstance(agent.agent.permanent.network, ptq.PermanentAttention)
+    assert isinstance(agent.agent.permanent.network, ptq.PermanentWindows)
     assert [type(bonus) for bonus in agent.agent.consolidation.bonuses] == [ptq.Rarity]
 
 
@@ -46,7 +47,8 @@ def test_it_suits_any_layout(recipe, flags):
         return agent, play(agent, Blank(game.layout, game.num_actions), 1, 1, KEY)
 
     before, after = eqx.filter_eval_shape(one_rollout)
-    assert isinstance(after.perception, ptq.Journal)
+    perceptions = [type(layer.perception) for layer in layers_of(after)[:-1]]
+    assert perceptions == ([ptq.Mosaic, ptq.Journal] if "pixels" in flags else [ptq.Journal])
     assert jax.tree.structure(before) == jax.tree.structure(after)
 
 
@@ -55,8 +57,8 @@ def test_it_suits_any_layout(recipe, flags):
     [
         ("--preset general --mirror", "cannot have --view journal"),
         ("--preset general --filters 4", "set one of them to None"),
-        ("--preset general --recurrent gru", "give --heads None"),
-        ("--preset best --heads 4", "need --view grid or journal"),
+        ("--preset general --recurrent gru", "give --windows None"),
+        ("--preset best --windows 4", "need --view grid or journal"),
     ],
 )
 def test_flags_that_do_not_fit_are_refused(flags, cause):

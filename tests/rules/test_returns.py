@@ -6,7 +6,7 @@ import pytest
 
 import ptq
 from ptq.rules.replay import ReplayBatch
-from ptq.rules.targets import Backup, weigh_costs
+from ptq.rules.targets import Backup, weigh_costs, weigh_gains
 from tests.toys import SGD, Probe, play
 
 KEY = jax.random.key(0)
@@ -117,15 +117,22 @@ def test_whole_units_of_cost_are_weighed_and_nothing_else():
     assert weighed[3:].tolist() == rewards[3:].tolist()
 
 
-def test_costs_are_weighed_alike_when_fresh_when_rehearsed_and_for_the_transient():
-    env = Probe([[-1, -1], [-1, -1]], [[-2.25, -0.5], [0.0, 0.0]])
+def test_only_what_a_reward_pays_above_1_is_weighed():
+    weighed = weigh_gains(jnp.array([-3, 0, 0.5, 1, 3]), jnp.float32(0.25))
+    assert weighed.tolist() == [-3, 0, 0.5, 1, 1.5]
+
+
+def test_rewards_are_weighed_alike_when_fresh_when_rehearsed_and_for_the_transient():
+    env = Probe([[-1, -1], [-1, -1]], [[-2.25, 3.0], [0.0, 0.0]])
     features = ptq.ColumnFeatures([0, 1])
     rehearsal = ptq.Rehearsal(ptq.Replay(2, 64), 2, 4)
     optimizer = ptq.Optimizer(SGD, 0.5)
-    rule = ptq.ReturnConsolidation(optimizer, 8, 1, rehearsal=rehearsal, cost_weight=0.25)
+    rule = ptq.ReturnConsolidation(
+        optimizer, 8, 1, rehearsal=rehearsal, cost_weight=0.25, gain_weight=0.5
+    )
     parts = ptq.LinearPermanent(features, 2), ptq.LinearTransient(features, 2)
     agent = ptq.PTQ(*parts, rule, 0.1, exploration=ptq.EpsilonGreedy(1.0))
     agent = play(agent, env, 1, 100, KEY)
     start = STATES[0, :2]
-    np.testing.assert_allclose(agent.permanent.values(start), [-0.75, -0.5], atol=1e-3)
-    np.testing.assert_allclose(agent.values(start), [-0.75, -0.5], atol=1e-3)
+    np.testing.assert_allclose(agent.permanent.values(start), [-0.75, 2], atol=1e-3)
+    np.testing.assert_allclose(agent.values(start), [-0.75, 2], atol=1e-3)

@@ -21,7 +21,7 @@ TINY |= {"nec_entries": 4, "nec_neighbours": 2, "stretch_length": 2, "filters": 
 TINY |= {"transient_lr": 0.5}
 OTHER = {"input_norm": "none", "optimizer": "adam", "layer_norm": False, "filters": None}
 OTHER |= {"temperature": 0.5, "carry_size": 3, "unroll_length": 2, "stored_carry": False}
-OTHER |= {"terminal_cost": 0.5, "averaging": 0.5}
+OTHER |= {"terminal_cost": 0.5, "averaging": 0.5, "gain_weight": 0.5}
 # Refused with an agent that does not use them, or only with another flag.
 CHECKED = {"agent", "gap", "duelling", "weight_decay", "q_lambda", "epochs", "stretches"}
 CHECKED |= {"regularizer", "temperature_end", "recurrent", "trace_lambda", "crelu", "huber"}
@@ -46,16 +46,16 @@ def test_the_unused_flags_are_those_that_change_nothing(agent):
     usual = built(config)
     inherited = {field.name for field in dataclasses.fields(RunConfig)}
     without_effect = set()
-    for name in vars(config).keys() - inherited - CHECKED - {"heads"}:
+    for name in vars(config).keys() - inherited - CHECKED - {"windows"}:
         value = getattr(config, name)
         other = OTHER.get(name, value)
         if name not in OTHER:
             other = 2 * value if isinstance(value, int) else value / 2 + 0.01
         if built(dataclasses.replace(config, **{name: other})) == usual:
             without_effect.add(name)
-    dense = dataclasses.replace(config, filters=None)  # Heads cannot be had beside filters.
-    if built(dataclasses.replace(dense, heads=2)) == built(dense):
-        without_effect.add("heads")
+    dense = dataclasses.replace(config, filters=None)  # Windows cannot be had beside filters.
+    if built(dataclasses.replace(dense, windows=2)) == built(dense):
+        without_effect.add("windows")
     assert without_effect == config.unused() - CHECKED
 
 

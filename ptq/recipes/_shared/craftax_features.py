@@ -9,11 +9,15 @@ import ptq
 from ptq.catalog.settings import AgentConfig
 from ptq.catalog.spec import Task
 
+_MATERIALS = ("wood", "stone", "coal", "iron", "diamond")
+_GEAR = ("bow", "arrows", *(f"potion_{index}" for index in range(6)))  # Of the full game.
+_TABLE = 11  # The numbers of these blocks, in both games.
+_FURNACE = 12
+
 
 def check_aids(c: AgentConfig, *, mirror: bool, novelty: float | None) -> None:
     """Refuse the mirror and the bonus for a learner that cannot use them."""
-    consolidates_returns = c.agent_uses("stretches") and c.q_lambda is not None
-    if novelty is not None and not consolidates_returns:
+    if novelty is not None and not c.learns_bonuses:
         raise ptq.ConfigError("--novelty is for replay-q and the ptq agents with --q-lambda")
     if mirror and c.stretches and c.recurrent is not None:
         raise ptq.ConfigError("--recurrent cannot replay mirrored sequences: give --no-mirror")
@@ -35,15 +39,13 @@ def strict_history_of(view: ptq.EgocentricView, env: ptq.envs.AbstractEnvironmen
 
     Waking up is paid whatever the action, and what the agent faces matters only to `do`.
     """
-    held = view.at_least(1)
-    asleep = held[_scalar_names(view).index("sleeping")]
     return ptq.History(
         view,
         view.num_actions,
         causes=view.faced,
-        marks=held,
+        marks=view.at_least(1),
         cause_action=env.action_names.index("do"),
-        idle=[asleep],
+        idle=[view.has("sleeping")],
     )
 
 
@@ -70,8 +72,20 @@ def _stockpile(
     return ptq.Stockpile(features, scale=scale * math.sqrt(top), enough=enough / top)
 
 
-def _scalar_names(view: ptq.EgocentricView) -> list[str]:
-    return [field.name for field in view.source.extras if isinstance(field, ptq.envs.Scalar)]
+def contexts_to_try(view: ptq.EgocentricView, size: int) -> list[ptq.ChosenTokens]:
+    """Three views of what an action may act on, for `size` features that begin with the view's.
+
+    Taken together they would make thousands of contexts, and apart they make hundreds.
+    """
+    names = {field.name for field in view.source.extras}
+    cells = [*view.faced, *view.underfoot]
+    workshop = [view.around[_TABLE], view.around[_FURNACE]]
+    materials = [view.has(name) for name in _MATERIALS]
+    # Actions do nothing in sleep, so tries made then must not count for the waking agent.
+    asleep = view.has("sleeping")
+    gear = [view.has(name) for name in _GEAR if name in names]
+    groups = [cells, [*materials, *workshop], gear]
+    return [ptq.ChosenTokens(size, [*group, asleep]) for group in groups]
 
 
 def task_of_features(

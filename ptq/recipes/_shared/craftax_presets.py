@@ -10,7 +10,7 @@ _SMALL = {
     "depth": 2,
     "transient_width": 256,
 }
-_BEST = {
+_BASIC = {
     "steps": 1_000_000,
     "num_envs": 1,
     "period": 128,
@@ -32,7 +32,7 @@ _BEST = {
     "num_tables": 1,
     "band_length": 16,
 }
-_QUICK = _BEST | {
+_QUICK = _BASIC | {
     "steps": 400_000,
     "lr_horizon": 400_000,
     "epsilon_horizon": 400_000,
@@ -119,8 +119,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "small": _SMALL,
     "quick": _QUICK,
-    "best": _BEST,
-    "basic": _BEST,
+    "best": _BASIC,
+    "basic": _BASIC,
     "general": general.PRESET | {"view": "journal"},
 }
 AGENT_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from typing import TYPE_CHECKING, Any
 
 import ptq
 from ptq.catalog.learner import build_for_task
 from ptq.catalog.settings import AgentConfig
 from ptq.catalog.spec import Task
+from ptq.recipes._shared.rare import seeking_the_rare
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray
+
+_EMBEDDING = 32  # Units in the code of an image's patch.
 
 # Every flag that the agent reads is here, so that it is the same in each recipe.
 PRESET: dict[str, Any] = {
@@ -20,7 +22,7 @@ PRESET: dict[str, Any] = {
     "num_envs": 1,
     "period": 128,
     "gamma": 0.97,
-    "heads": 24,
+    "windows": 24,
     "width": 128,
     "depth": 2,
     "input_norm": "none",
@@ -70,30 +72,40 @@ def build_with_journal(
     landmarks: float | None,
 ) -> ptq.Perceiving:
     """Any agent, shown a `Journal`. The three aids act on the values after the grid, if any."""
+    if ptq.Mosaic.suits(env.layout):
+        return _build_for_image(c, env, key, rarity=rarity, landmarks=landmarks)
     journal = ptq.Journal(env.layout, env.num_actions)
-    size = journal.layout.size
-    task = Task(
-        layout=journal.layout,
-        num_actions=env.num_actions,
-        tokenizer=ptq.ChosenTokens(size, range(size)),
-    )
+    task = _task_of(journal)
     if env.layout.extras:
         task = seeking_the_rare(c, task, journal.milestones, rarity=rarity, landmarks=landmarks)
     if env.layout.extras and novelty is not None:
-        contexts = ptq.ChosenTokens(size, [*journal.bin(0), *journal.bin(1)])
+        contexts = ptq.ChosenTokens(journal.layout.size, [*journal.bin(0), *journal.bin(1)])
         scale = ptq.LinearSchedule(start=novelty, end=0, horizon=float(c.epsilon_horizon))
         task = dataclasses.replace(task, novelty=ptq.Novelty(contexts, scale))
     return ptq.Perceiving(journal, build_for_task(c, task, key))
 
 
-def seeking_the_rare(
-    c: AgentConfig, task: Task, milestones: range, *, rarity: float | None, landmarks: float | None
-) -> Task:
-    """The task, with a bonus and more replay for the milestones that few episodes reach."""
-    if rarity is not None:
-        bonuses = (*task.bonuses, ptq.Rarity(milestones, rarity))
-        task = dataclasses.replace(task, bonuses=bonuses)
-    stretches = math.ceil((landmarks or 0) * c.stretches)
-    if stretches:
-        task = dataclasses.replace(task, landmarks=ptq.Landmarks(milestones, stretches))
-    return task
+def _build_for_image(
+    c: AgentConfig,
+    env: ptq.envs.AbstractEnvironment,
+    key: PRNGKeyArray,
+    *,
+    rarity: float | None,
+    landmarks: float | None,
+) -> ptq.Perceiving:
+    """The values after a mosaic's grid are its patches' brightness.
+
+    So a milestone is the first time that a patch is not black. Other levels of brightness vary
+    with the light, and would give novelty nothing to count.
+    """
+    mosaic = ptq.Mosaic(env.layout, env.num_actions)
+    journal = ptq.Journal(mosaic.layout, env.num_actions, bins=1)
+    task = dataclasses.replace(_task_of(journal), embedding=_EMBEDDING)
+    task = seeking_the_rare(c, task, journal.milestones, rarity=rarity, landmarks=landmarks)
+    return ptq.Perceiving(mosaic, ptq.Perceiving(journal, build_for_task(c, task, key)))
+
+
+def _task_of(journal: ptq.Journal) -> Task:
+    size = journal.layout.size
+    every_feature = ptq.ChosenTokens(size, range(size))
+    return Task(layout=journal.layout, num_actions=journal.num_actions, tokenizer=every_feature)
