@@ -22,7 +22,7 @@ from ptq.recipes._shared.craftax_features import (
     strict_history_of,
     task_of_features,
 )
-from ptq.recipes._shared.craftax_presets import AGENT_DEFAULTS, PRESETS
+from ptq.recipes._shared.craftax_presets import AGENT_DEFAULTS, PRESETS, for_the_full_game
 from ptq.recipes._shared.general import build_with_journal
 from ptq.recipes._shared.launch import launch
 from ptq.recipes._shared.rare import seeking_the_rare
@@ -36,6 +36,7 @@ Game = Literal["craftax-classic", "craftax", "craftax-classic-pixels", "craftax-
 
 _FOR_PIXELS = {"filters": (32, 32), "input_norm": "none", "crop": 3, "band_length": 4}
 _FOR_LARGE_IMAGES = {"replay_capacity": 65_536}  # 1 GB, as the usual 262,144 are in Classic.
+_WORLD_SIDES = {"craftax-classic": 64, "craftax": 48}
 _WITHOUT_MUON = {"optimizer": "radam", "lr": 1e-3, "lr_end": 1e-4, "minibatches": 8}
 
 
@@ -89,6 +90,9 @@ class Config(AgentConfig):
     tries: Count | None = None
     """With hand-made features: try every action so often in each new context, such as a thing
     faced or a mix of materials."""
+    survey: Rate | None = None
+    """With hand-made features: keep a map of what has been in view, and pay this times the rise in
+    the root of its share of the world."""
 
     @property
     def task_name(self) -> str:
@@ -102,9 +106,11 @@ class Config(AgentConfig):
     @classmethod
     def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
         values = super().defaults(chosen)
+        game = chosen.get("env", cls.env)
+        if game == "craftax":
+            values = for_the_full_game(values)
         if chosen.get("regularizer") == "continual-backprop" and values.get("optimizer") == "muon":
             values = values | _WITHOUT_MUON
-        game = chosen.get("env", cls.env)
         view = chosen.get("view", values.get("view"))
         if _has_pixels(game) and view != "journal":
             return values | _FOR_PIXELS
@@ -115,7 +121,7 @@ class Config(AgentConfig):
     def unused(self) -> set[str]:
         unused = super().unused()
         if not self.has_features:
-            unused |= {"radius", "tokens", "supplies", "upkeep", "own_cell", "tries"}
+            unused |= {"radius", "tokens", "supplies", "upkeep", "own_cell", "tries", "survey"}
         if not self.history:
             unused.add("strict_history")
         if not self.history and self.view != "journal":
@@ -211,8 +217,11 @@ def _build_with_features(
     c: Config, env: ptq.envs.AbstractEnvironment, key: PRNGKeyArray
 ) -> ptq.Perceiving:
     """Any agent, shown hand-made features in place of the observation."""
+    survey = None
+    if c.survey is not None:
+        survey = ptq.Survey(env.layout, env.num_actions, side=_WORLD_SIDES[c.env])
     view = ptq.EgocentricView(
-        env.layout,
+        env.layout if survey is None else survey.layout,
         num_actions=env.num_actions,
         radius=c.radius,
         turn=c.view == "egocentric",
@@ -232,6 +241,8 @@ def _build_with_features(
         novelty_horizon=c.epsilon_horizon,
     )
     bonuses = stockpiles(view, supplies=c.supplies, upkeep=c.upkeep)
+    if c.survey is not None:
+        bonuses.append(ptq.Stockpile([view.share("surveyed")], scale=c.survey))
     task = dataclasses.replace(task, bonuses=tuple(bonuses))
     if isinstance(perception, ptq.History):
         task = seeking_the_rare(
@@ -241,7 +252,8 @@ def _build_with_features(
     if c.tries is not None:
         contexts = contexts_to_try(view, perception.layout.size)
         agent = ptq.Curious(agent, contexts, num_actions=env.num_actions, tries=c.tries)
-    return ptq.Perceiving(perception, agent)
+    agent = ptq.Perceiving(perception, agent)
+    return agent if survey is None else ptq.Perceiving(survey, agent)
 
 
 def _has_pixels(game: str) -> bool:

@@ -51,6 +51,7 @@ from ptq.features.minhash import MinHash
 from ptq.features.mosaic import Mosaic
 from ptq.features.patches import PatchTokens
 from ptq.features.perception import EgocentricView
+from ptq.features.survey import Survey
 from ptq.features.things import Things
 from ptq.features.tiles import TileTokens
 from ptq.features.tokens import ChosenTokens, GridTokens
@@ -155,6 +156,7 @@ CLASSES: dict[str, type] = {
     "ptq.features.mosaic:Mosaic": Mosaic,
     "ptq.features.patches:PatchTokens": PatchTokens,
     "ptq.features.perception:EgocentricView": EgocentricView,
+    "ptq.features.survey:Survey": Survey,
     "ptq.features.things:Things": Things,
     "ptq.features.tiles:TileTokens": TileTokens,
     "ptq.features.tokens:ChosenTokens": ChosenTokens,

@@ -114,6 +114,7 @@ _STRONGEST = _TUNED["ptq-memory"] | {
     "transient_lr": 0.3,
     "decay": 0.5,
 }
+_FOR_THE_FULL_GAME = {"own_cell": True, "tries": 3, "gain_weight": 0.25, "survey": 5.0}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
@@ -130,3 +131,9 @@ AGENT_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
     "basic": _TUNED,
     "general": general.AGENT_DEFAULTS,
 }
+
+
+def for_the_full_game(values: dict[str, Any]) -> dict[str, Any]:
+    """These defaults, with the aids that find the dungeon if they are the strongest agent's."""
+    is_strongest = _STRONGEST.items() <= values.items()
+    return values | _FOR_THE_FULL_GAME if is_strongest else values
