@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import ptq
+from ptq.agents.inside import layers_of
 from ptq.cli import cli
 from ptq.recipes import craftax_benchmark, craftax_online
 from ptq.store.weights import with_weights
@@ -100,7 +101,7 @@ def test_the_best_preset_suits_every_agent(agent):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--env craftax",
+        "--tries 1 --survey 1 --own-cell",
         "--no-history",
         "--stretches 0",
         "--depth 0",
@@ -142,3 +143,27 @@ def test_custom_agent(monkeypatch):
 def test_recipes_are_listed(capsys):
     runpy.run_module("ptq", run_name="__main__")
     assert "python -m ptq.recipes.craftax_online" in capsys.readouterr().out
+
+
+def test_only_the_best_agent_gets_aids_in_the_full_game():
+    def parsed(recipe, flags):
+        return cli.parse(recipe.Config, "any", flags.split())
+
+    config = parsed(craftax_online, "--preset best --env craftax --replay-capacity 512")
+
+    def one_rollout():
+        agent, game = craftax_online.build(config, KEY)
+        return play(agent, Blank(game.layout, game.num_actions), 1, 1, KEY)
+
+    surveying, _, curious, learner = layers_of(eqx.filter_eval_shape(one_rollout))
+    assert isinstance(surveying.perception, ptq.Survey)
+    assert isinstance(curious, ptq.Curious)
+    assert learner.consolidation.gain_weight is not None
+
+    for other in (
+        parsed(craftax_online, "--preset best"),
+        parsed(craftax_online, "--preset basic --env craftax"),
+        parsed(craftax_online, "--preset best --env craftax --agent pqn"),
+        parsed(craftax_benchmark, "--preset quick --env craftax"),
+    ):
+        assert (other.survey, other.tries, other.gain_weight) == (None, None, None)
