@@ -23,7 +23,7 @@ class Chart(NamedTuple):
     """What a `Survey` keeps from one step to the next."""
 
     seen: Bool[Array, "height width"]
-    count: Int[Array, ""]  # Of the cells seen.
+    num_seen: Int[Array, ""]
     corner: Int[Array, "2"]  # Where the view's first cell lies in `seen`.
     terrain: Float[Array, " cells"]  # Of the view.
 
@@ -87,7 +87,7 @@ class Survey(AbstractPerception):
         check_shape("obs", obs, (self.source.size,))
         obs = jnp.asarray(obs, jnp.float32)
         chart = self._moved(memory, obs)
-        surveyed = jnp.minimum(chart.count / self.side**2, 1)
+        surveyed = jnp.minimum(chart.num_seen / self.side**2, 1)
 
         # Of the view one step ahead, only the front line can be new once this view is marked.
         heading = self._heading(obs)
@@ -106,7 +106,7 @@ class Survey(AbstractPerception):
         reach = self.side + 1
         return Chart(
             seen=jnp.zeros(2 * reach + view, bool),
-            count=jnp.zeros((), jnp.int32),
+            num_seen=jnp.zeros((), jnp.int32),
             corner=jnp.full(2, reach, jnp.int32),
             terrain=jnp.zeros(view.prod(), jnp.float32),
         )
@@ -132,7 +132,7 @@ class Survey(AbstractPerception):
         step = jnp.where(has_moved, jnp.array(HEADINGS, jnp.int32)[self._heading(obs)], 0)
         corner = jnp.clip(chart.corner + step, 1, 2 * self.side + 1)
         new = (~self._view_of(chart.seen, corner)).sum(dtype=jnp.int32)
-        return Chart(seen=chart.seen, count=chart.count + new, corner=corner, terrain=terrain)
+        return Chart(seen=chart.seen, num_seen=chart.num_seen + new, corner=corner, terrain=terrain)
 
     def _view_of(
         self, seen: Bool[Array, "height width"], corner: Int[Array, "2"]
@@ -146,6 +146,6 @@ class Survey(AbstractPerception):
     @property
     def _fronts(self) -> Bool[np.ndarray, "headings rows columns"]:
         """For each of `HEADINGS`, the line of a view's cells that lies furthest that way."""
-        offsets = np.stack(np.indices((self.source.rows, self.source.columns)), axis=-1)
+        offsets = np.moveaxis(np.indices((self.source.rows, self.source.columns)), 0, -1)
         progress = [offsets @ heading for heading in HEADINGS]
         return np.stack([cells == cells.max() for cells in progress])
