@@ -91,8 +91,8 @@ class Config(AgentConfig):
     """With hand-made features: try every action so often in each new context, such as a thing
     faced or a mix of materials."""
     survey: Rate | None = None
-    """With hand-made features: keep a map of what has been in view, and pay this times the rise in
-    the root of its share of the world."""
+    """With hand-made features: keep a map of what has been in view. An agent that learns bonuses
+    earns this times the rise in the root of the map's share of the world."""
 
     @property
     def task_name(self) -> str:
@@ -164,6 +164,8 @@ class Config(AgentConfig):
             )
         if self.has_features and (self.filters or self.windows):
             raise ptq.ConfigError("--filters and --windows need --view grid or journal")
+        if self.has_features and self.tries is not None and self.agent == "ppo":
+            raise ptq.ConfigError("ppo learns only from its own actions, and cannot have --tries")
         if self.needs_boundaries:
             raise ptq.ConfigError(
                 f"{self.regularizer} acts when a task ends, and Craftax's never does"

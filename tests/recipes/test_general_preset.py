@@ -58,6 +58,7 @@ def test_it_suits_any_layout(recipe, flags):
         ("--preset general --mirror", "cannot have --view journal"),
         ("--preset general --filters 4", "set one of them to None"),
         ("--preset general --recurrent gru", "give --windows None"),
+        ("--preset best --agent ppo --tries 1", "cannot have --tries"),
         ("--preset best --windows 4", "need --view grid or journal"),
     ],
 )
