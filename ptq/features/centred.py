@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int, Shaped
 
 from ptq._core.checks import Size, as_size
 from ptq._core.errors import ConfigError
@@ -34,6 +34,12 @@ def heading_start(layout: Layout, facing: str) -> int:
     """Where the heading's one-hot field starts in an observation."""
     heading = OneHot(facing, len(HEADINGS))
     return next(start for start, field in extras_by_start(layout).items() if field == heading)
+
+
+def heading_of(layout: Layout, facing: str, obs: Shaped[Array, " obs"]) -> Int[Array, ""]:
+    """Which of `HEADINGS` the agent faces."""
+    start = heading_start(layout, facing)
+    return jnp.argmax(obs[start : start + len(HEADINGS)])
 
 
 def scalars_of(layout: Layout) -> dict[int, Scalar]:

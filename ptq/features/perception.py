@@ -16,6 +16,7 @@ from ptq.features.centred import (
     HEADINGS,
     as_moves,
     check_centred,
+    heading_of,
     heading_start,
     scalar_levels,
     scalars_of,
@@ -253,8 +254,7 @@ class EgocentricView(AbstractPerception):
         """Which of `HEADINGS` counts as ahead."""
         if not self.turn:
             return jnp.int32(HEADINGS.index(_UP))
-        start = heading_start(self.source, self.facing)
-        return jnp.argmax(obs[start : start + len(HEADINGS)])
+        return heading_of(self.source, self.facing, obs)
 
     def _tables_by_heading(
         self,

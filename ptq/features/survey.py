@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, Shaped
 
 from ptq._core.checks import Size, as_size, check_shape
-from ptq.features.centred import HEADINGS, check_centred, heading_start
+from ptq.features.centred import HEADINGS, check_centred, heading_of
 from ptq.features.layout import Layout, Scalar
 from ptq.features.perception import AbstractPerception
 
@@ -90,7 +90,7 @@ class Survey(AbstractPerception):
         surveyed = jnp.minimum(chart.num_seen / self.side**2, 1)
 
         # Of the view one step ahead, only the front line can be new once this view is marked.
-        heading = self._heading(obs)
+        heading = heading_of(self.source, self.facing, obs)
         ahead = self._view_of(chart.seen, chart.corner + jnp.array(HEADINGS)[heading])
         front = jnp.asarray(self._fronts)[heading]
         unseen_ahead = (front & ~ahead).sum() / front.sum()
@@ -129,7 +129,8 @@ class Survey(AbstractPerception):
         terrain = grid[:, own.start : own.stop] @ jnp.arange(len(own), dtype=jnp.float32)
         # One cell changes when the agent digs or builds.
         has_moved = (terrain != chart.terrain).sum() > 1
-        step = jnp.where(has_moved, jnp.array(HEADINGS, jnp.int32)[self._heading(obs)], 0)
+        heading = heading_of(self.source, self.facing, obs)
+        step = jnp.where(has_moved, jnp.array(HEADINGS, jnp.int32)[heading], 0)
         corner = jnp.clip(chart.corner + step, 1, 2 * self.side + 1)
         new = (~self._view_of(chart.seen, corner)).sum(dtype=jnp.int32)
         return Chart(seen=chart.seen, num_seen=chart.num_seen + new, corner=corner, terrain=terrain)
@@ -138,10 +139,6 @@ class Survey(AbstractPerception):
         self, seen: Bool[Array, "height width"], corner: Int[Array, "2"]
     ) -> Bool[Array, "rows columns"]:
         return jax.lax.dynamic_slice(seen, corner, (self.source.rows, self.source.columns))
-
-    def _heading(self, obs: Float[Array, " obs"]) -> Int[Array, ""]:
-        start = heading_start(self.source, self.facing)
-        return jnp.argmax(obs[start : start + len(HEADINGS)])
 
     @property
     def _fronts(self) -> Bool[np.ndarray, "headings rows columns"]:
