@@ -37,6 +37,7 @@ from .features.perception import (
     EgocentricView as EgocentricView,
     Symmetry as Symmetry,
 )
+from .features.recentred import Recentred as Recentred
 from .features.survey import Survey as Survey
 from .features.things import Things as Things
 from .features.tiles import TileTokens as TileTokens

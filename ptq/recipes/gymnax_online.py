@@ -41,7 +41,7 @@ class Config(AgentConfig):
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {},
         "quick": _QUICK,
-        "general": general.PRESET | {"journal": True},
+        "general": general.PRESET | {"journal": True, "recentre": True},
     }
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
         "": _AGENTS,
@@ -89,6 +89,9 @@ class Config(AgentConfig):
 
     journal: bool = False
     """Also show the learner a record of the episode so far."""
+    recentre: bool = False
+    """With --journal: roll a one-hot grid that has no middle cell, so that it follows the first
+    thing that is alone in it."""
     novelty: Rate | None = None
     """With --journal: the first scale of a bonus for seldom seen values after the grid."""
     rarity: Rate | None = None
@@ -104,6 +107,8 @@ class Config(AgentConfig):
         unused = super().unused()
         if self.drift is None:
             unused |= _DRIFT_FLAGS
+        if not self.journal:
+            unused.add("recentre")
         if not self.journal or not self.learns_bonuses:
             unused |= {"novelty", "rarity", "landmarks"}
         if not self.stretches:
@@ -117,7 +122,7 @@ class Config(AgentConfig):
         if self.drift is None:
             minor.add("drift")
         if not self.journal:
-            minor.add("journal")
+            minor |= {"journal", "recentre"}
         return minor
 
     def hidden_flags(self) -> set[str]:
@@ -142,7 +147,13 @@ def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.Abs
         if not env.layout.cell:
             c = dataclasses.replace(c, windows=None)  # They would have nothing to look at.
         agent = general.build_with_journal(
-            c, env, key, novelty=c.novelty, rarity=c.rarity, landmarks=c.landmarks
+            c,
+            env,
+            key,
+            novelty=c.novelty,
+            rarity=c.rarity,
+            landmarks=c.landmarks,
+            recentre=c.recentre,
         )
         return agent, env
     tokenizer = None

@@ -51,6 +51,7 @@ from ptq.features.minhash import MinHash
 from ptq.features.mosaic import Mosaic
 from ptq.features.patches import PatchTokens
 from ptq.features.perception import EgocentricView
+from ptq.features.recentred import Recentred
 from ptq.features.survey import Survey
 from ptq.features.things import Things
 from ptq.features.tiles import TileTokens
@@ -156,6 +157,7 @@ CLASSES: dict[str, type] = {
     "ptq.features.mosaic:Mosaic": Mosaic,
     "ptq.features.patches:PatchTokens": PatchTokens,
     "ptq.features.perception:EgocentricView": EgocentricView,
+    "ptq.features.recentred:Recentred": Recentred,
     "ptq.features.survey:Survey": Survey,
     "ptq.features.things:Things": Things,
     "ptq.features.tiles:TileTokens": TileTokens,

@@ -33,22 +33,23 @@ def test_the_agent_is_the_same_in_both_recipes_and_reads_no_name(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "flags"),
+    ("recipe", "flags", "first"),
     [
-        (craftax_online, "--env craftax-classic-pixels"),
-        (craftax_online, "--agent pqn"),
-        (gymnax_online, "--env Breakout-MinAtar"),
-        (gymnax_online, "--env CartPole-v1"),
+        (craftax_online, "--env craftax-classic-pixels", [ptq.Mosaic]),
+        (craftax_online, "--agent pqn", []),
+        (gymnax_online, "--env Breakout-MinAtar", [ptq.Recentred]),
+        (gymnax_online, "--env Breakout-MinAtar --no-recentre", []),
+        (gymnax_online, "--env CartPole-v1", []),
     ],
 )
-def test_it_suits_any_layout(recipe, flags):
+def test_it_suits_any_layout(recipe, flags, first):
     def one_rollout():
         agent, game = built(recipe, flags)
         return agent, play(agent, Blank(game.layout, game.num_actions), 1, 1, KEY)
 
     before, after = eqx.filter_eval_shape(one_rollout)
     perceptions = [type(layer.perception) for layer in layers_of(after)[:-1]]
-    assert perceptions == ([ptq.Mosaic, ptq.Journal] if "pixels" in flags else [ptq.Journal])
+    assert perceptions == [*first, ptq.Journal]
     assert jax.tree.structure(before) == jax.tree.structure(after)
 
 

@@ -71,11 +71,15 @@ def build_with_journal(
     novelty: float | None,
     rarity: float | None,
     landmarks: float | None,
+    recentre: bool = True,
 ) -> ptq.Perceiving:
     """Any agent, shown a `Journal`. The three aids act on the values after the grid, if any."""
     if ptq.Mosaic.suits(env.layout):
         return _build_for_image(c, env, key, rarity=rarity, landmarks=landmarks)
-    journal = ptq.Journal(env.layout, env.num_actions)
+    recentred = None
+    if recentre and ptq.Recentred.suits(env.layout):
+        recentred = ptq.Recentred(env.layout, env.num_actions)
+    journal = ptq.Journal(env.layout if recentred is None else recentred.layout, env.num_actions)
     task = _task_of(journal)
     if env.layout.extras:
         task = seeking_the_rare(c, task, journal.milestones, rarity=rarity, landmarks=landmarks)
@@ -83,7 +87,8 @@ def build_with_journal(
         contexts = ptq.ChosenTokens(journal.layout.size, [*journal.bin(0), *journal.bin(1)])
         scale = ptq.LinearSchedule(start=novelty, end=0, horizon=float(c.epsilon_horizon))
         task = dataclasses.replace(task, novelty=ptq.Novelty(contexts, scale))
-    return ptq.Perceiving(journal, build_for_task(c, task, key))
+    agent = ptq.Perceiving(journal, build_for_task(c, task, key))
+    return agent if recentred is None else ptq.Perceiving(recentred, agent)
 
 
 def _build_for_image(
