@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, Shaped
 
 from ptq._core.checks import Size, as_rate, as_size, check_shape
 from ptq.features.layout import Layout, OneHot, Scalar, with_bytes
-from ptq.features.perception import AbstractPerception
+from ptq.features.perception import AbstractSameActions
 
 _SMALLEST_CHANGE = 1e-3  # Below a byte's step, and above the rounding of a sum.
 
@@ -24,7 +24,7 @@ class Page(NamedTuple):
     rewarded: Bool[Array, ""]  # The step from that observation was.
 
 
-class Journal(AbstractPerception):
+class Journal(AbstractSameActions):
     """The observation, and what has happened in the episode so far.
 
     A reward that is paid once an episode leaves no trace in most observations. `History` is told
@@ -105,9 +105,6 @@ class Journal(AbstractPerception):
         ]
         entries = jnp.maximum(memory.entries, jnp.concatenate(events).astype(jnp.float32))
         return jnp.concatenate([shown, entries])
-
-    def actions(self, obs: Shaped[ArrayLike, "..."]) -> Int[Array, " actions"]:
-        return jnp.arange(self.num_actions, dtype=jnp.int32)
 
     def blank(self) -> Page:
         return Page(

@@ -9,10 +9,10 @@ from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
 from ptq._core.checks import Size, as_size, check_shape
 from ptq.features.layout import Layout, OneHot, Scalar, with_bytes
-from ptq.features.perception import AbstractPerception
+from ptq.features.perception import AbstractSameActions
 
 
-class LastStep(AbstractPerception):
+class LastStep(AbstractSameActions):
     """Adds to the observation the last action, one-hot, and its reward. At first both are zeros.
 
     Args:
@@ -49,9 +49,6 @@ class LastStep(AbstractPerception):
     ) -> Float[Array, " features"]:
         check_shape("obs", obs, (self.source.size,))
         return jnp.concatenate([jnp.asarray(obs, jnp.float32), memory])
-
-    def actions(self, obs: Shaped[ArrayLike, "..."]) -> Int[Array, " actions"]:
-        return jnp.arange(self.num_actions, dtype=jnp.int32)
 
     def blank(self) -> Float[Array, " memory"]:
         return jnp.zeros(self.layout.size - self.source.size, jnp.float32)

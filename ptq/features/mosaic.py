@@ -4,12 +4,12 @@ import math
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, Shaped
+from jaxtyping import Array, ArrayLike, Float, Shaped
 
 from ptq._core.checks import Size, as_size, check_shape
 from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout, Scalar, image_layout, with_bytes
-from ptq.features.perception import AbstractPerception
+from ptq.features.perception import AbstractSameActions
 
 SPREAD = 6  # A cell holds ½ + z / SPREAD, so that a byte covers z from −3 to 3.
 _FEWEST_PATCHES = 8  # Along the shorter side, by default.
@@ -18,7 +18,7 @@ _DARK = 0.05
 _TINT_SCALE = 3  # A patch has few tints beside its many pixels, and they must count as much.
 
 
-class Mosaic(AbstractPerception):
+class Mosaic(AbstractSameActions):
     """Cuts an image into square patches, and makes a cell of each.
 
     With g the mean of a pixel's channels, and b the mean of g over the patch, a cell holds:
@@ -82,9 +82,6 @@ class Mosaic(AbstractPerception):
         features = jnp.concatenate([cells.ravel(), brightness.ravel()])
         # Multiples of 1/255 lose nothing in a replay that stores bytes.
         return jnp.round(jnp.clip(features, 0, 1) * 255) / 255
-
-    def actions(self, obs: Shaped[ArrayLike, "..."]) -> Int[Array, " actions"]:
-        return jnp.arange(self.num_actions, dtype=jnp.int32)
 
     @property
     def _patches(self) -> tuple[int, int]:

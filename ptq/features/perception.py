@@ -75,6 +75,15 @@ class AbstractPerception(eqx.Module):
         return memory
 
 
+class AbstractSameActions(AbstractPerception):
+    """A perception under which every action keeps its number."""
+
+    num_actions: eqx.AbstractVar[int]
+
+    def actions(self, obs: Shaped[ArrayLike, "..."]) -> Int[Array, " actions"]:
+        return jnp.arange(self.num_actions, dtype=jnp.int32)
+
+
 class EgocentricView(AbstractPerception):
     """A grid as seen by the agent in its centre: turned so that it faces ahead, and sharp nearby.
 

@@ -5,15 +5,15 @@ import math
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, Shaped
+from jaxtyping import Array, ArrayLike, Float, Shaped
 
 from ptq._core.checks import Size, as_size, check_shape
 from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout, OneHot
-from ptq.features.perception import AbstractPerception
+from ptq.features.perception import AbstractSameActions
 
 
-class Recentred(AbstractPerception):
+class Recentred(AbstractSameActions):
     """Rolls a grid so that its middle holds the first channel that is on in exactly one cell.
 
     In most grid games that cell is the player, so what is learned of a neighbour in one place then
@@ -71,9 +71,6 @@ class Recentred(AbstractPerception):
         shift = jnp.where(is_alone.any(), middle - anchor, 0)
         rolled = jnp.roll(self._bordered(flat_grid.reshape(shape)), shift, axis=(0, 1))
         return jnp.concatenate([rolled.ravel(), extras])
-
-    def actions(self, obs: Shaped[ArrayLike, "..."]) -> Int[Array, " actions"]:
-        return jnp.arange(self.num_actions, dtype=jnp.int32)
 
     def _bordered(
         self, grid: Float[Array, "rows columns channels"]

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, Shaped
 from ptq._core.checks import Size, as_size, check_shape
 from ptq.features.centred import HEADINGS, check_centred, heading_of
 from ptq.features.layout import Layout, Scalar
-from ptq.features.perception import AbstractPerception
+from ptq.features.perception import AbstractSameActions
 
 _SURVEYED = Scalar("surveyed", levels=256, step=1 / 255)
 _UNSEEN_AHEAD = Scalar("unseen_ahead", levels=5, step=1 / 4)
@@ -28,7 +28,7 @@ class Chart(NamedTuple):
     terrain: Float[Array, " cells"]  # Of the view.
 
 
-class Survey(AbstractPerception):
+class Survey(AbstractSameActions):
     """The observation, and how much of the world has been in view in this episode.
 
     The observation gives no position, so the agent is taken to have gone one cell ahead whenever
@@ -96,9 +96,6 @@ class Survey(AbstractPerception):
         unseen_ahead = (front & ~ahead).sum() / front.sum()
         added = [jnp.round(surveyed * 255) / 255, jnp.round(unseen_ahead * 4) / 4]
         return jnp.append(obs, jnp.stack(added))
-
-    def actions(self, obs: Shaped[ArrayLike, "..."]) -> Int[Array, " actions"]:
-        return jnp.arange(self.num_actions, dtype=jnp.int32)
 
     def blank(self) -> Chart:
         view = np.array([self.source.rows, self.source.columns])
