@@ -1,5 +1,6 @@
 """Reading an observation that is centred on an agent with a heading."""
 
+import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -13,10 +14,20 @@ from ptq.features.layout import Layout, OneHot, Scalar, extras_by_start
 HEADINGS = ((0, -1), (0, 1), (-1, 0), (1, 0))  # Left, right, up and down, as (row, column).
 
 
+def has_centre(layout: Layout) -> bool:
+    """Whether one cell lies in the middle of the grid."""
+    return layout.rows % 2 == 1 and layout.columns % 2 == 1
+
+
+def has_one_hot_cells(layout: Layout) -> bool:
+    """Whether there is a grid, and every field of its cells is one-hot."""
+    has_grid = math.prod(layout.grid_shape) > 0
+    return has_grid and all(isinstance(field, OneHot) for field in layout.cell)
+
+
 def check_centred(layout: Layout, facing: str) -> None:
     """Refuse a layout with no central cell to look from, or with no heading of that name."""
-    has_centre = layout.rows % 2 == 1 and layout.columns % 2 == 1
-    if not has_centre or min(layout.rows, layout.columns) < 3 or not layout.cell:
+    if not has_centre(layout) or min(layout.rows, layout.columns) < 3 or not layout.cell:
         raise ConfigError(f"a {layout.rows}x{layout.columns} grid has no centre to look from")
     if OneHot(facing, len(HEADINGS)) not in layout.extras:
         raise ConfigError(f"the layout has no one-hot field of four levels named {facing!r}")

@@ -16,6 +16,7 @@ from ptq.features.centred import (
     HEADINGS,
     as_moves,
     check_centred,
+    has_one_hot_cells,
     heading_of,
     heading_start,
     scalar_levels,
@@ -135,7 +136,7 @@ class EgocentricView(AbstractPerception):
         own_cell: bool = False,
     ) -> None:
         check_centred(layout, facing)
-        if not all(isinstance(field, OneHot) for field in layout.cell):
+        if not has_one_hot_cells(layout):
             raise ConfigError("an egocentric view needs a grid whose cells are one-hot")
         self.source = layout
         self.facing = facing

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Shaped
 
 from ptq._core.checks import Size, as_size, check_shape
 from ptq._core.errors import ConfigError
+from ptq.features.centred import has_centre, has_one_hot_cells
 from ptq.features.layout import Layout, OneHot
 from ptq.features.perception import AbstractSameActions
 
@@ -39,7 +40,7 @@ class Recentred(AbstractSameActions):
     num_actions: int = eqx.field(static=True)
 
     def __init__(self, layout: Layout, num_actions: Size) -> None:
-        if not _has_one_hot_cells(layout):
+        if not has_one_hot_cells(layout):
             raise ConfigError("only a grid whose cells are one-hot can be recentred")
         self.source = layout
         self.num_actions = as_size("num_actions", num_actions)
@@ -47,8 +48,7 @@ class Recentred(AbstractSameActions):
     @staticmethod
     def suits(layout: Layout) -> bool:
         """Whether a one-hot grid has no middle cell, and so cannot already follow the player."""
-        has_middle = layout.rows % 2 == 1 and layout.columns % 2 == 1
-        return _has_one_hot_cells(layout) and not has_middle
+        return has_one_hot_cells(layout) and not has_centre(layout)
 
     @property
     def layout(self) -> Layout:
@@ -79,11 +79,6 @@ class Recentred(AbstractSameActions):
         padding = ((0, self.layout.rows - rows), (0, self.layout.columns - columns), (0, 0))
         border = jnp.pad(jnp.zeros((rows, columns, 1), jnp.float32), padding, constant_values=1)
         return jnp.concatenate([jnp.pad(grid, padding), border], axis=2)
-
-
-def _has_one_hot_cells(layout: Layout) -> bool:
-    has_grid = math.prod(layout.grid_shape) > 0
-    return has_grid and all(isinstance(field, OneHot) for field in layout.cell)
 
 
 def _next_odd(side: int) -> int:
