@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
-from ptq._core.checks import Size, as_rate, as_size, optional_size
+from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout, OneHot
 from ptq.features.perception import AbstractPerception, Symmetry
@@ -29,9 +29,6 @@ class History(AbstractPerception):
         marks: Indices of its features.
         threshold: Only a reward above this counts.
         either_sign: So does one below −threshold.
-        cause_action: If given, the causes are set only when this action is the rewarded one.
-        idle: Indices of features that mean that actions do nothing, as in sleep. While one is on,
-            the action counts as number 0, which in Craftax is the one that does nothing.
 
     Example:
         ```python
@@ -47,8 +44,6 @@ class History(AbstractPerception):
     causes: tuple[int, ...] = eqx.field(static=True)
     marks: tuple[int, ...] = eqx.field(static=True)
     either_sign: bool = eqx.field(static=True, default=False)
-    cause_action: int | None = eqx.field(static=True, default=None)
-    idle: tuple[int, ...] = eqx.field(static=True, default=())
 
     def __init__(
         self,
@@ -59,8 +54,6 @@ class History(AbstractPerception):
         threshold: ArrayLike = 0.5,
         *,
         either_sign: bool = False,
-        cause_action: Size | None = None,
-        idle: Sequence[Size] = (),
     ) -> None:
         if perception.blank() is not None:
             raise ConfigError("History needs a perception that keeps no memory of its own")
@@ -71,9 +64,6 @@ class History(AbstractPerception):
         last = perception.layout.size - 1
         self.causes = tuple(as_size("causes", index, low=0, high=last) for index in causes)
         self.marks = tuple(as_size("marks", index, low=0, high=last) for index in marks)
-        self.idle = tuple(as_size("idle", index, low=0, high=last) for index in idle)
-        last_action = self.num_actions - 1
-        self.cause_action = optional_size("cause_action", cause_action, low=0, high=last_action)
 
     @property
     def layout(self) -> Layout:
@@ -107,12 +97,6 @@ class History(AbstractPerception):
                 raise ConfigError(f"the {name} of a History must include their mirror images")
             start = len(features)
             features += [start + indices.index(index) for index in mirrored]
-        if {inner.features[index] for index in self.idle} != set(self.idle):
-            raise ConfigError("the idle features of a History must include their mirror images")
-        if self.cause_action is not None and inner.actions[self.cause_action] != self.cause_action:
-            raise ConfigError("the cause_action of a History must be its own mirror image")
-        if self.idle and inner.actions[0] != 0:
-            raise ConfigError("with idle features, action 0 must be its own mirror image")
         return Symmetry(features=tuple(features), actions=inner.actions)
 
     def blank(self) -> Float[Array, " memory"]:
@@ -130,11 +114,6 @@ class History(AbstractPerception):
         rewarded = (jnp.abs(reward) if self.either_sign else reward) > self.threshold
         causes_on = features[np.array(self.causes, int)] > 0.5
         marks_on = features[np.array(self.marks, int)] > 0.5
-        if self.idle:
-            is_idle = (features[np.array(self.idle)] > 0.5).any()
-            action = jnp.where(is_idle, 0, action)
-        if self.cause_action is not None:
-            causes_on &= action == self.cause_action
         taken = jnp.arange(self.num_actions) == action
         events = jnp.concatenate([rewarded & taken, rewarded & causes_on, marks_on])
         return jnp.maximum(memory, events.astype(jnp.float32))

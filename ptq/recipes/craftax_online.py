@@ -19,7 +19,6 @@ from ptq.recipes._shared.craftax_features import (
     contexts_to_try,
     perception_of,
     stockpiles,
-    strict_history_of,
     task_of_features,
 )
 from ptq.recipes._shared.craftax_presets import AGENT_DEFAULTS, PRESETS, for_the_full_game
@@ -74,8 +73,6 @@ class Config(AgentConfig):
     0 over --epsilon-horizon."""
     tokens: Literal["faced", "near"] = "faced"
     """With hand-made features: the cells that address the memory, with what the agent holds."""
-    strict_history: bool = False
-    """With --history: credit a reward in sleep to `noop`, and the faced cell only with `do`."""
     rarity: Rate | None = None
     """With a history or a journal: the bonus for adding to it what no episode has added before."""
     landmarks: Fraction | None = None
@@ -122,8 +119,6 @@ class Config(AgentConfig):
         unused = super().unused()
         if not self.has_features:
             unused |= {"radius", "tokens", "supplies", "upkeep", "own_cell", "tries", "survey"}
-        if not self.history:
-            unused.add("strict_history")
         if not self.history and self.view != "journal":
             unused |= {"rarity", "landmarks"}
         if not self.learns_bonuses:
@@ -229,10 +224,7 @@ def _build_with_features(
         turn=c.view == "egocentric",
         own_cell=c.own_cell,
     )
-    if c.history and c.strict_history:
-        perception = strict_history_of(view, env)
-    else:
-        perception = perception_of(view, history=c.history)
+    perception = perception_of(view, history=c.history)
     task = task_of_features(
         view,
         perception,

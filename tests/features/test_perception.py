@@ -76,20 +76,8 @@ def test_history_keeps_what_was_rewarded_and_what_was_held():
     assert memory.tolist() == [0, 0, 0, 1, 0, 0, 0, 1, 1]
     (features,) = seen(history, observe(grid, UP), memory=memory)
     assert len(features) == history.layout.size
-    assert features[[*history.mirror().features]][-9:].tolist() == [0, 0, 0, 0, 1, 0, 0, 1, 1]
-
-
-def test_a_strict_history_credits_causes_to_one_action_and_an_idle_step_to_action_0():
-    grid = np.zeros((5, 5, 2))
-    grid[1, 2, 1] = 1
-    # Holding wood stands in for sleep.
-    history = ptq.History(VIEW, 6, causes=VIEW.faced, cause_action=5, idle=VIEW.at_least(1))
-    blank = history.blank()
-    awake, asleep = seen(history, observe(grid, UP), observe(grid, UP, 1), memory=blank)
-    assert history.remember(blank, awake, 5, 1.0).tolist() == [0, 0, 0, 0, 0, 1, 0, 1]
-    assert history.remember(blank, awake, 3, 1.0).tolist() == [0, 0, 0, 1, 0, 0, 0, 0]
-    assert history.remember(blank, asleep, 5, 1.0).tolist() == [1, 0, 0, 0, 0, 0, 0, 0]
     assert history.milestones == range(VIEW.layout.size, history.layout.size)
+    assert features[[*history.mirror().features]][-9:].tolist() == [0, 0, 0, 0, 1, 0, 0, 1, 1]
 
 
 def test_chosen_tokens_take_any_of_a_list():
@@ -107,8 +95,6 @@ def test_chosen_tokens_take_any_of_a_list():
         (lambda: ptq.EgocentricView(LAYOUT, 6, moves=(1, 1, 2, 3)), "four different"),
         (lambda: ptq.History(VIEW, 6, causes=[36]), "causes"),
         (lambda: ptq.History(VIEW, 6, marks=[2]).mirror(), "mirror images"),
-        (lambda: ptq.History(VIEW, 6, idle=[2]).mirror(), "idle features"),
-        (lambda: ptq.History(VIEW, 6, cause_action=3).mirror(), "cause_action"),
         (lambda: VIEW.share("gold"), "only wood"),
         (lambda: ptq.History(ptq.History(VIEW, 6), 6), "no memory"),
         (lambda: ptq.ChosenTokens(5, [[]]), "at least one"),

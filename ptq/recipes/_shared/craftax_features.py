@@ -34,21 +34,6 @@ def perception_of(
     )
 
 
-def strict_history_of(view: ptq.EgocentricView, env: ptq.envs.AbstractEnvironment) -> ptq.History:
-    """A history that credits each achievement only to what earned it.
-
-    Waking up is paid whatever the action, and what the agent faces matters only to `do`.
-    """
-    return ptq.History(
-        view,
-        view.num_actions,
-        causes=view.faced,
-        marks=view.at_least(1),
-        cause_action=env.action_names.index("do"),
-        idle=[view.has("sleeping")],
-    )
-
-
 def stockpiles(
     view: ptq.EgocentricView, *, supplies: float | None, upkeep: float | None
 ) -> list[ptq.Stockpile]:

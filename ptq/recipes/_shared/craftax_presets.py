@@ -104,7 +104,6 @@ _STRONGEST = _TUNED["ptq-memory"] | {
     "temperature": 0.05,
     "temperature_end": 0.01,
     "terminal_cost": 0.5,
-    "strict_history": True,
     "rarity": 0.7,
     "landmarks": 0.14,
     "supplies": 0.2,
