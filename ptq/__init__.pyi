@@ -57,6 +57,7 @@ from .optim.optimizer import Optimizer as Optimizer
 from .optim.regularizers import (
     EWC as EWC,
     AbstractRegularizer as AbstractRegularizer,
+    ComposeAtBoundary as ComposeAtBoundary,
     ContinualBackprop as ContinualBackprop,
     GradientPass as GradientPass,
     L2Init as L2Init,
@@ -71,6 +72,7 @@ from .permanent.base import (
     AbstractPermanent as AbstractPermanent,
     AbstractRecurrentPermanent as AbstractRecurrentPermanent,
 )
+from .permanent.componet import CompoNet as CompoNet
 from .permanent.conv import PermanentConv as PermanentConv
 from .permanent.duelling import Duelling as Duelling
 from .permanent.linear import LinearPermanent as LinearPermanent

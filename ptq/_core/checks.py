@@ -46,6 +46,15 @@ def as_rate(name: str, value: ArrayLike, high: float | int = math.inf) -> Float[
     return jnp.asarray(value, jnp.float32)
 
 
+def check_actions(actions: Any, num_actions: int) -> None:
+    """Refuse an action that does not exist, which indexing would silently drop or clip."""
+    if isinstance(actions, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+        return
+    numbers = np.asarray(actions)
+    if ((numbers < 0) | (numbers >= num_actions)).any():
+        raise ConfigError(f"an action must be from 0 to {num_actions - 1}, got {numbers.tolist()}")
+
+
 def as_table(name: str, value: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
     """Finite numbers in double precision, broadcast to `shape` if one is given."""
     try:

@@ -3,8 +3,13 @@
 import json
 import sys
 from pathlib import Path
+from typing import Any, TypeVar
 
 from ptq._core.errors import ConfigError
+
+T = TypeVar("T")
+
+MAX_DEPTH = 32
 
 
 def read_text(path: Path, limit: int | None = None) -> str:
@@ -25,6 +30,18 @@ def read_text(path: Path, limit: int | None = None) -> str:
         line = len(up_to_fault.splitlines())
         raise ConfigError(f"{path}, line {line} is not Unicode text: save it as UTF-8") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def within_depth(content: T, source: Path | str) -> T:
+    """Parsed tables and lists, unless they are nested more deeply than code can follow."""
+    level: list[Any] = [content]
+    for _ in range(MAX_DEPTH + 1):
+        tables = [node.values() for node in level if isinstance(node, dict)]
+        lists = [node for node in level if isinstance(node, list)]
+        level = [child for children in (*tables, *lists) for child in children]
+    if level:
+        raise ConfigError(f"{source} is nested too deeply: the limit is {MAX_DEPTH} levels")
+    return content
 
 
 def printable(text: str) -> str:

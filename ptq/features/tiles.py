@@ -38,8 +38,8 @@ class TileTokens(AbstractTokenizer):
         if np.prod(layout.grid_shape) or not layout.extras:
             raise ConfigError("TileTokens needs a layout of values without a grid: see GridTokens")
         self.layout = layout
-        self.tiles = as_size("tiles", tiles)
-        self.tilings = as_size("tilings", tilings)
+        self.tiles = as_size("tiles", tiles, high=2**20)
+        self.tilings = as_size("tilings", tilings, high=4096)
 
     def __call__(
         self, obs: Shaped[ArrayLike, " obs"]

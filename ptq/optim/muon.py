@@ -9,7 +9,9 @@ _HIDDEN_LAYERS = jax.tree_util.GetAttrKey("layers")
 
 
 def muon(eps: float = 1e-8) -> optax.GradientTransformation:
-    """Optax's Muon (Jordan et al., 2024) for the hidden layers' weights, and Adam for the rest.
+    """Optax's Muon (Jordan et al., 2024) for the hidden layers' weights, and NAdam for the rest.
+
+    NAdam is Adam with Nesterov's momentum, which optax's Muon has for both kinds of weight.
 
     Muon orthogonalises each matrix's momentum, so that rare inputs are learned as quickly as
     common ones. That costs about as much as a minibatch of 500 examples, so it suits few and large

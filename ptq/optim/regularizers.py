@@ -16,6 +16,7 @@ from ptq._core.keys import HOLDS_KEY, KeyWords, held_like, to_key, to_words
 from ptq._core.trees import cond, join_trainable, replace, split_trainable
 from ptq.optim.unit_counts import as_if_counted_by_unit
 from ptq.permanent.base import AbstractPermanent
+from ptq.permanent.componet import CompoNet
 from ptq.permanent.network import ACTIVITY_MOMENTUM, AbstractNetwork, Activity, Dense
 
 R = TypeVar("R", bound="AbstractRegularizer")
@@ -342,6 +343,20 @@ class Reset(AbstractRegularizer):
             return rule, model, fit.fresh_state(model)
 
         return cond(fit.task_ended, reset, (self, model, state))
+
+
+class ComposeAtBoundary(AbstractRegularizer):
+    """Switches a `CompoNet` to its composed heads, after a rollout in which a task ended."""
+
+    def init(self, model: Any) -> "ComposeAtBoundary":
+        if not isinstance(model, CompoNet):
+            raise ConfigError(f"ComposeAtBoundary needs a CompoNet, not a {type(model).__name__}")
+        return self
+
+    def __call__(
+        self, model: CompoNet, state: Any, fit: GradientPass
+    ) -> tuple["ComposeAtBoundary", CompoNet, Any]:
+        return self, replace(model, composing=model.composing | fit.task_ended), state
 
 
 def _parameters(model: Any) -> list[Array]:

@@ -24,7 +24,8 @@ class PermanentMLP(AbstractNetwork):
         num_actions: Number of action values.
         width: Units in each hidden layer, or a list with a number for each.
         depth: Number of hidden layers of one width. By default 4.
-        input_norm: `"batch-renorm"`, `"running"`, `"none"`, or a module.
+        input_norm: `"running"` for a `RunningNorm`, `"running-affine"` for one with a learned gain
+            and bias, `"batch-renorm"` for the paper's `BatchRenorm`, `"none"`, or a module.
         layer_norm: Whether the hidden layers have a LayerNorm.
         crelu: Use `ptq.crelu` in place of ReLU. Each unit then has two outputs.
         key: Draws the weights.
@@ -51,7 +52,7 @@ class PermanentMLP(AbstractNetwork):
         width: Size | Sequence[Size] = 1024,
         depth: Size | None = None,
         *,
-        input_norm: str | AbstractNorm = "batch-renorm",
+        input_norm: str | AbstractNorm = "running-affine",
         layer_norm: bool = True,
         crelu: bool = False,
         key: PRNGKeyArray,

@@ -61,18 +61,30 @@ class _Moments(NonTrainable):
 class BatchRenorm(AbstractNorm):
     """Batch renormalisation (Ioffe, 2017), with a learned gain and bias.
 
-    Acting uses the running μ and σ. Training uses the minibatch's μ_B and σ_B:
+    Acting uses the running μ and σ = √(var + ε). Training uses the minibatch's mean μ_B and
+    variance v_B, corrected by
 
-        x̂ = r · (x − μ_B) / σ_B + d      r = clip(σ_B / σ, 1/3, 3)      d = clip((μ_B − μ) / σ, ±5)
+        r = clip(√(v_B + ε) / σ, 1/3, 3)      d = clip((μ_B − μ) / σ, ±5)
 
-    where r and d carry no gradient, and are 1 and 0 for the first `warmup` calls. With small
-    minibatches the clips bind and the two modes disagree; `RunningNorm` has no such gap.
+    which carry no gradient, and are 1 and 0 for the first `warmup` calls. There are two forms:
+
+        purejaxql:  x̂ = (r · (x − μ_B) + d · √v_B) / √(v_B + r² ε)
+        ioffe:      x̂ = r · (x − μ_B) / √(v_B + ε) + d
+
+    The first is the one that Anand and Precup (2026) use. An input that is constant in a minibatch
+    trains as 0 in it, and as d in the second.
+
+    In small minibatches the clips bind, so training and acting see different inputs. The paper's
+    consolidation adds that difference to its targets again and again, which inflates the values:
+    with the first form below about 8 examples, and with the second at 8 too. `RunningNorm` has no
+    such difference.
 
     Args:
         size: Length of an input.
         momentum: The share of the running statistics that a minibatch leaves in place.
-        eps: Is added to each variance.
+        eps: ε.
         warmup: Training calls of plain batch normalisation, while the running statistics settle.
+        form: `"purejaxql"` or `"ioffe"`.
     """
 
     gain: Float[Array, " size"]
@@ -80,15 +92,25 @@ class BatchRenorm(AbstractNorm):
     moments: _Moments
     eps: float = eqx.field(static=True)
     warmup: int = eqx.field(static=True)
+    form: str = eqx.field(static=True, default="ioffe")  # That of a stored run without the field.
 
     def __init__(
-        self, size: Size, *, momentum: ArrayLike = 0.999, eps: float = 1e-3, warmup: Size = 1000
+        self,
+        size: Size,
+        *,
+        momentum: ArrayLike = 0.999,
+        eps: float = 1e-3,
+        warmup: Size = 1000,
+        form: str = "purejaxql",
     ) -> None:
+        if form not in ("purejaxql", "ioffe"):
+            raise ConfigError(f"form must be purejaxql or ioffe, got {form!r}")
         self.moments = _Moments(size, momentum)
         self.gain = jnp.ones(size, jnp.float32)
         self.bias = jnp.zeros(size, jnp.float32)
         self.eps = eps
         self.warmup = as_size("warmup", warmup, low=0)
+        self.form = form
 
     def __call__(self, x: Float[ArrayLike, " size"]) -> Float[Array, " size"]:
         check_shape("x", x, self.gain.shape)
@@ -111,7 +133,11 @@ class BatchRenorm(AbstractNorm):
         warmed_up = self.moments.calls >= self.warmup
         r = jax.lax.stop_gradient(jnp.where(warmed_up, r, 1.0))
         d = jax.lax.stop_gradient(jnp.where(warmed_up, d, 0.0))
-        normalised = (x - batch_mean) / batch_sigma * r + d
+        if self.form == "ioffe":
+            normalised = (x - batch_mean) / batch_sigma * r + d
+        else:
+            shifted = r * (x - batch_mean) + d * jnp.sqrt(batch_variance)
+            normalised = shifted / jnp.sqrt(batch_variance + r**2 * self.eps)
 
         moments = self.moments.advance(mean=batch_mean, variance=batch_variance)
         return replace(self, moments=moments), normalised * self.gain + self.bias
@@ -124,19 +150,29 @@ class RunningNorm(AbstractNorm):
         size: Length of an input.
         momentum: The share of the running statistics that a minibatch leaves in place.
         eps: ε.
+        affine: Follow it with a learned gain and bias, as `BatchRenorm` does.
     """
 
     moments: _Moments
     eps: float = eqx.field(static=True)
+    gain: Float[Array, " size"] | None = None
+    bias: Float[Array, " size"] | None = None
 
-    def __init__(self, size: Size, *, momentum: ArrayLike = 0.999, eps: float = 1e-2) -> None:
+    def __init__(
+        self, size: Size, *, momentum: ArrayLike = 0.999, eps: float = 1e-2, affine: bool = False
+    ) -> None:
         self.moments = _Moments(size, momentum)
         self.eps = eps
+        self.gain = jnp.ones(size, jnp.float32) if affine else None
+        self.bias = jnp.zeros(size, jnp.float32) if affine else None
 
     def __call__(self, x: Float[ArrayLike, " size"]) -> Float[Array, " size"]:
         check_shape("x", x, self.moments.mean.shape)
         sigma = jnp.sqrt(self.moments.variance + self.eps)
-        return (jnp.asarray(x) - self.moments.mean) / sigma
+        normalised = (jnp.asarray(x) - self.moments.mean) / sigma
+        if self.gain is None or self.bias is None:
+            return normalised
+        return normalised * self.gain + self.bias
 
     def train(
         self, x: Float[ArrayLike, "batch size"]
@@ -152,6 +188,7 @@ class RunningNorm(AbstractNorm):
 _NORMS: dict[str, Callable[[int], AbstractNorm]] = {
     "batch-renorm": BatchRenorm,
     "running": RunningNorm,
+    "running-affine": lambda size: RunningNorm(size, affine=True),
     "none": lambda size: NoNorm(),
 }
 

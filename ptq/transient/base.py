@@ -36,6 +36,10 @@ class AbstractStore(eqx.Module):
         """Make room for an address that has just been seen. By default there is nothing to do."""
         return self
 
+    def get_as_if_put(self, address: Any) -> Float[Array, " actions"]:
+        """What `get` would give after a `put`, as it does for an agent that acts in training."""
+        return self.put(address).get(address)
+
     def report(self: S) -> tuple[S, dict[str, Float[Array, ""]]]:
         """Named metrics since the last report, and the store with its tallies cleared."""
         return self, {}

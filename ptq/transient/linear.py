@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
-from ptq._core.checks import Size, as_size, check_shape
+from ptq._core.checks import Size, as_size, check_actions, check_shape
 from ptq._core.trees import replace
 from ptq.features.vectors import AbstractFeatures
 from ptq.transient.base import AbstractTransient
@@ -39,6 +39,7 @@ class LinearTransient(AbstractTransient):
         step: Real[ArrayLike, ""],
     ) -> "LinearTransient":
         check_shape("address", address, (self.features.size,))
+        check_actions(action, len(self.weights))
         # Every row is written, most with a step of 0. Under `vmap`, one row would be a scatter.
         step_by_action = jax.nn.one_hot(action, len(self.weights)) * step
         return replace(self, weights=self.weights + step_by_action[:, None] * address)

@@ -64,6 +64,9 @@ class HashedMemory(AbstractTransient):
     def get(self, address: Address) -> Float[Array, " actions"]:
         return self.tables.get(address)
 
+    def get_as_if_put(self, address: Address) -> Float[Array, " actions"]:
+        return self.tables.get_as_if_put(address)
+
     def put(self, address: Address) -> "HashedMemory":
         return replace(self, tables=self.tables.put(address))
 

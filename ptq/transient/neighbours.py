@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.checks import Size, as_rate, as_size, check_actions
 from ptq._core.trees import replace
 
 _EMPTY = -2.0  # The similarity of an empty entry, which is below any cosine.
@@ -76,6 +76,7 @@ class NeighbourTable(eqx.Module):
 
         A new entry takes `target` for the action, and the table's estimate for the others.
         """
+        check_actions(action, self.values.shape[1])
         similarities = self._similarities(features)
         found = similarities.max() >= self.threshold
         nearest = jnp.argmax(similarities)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
+from ptq._core.checks import check_actions
 from ptq._core.counter import Counter
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace, scale_trainable
@@ -64,6 +65,7 @@ class NetworkTransient(AbstractTransient):
     ) -> "NetworkTransient":
         def loss(network: Any) -> tuple[Float[Array, ""], tuple[Any, None]]:
             network, values = network.training_values(addresses)
+            check_actions(actions, values.shape[1])
             step_by_action = jax.nn.one_hot(actions, values.shape[1]) * jnp.asarray(steps)[:, None]
             objective = (step_by_action * values).sum(axis=1).mean()
             return -objective, (network, None)

@@ -78,6 +78,20 @@ class SlotTables(AbstractTable):
         weighted = self._weights(address)[:, :, None] * values
         return self.scale * weighted.sum(axis=(0, 1))
 
+    def get_as_if_put(self, address: Address) -> Float[Array, " actions"]:
+        # A put reads and writes only the address's bins, so a copy of those stands for the tables.
+        self.check_address(address)
+        own_bins = jnp.arange(self.num_tables), address.bins
+        excerpt = replace(
+            self,
+            values=self.values[own_bins][:, None],
+            tags=self.tags[own_bins][:, None],
+            ages=self.ages[own_bins][:, None],
+            num_bins=1,
+        )
+        address = Address(bins=jnp.zeros_like(address.bins), tag=address.tag)
+        return excerpt.put(address).get(address)
+
     def put(self, address: Address) -> "SlotTables":
         """Refresh the tag's age, or give it the first empty slot, or else the oldest.
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, UInt32
 
-from ptq._core.checks import check_shape
+from ptq._core.checks import check_actions, check_shape
 from ptq._core.mesh import replicated
 from ptq._core.trees import replace
 from ptq.transient.base import AbstractStore
@@ -117,6 +117,7 @@ class AbstractTable(AbstractStore):
         Amounts that collide are summed first and written once, since the order of a scatter's
         additions, and so its rounding, is not fixed on a GPU.
         """
+        check_actions(actions, self.values.shape[-1])
         # Each device holds the whole tables, and so must make every environment's write.
         bins, actions, amounts = replicated((bins, actions, amounts))
 

@@ -86,6 +86,9 @@ class EligibilityTraces(AbstractOnlineTransient):
     def get(self, address: Any) -> Float[Array, " actions"]:
         return self.transient.get(address)
 
+    def get_as_if_put(self, address: Any) -> Float[Array, " actions"]:
+        return self.transient.get_as_if_put(address)
+
     def put(self, address: Any) -> "EligibilityTraces":
         return replace(self, transient=self.transient.put(address))
 

@@ -27,8 +27,10 @@ def test_values_and_initial_weights():
     assert abs(network.layers[0].weight).max() < 2.3 * 400**-0.5
 
 
-def test_batch_renorm_through_and_after_its_warm_up():
-    norm, mean, variance = ptq.BatchRenorm(3, momentum=0.9, warmup=2), np.zeros(3), np.ones(3)
+@pytest.mark.parametrize("form", ["ioffe", "purejaxql"])
+def test_batch_renorm_through_and_after_its_warm_up(form):
+    norm = ptq.BatchRenorm(3, momentum=0.9, warmup=2, form=form)
+    mean, variance = np.zeros(3), np.ones(3)
     rng = np.random.default_rng(0)
     for call in range(4):
         # The first feature is within the clips, the second clips r, and the third clips d.
@@ -37,15 +39,18 @@ def test_batch_renorm_through_and_after_its_warm_up():
         np.testing.assert_allclose(norm(x[0]), (x[0] - mean) / sigma, rtol=1e-4, atol=1e-5)
         expected = (x - x.mean(0)) / batch_sigma
         if call >= 2:
-            expected *= np.clip(batch_sigma / sigma, 1 / 3, 3)
-            expected += np.clip((x.mean(0) - mean) / sigma, -5, 5)
+            r = np.clip(batch_sigma / sigma, 1 / 3, 3)
+            d = np.clip((x.mean(0) - mean) / sigma, -5, 5)
+            expected = expected * r + d
+            if form == "purejaxql":  # Plain batch normalisation, by corrected moments.
+                expected = (x - (x.mean(0) - d * x.std(0) / r)) / np.sqrt(x.var(0) / r**2 + 1e-3)
         norm, actual = norm.train(x)
         np.testing.assert_allclose(actual, expected, atol=1e-4)
         mean, variance = 0.9 * mean + 0.1 * x.mean(0), 0.9 * variance + 0.1 * x.var(0)
 
 
 def test_batch_renorm_corrections_carry_no_gradient():
-    norm, x = ptq.BatchRenorm(2, warmup=0), jax.random.normal(KEY, (8, 2))
+    norm, x = ptq.BatchRenorm(2, warmup=0, form="ioffe"), jax.random.normal(KEY, (8, 2))
     np.testing.assert_allclose(jax.grad(lambda x: norm.train(x)[1].sum())(x), 0, atol=1e-5)
 
 
