@@ -11,6 +11,7 @@ from ptq.envs.craftax_pixels import CraftaxPixels
 from ptq.envs.drifting import Drifting
 from ptq.envs.drifts import AbstractDrift, Ramp, RandomWalk, Wave
 from ptq.envs.finite import FiniteTasks
+from ptq.envs.fourier_chain import FourierChain
 from ptq.envs.gymnasium import Gymnasium
 from ptq.envs.gymnax import Gymnax, minatar
 from ptq.envs.image import ImageMDP
@@ -31,6 +32,7 @@ __all__ = [
     "CraftaxPixels",
     "Drifting",
     "FiniteTasks",
+    "FourierChain",
     "FrameStack",
     "Gymnasium",
     "Gymnax",

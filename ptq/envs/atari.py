@@ -12,12 +12,13 @@ from ptq.envs.gymnasium import Gymnasium
 from ptq.envs.gymnax_games import unknown_environment
 from ptq.envs.wrappers import FrameStack
 
+V5_STICKY = 0.25
 _MAX_FRAMES = 108_000
 _FRAME_SKIP = 4
 _SCREEN_SIDE = 84
 
 
-def atari(game: str, sticky: float | int = 0.0) -> FrameStack:
+def atari(game: str, sticky: float | int | None = None) -> FrameStack:
     """A game with the standard preprocessing. It needs the `atari` extra.
 
     A step repeats its action for 4 frames, and sees the maximum of the last two in 84×84 grey. An
@@ -26,8 +27,8 @@ def atari(game: str, sticky: float | int = 0.0) -> FrameStack:
 
     Args:
         game: Such as `pong`, `SpaceInvaders` or `ALE/MsPacman-v5`.
-        sticky: The chance, on each frame, that the last action is repeated. It is not taken from
-            the name: ALE's own `-v5` names mean 0.25.
+        sticky: The chance, on each frame, that the last action is repeated. By default 0.25 for
+            a name that ends in `-v5`, as in ALE, and otherwise 0.
     """
     require_extra(game, "atari")
     from ale_py import roms
@@ -36,9 +37,13 @@ def atari(game: str, sticky: float | int = 0.0) -> FrameStack:
     name = game.removeprefix("ALE/").removesuffix("-v5").replace("_", "").replace("-", "").lower()
     if name not in known:
         raise unknown_environment(name, list(known))
+    if sticky is None:
+        sticky = V5_STICKY if game.endswith("-v5") else 0.0
     as_rate("sticky", sticky, high=1)
     time_limit = _MAX_FRAMES // _FRAME_SKIP
-    env = Gymnasium(_Game, time_limit=time_limit, rom=known[name], sticky=float(sticky))
+    env = Gymnasium(
+        _Game, time_limit=time_limit, grid_values="scaled", rom=known[name], sticky=float(sticky)
+    )
     # The name holds both options.
     env = replace(env, name=f"ALE/{name}, sticky {sticky:g}", options="")
     return FrameStack(env, frames=4)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
+from ptq._core.checks import as_size
 from ptq._core.errors import ConfigError
 from ptq._core.mesh import per_device
 from ptq._core.trees import redo_rows
@@ -165,6 +166,11 @@ class AbstractEnvironment(eqx.Module):
         return None
 
     @property
+    def task_max_returns(self) -> tuple[float | None, ...]:
+        """The `max_return` of each of its tasks, if they may differ."""
+        return ()
+
+    @property
     def episodic(self) -> bool:
         """Episodes end. If they never do, the score is the reward per step."""
         return True
@@ -201,6 +207,11 @@ class AbstractEnvironment(eqx.Module):
         and share one compiled program if they differ only in arrays.
         """
         return (self,)
+
+    def held_task(self, number: int) -> "AbstractEnvironment":
+        """The environment as it would be if it stayed on the task of this number."""
+        tasks = self.held_tasks()
+        return tasks[as_size("task", number, low=0, high=len(tasks) - 1)]
 
     def random_action(self, key: PRNGKeyArray) -> Shaped[Array, "..."]:
         """An action drawn uniformly."""

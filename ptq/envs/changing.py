@@ -108,13 +108,29 @@ class ChangingRules(_AbstractWrapper):
     def episodic(self) -> bool:
         return self.env.episodic
 
+    @property
+    def max_return(self) -> float | None:
+        return None if self._has_costs else self.env.max_return
+
+    def score(self, means: dict[str, float]) -> dict[str, Any]:
+        """The game's own, unless achievements may cost: its figures would count those as gains."""
+        return {} if self._has_costs else self.env.score(means)
+
+    @property
+    def _has_costs(self) -> bool:
+        return any(isinstance(change, CostlyAchievements) for change in self.changes)
+
     def rules(self, regime: Int[Array, ""] | int) -> tuple[Array, ...]:
         """A regime's rule for each of the changes."""
         return tuple(self._rule(index, regime) for index in range(len(self.changes)))
 
     def held_tasks(self) -> tuple["ChangingRules", ...]:
         regimes = range(self.num_regimes or _HELD_OF_ENDLESS)
-        return tuple(replace(self, held=jnp.int32(regime)) for regime in regimes)
+        return tuple(self.held_task(regime) for regime in regimes)
+
+    def held_task(self, number: int) -> "ChangingRules":
+        last = 2**31 - 1 if self.num_regimes is None else self.num_regimes - 1
+        return replace(self, held=jnp.int32(as_size("task", number, low=0, high=last)))
 
     def reset(self, key: PRNGKeyArray) -> tuple[_State, Shaped[Array, "..."]]:
         inner, obs = self.env.reset(key)

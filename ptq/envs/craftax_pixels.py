@@ -105,8 +105,13 @@ def _renderer(package: str, tile: int) -> Callable[[Any], Array]:
     with outside_traces():
         constants = importlib.import_module(f"craftax.{package}.constants")
         renderer = importlib.import_module(f"craftax.{package}.renderer")
-        textures = {tile: constants.load_all_textures_given_size(tile)}
-        make = calling(
-            renderer.make_craftax_pixel_renderer, {"load_all_textures": lambda: textures}
-        )
+        load = getattr(constants, "load_all_textures_given_size", None)
+        own_make = getattr(renderer, "make_craftax_pixel_renderer", None)
+        if load is None or own_make is None or not hasattr(renderer, "load_all_textures"):
+            raise ConfigError(
+                "this installation of craftax lacks the renderer that ptq draws pixels with: "
+                "install craftax==1.6.1"
+            )
+        textures = {tile: load(tile)}
+        make = calling(own_make, {"load_all_textures": lambda: textures})
         return make(tile)

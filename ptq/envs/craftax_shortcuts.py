@@ -8,7 +8,6 @@ left untouched.
 
 import functools
 import importlib
-import importlib.metadata
 import re
 import types
 from collections.abc import Callable, Sequence
@@ -19,16 +18,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from ptq._core.trees import strongly_typed
+from ptq.envs.checked_source import source_digest
 
-# The conditions below were read from the source of these versions, and are tested against it.
-KNOWN_VERSIONS = ("1.6.1",)
+# The conditions below were read from this source, and are tested against it.
+CHECKED_SOURCES = ("1b09346fe71359bb",)  # Version 1.6.1.
 
 _Condition = Callable[..., Bool[Array, ""]]
 
 
 def step_with_shortcuts(game: Any, package: str) -> Callable[..., Any]:
-    """What `game.step_env` computes. With an unknown version of Craftax it is that method."""
-    if importlib.metadata.version("craftax") not in KNOWN_VERSIONS:
+    """What `game.step_env` computes. With any other source of Craftax it is that method."""
+    if source_digest("craftax") not in CHECKED_SOURCES:
         return game.step_env
     logic = importlib.import_module(f"craftax.{package}.game_logic")
     own_parts = _full_parts if package == "craftax" else _classic_parts

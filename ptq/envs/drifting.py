@@ -11,15 +11,19 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 from ptq._core.arrays import dotted, is_array
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
+from ptq.envs import gymnax_games
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
 from ptq.envs.drifts import MOST_STEPS, AbstractDrift, Ramp
+from ptq.envs.effects import has_effect
 from ptq.envs.wrappers import _AbstractWrapper
 from ptq.optim.schedule import AbstractSchedule
 
 _LEVELS = 5  # Of the parameter, in `held_tasks`.
 
 
-class _State(eqx.Module):
+class DriftState(eqx.Module):
+    """The wrapped environment's state, the clock, and the parameter's value."""
+
     inner: Any
     steps: Int[Array, ""]
     value: Float[Array, ""]
@@ -31,8 +35,8 @@ class Drifting(_AbstractWrapper):
     The agent is not told. The outcome's `info` holds the step's value as `drift`. Its `held_tasks`
     are five evenly spaced values, from the least to the greatest.
 
-    Only that one number changes. What was worked out from it beforehand does not follow, as
-    CartPole's `total_mass` does not follow its `masscart`.
+    The parameters that gymnax derives from it follow, as CartPole's `total_mass` follows its
+    `masscart`. A parameter that the environment never reads is refused.
 
     Args:
         env: The environment.
@@ -53,6 +57,7 @@ class Drifting(_AbstractWrapper):
     parameter: str = eqx.field(static=True)
     path: AbstractDrift | AbstractSchedule
     whole: bool = eqx.field(static=True)
+    derives: bool = eqx.field(static=True, default=False)  # False in a stored run without it.
 
     def __init__(
         self,
@@ -66,6 +71,12 @@ class Drifting(_AbstractWrapper):
         self.parameter = _full_name(env, parameter)
         self.path = path
         self.whole = whole
+        self.derives = True
+        if not has_effect(self._at, jnp.float32(1)):
+            raise ConfigError(
+                f"{self.parameter} has no effect on the steps of this environment, so it cannot "
+                "drift"
+            )
 
     @property
     def episodic(self) -> bool:
@@ -81,16 +92,20 @@ class Drifting(_AbstractWrapper):
         levels = np.linspace(low, high, _LEVELS).tolist()
         return tuple(replace(self, path=Ramp({0: level})) for level in levels)
 
-    def reset(self, key: PRNGKeyArray) -> tuple[_State, Shaped[Array, "..."]]:
+    def reset(self, key: PRNGKeyArray) -> tuple[DriftState, Shaped[Array, "..."]]:
         value = self.path(0) if isinstance(self.path, AbstractSchedule) else self.path.first()
         inner, obs = self._at(value).reset(key)
-        return _State(inner=inner, steps=jnp.int32(0), value=value), obs
+        return DriftState(inner=inner, steps=jnp.int32(0), value=value), obs
 
-    def next_episode(self, state: _State, key: PRNGKeyArray) -> tuple[_State, Shaped[Array, "..."]]:
+    def next_episode(
+        self, state: DriftState, key: PRNGKeyArray
+    ) -> tuple[DriftState, Shaped[Array, "..."]]:
         inner, obs = self._at(state.value).next_episode(state.inner, key)
         return replace(state, inner=inner), obs
 
-    def step(self, state: _State, action: Action, key: PRNGKeyArray) -> tuple[_State, Outcome]:
+    def step(
+        self, state: DriftState, action: Action, key: PRNGKeyArray
+    ) -> tuple[DriftState, Outcome]:
         inner, outcome = self._at(state.value).step(state.inner, action, key)
         steps = jnp.minimum(state.steps, MOST_STEPS - 1) + 1  # The clock stops, and does not wrap.
         if isinstance(self.path, AbstractSchedule):
@@ -98,7 +113,7 @@ class Drifting(_AbstractWrapper):
         else:
             value = self.path.next(state.value, steps)
         outcome = replace(outcome, info=outcome.info | {"drift": state.value})
-        return _State(inner=inner, steps=steps, value=value), outcome
+        return DriftState(inner=inner, steps=steps, value=value), outcome
 
     def _at(self, value: Float[Array, ""]) -> AbstractEnvironment:
         """The environment with this value of the parameter."""
@@ -108,7 +123,21 @@ class Drifting(_AbstractWrapper):
                 return leaf
             return jnp.round(value).astype(jnp.int32) if self.whole else value
 
-        return jax.tree.map_with_path(set_value, self.env)
+        env = jax.tree.map_with_path(set_value, self.env)
+        return _with_derived(env, self.parameter) if self.derives else env
+
+
+def _with_derived(env: AbstractEnvironment, parameter: str) -> AbstractEnvironment:
+    """The environment in which the gymnax parameters that are worked out from this one follow."""
+    owner, _, name = parameter.rpartition(".")
+
+    def is_owner(path: Any, node: Any) -> bool:
+        return dotted(path) == owner
+
+    def derive(path: Any, node: Any) -> Any:
+        return gymnax_games.with_derived(node, changed={name}) if is_owner(path, node) else node
+
+    return jax.tree.map_with_path(derive, env, is_leaf=is_owner, is_leaf_takes_path=True)
 
 
 def _full_name(env: AbstractEnvironment, parameter: str) -> str:

@@ -1,7 +1,6 @@
 """Foragax's own step, without its search for expired objects on the steps that have none."""
 
 import copy
-import importlib.metadata
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +8,10 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from ptq._core.kernel import row_by_row
+from ptq.envs.checked_source import source_digest
 
-# The condition below was read from the source of these versions, and is tested against it.
-KNOWN_VERSIONS = ("0.58.0",)
+# The condition below was read from this source, and is tested against it.
+CHECKED_SOURCES = ("e766ecd412bd766b",)  # Version 0.58.0.
 
 
 def is_foragax(game: Any) -> bool:
@@ -20,8 +20,8 @@ def is_foragax(game: Any) -> bool:
 
 
 def step_with_shortcuts(game: Any) -> Callable[..., Any]:
-    """What `game.step_env` computes, less its `info`. With an unknown version it is that method."""
-    if importlib.metadata.version("continual-foragax") not in KNOWN_VERSIONS:
+    """What `game.step_env` computes, less its `info`. With any other source it is that method."""
+    if source_digest("foragax") not in CHECKED_SOURCES:
         return game.step_env
 
     def expire_objects(key: PRNGKeyArray, state: Any, objects: Any) -> tuple[PRNGKeyArray, Any]:

@@ -1,7 +1,7 @@
 """Gymnasium's environments, which run in Python beside the compiled loop."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,6 +15,7 @@ from ptq._core.errors import ConfigError
 from ptq._core.extras import require_extra
 from ptq._core.trees import replace
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
+from ptq.envs.grids import Declared
 from ptq.envs.gymnasium_host import Host
 from ptq.envs.gymnasium_layers import made_options, named_options, time_limits
 from ptq.envs.spaces import Actions, Observations
@@ -46,10 +47,10 @@ class Gymnasium(AbstractEnvironment):
 
     A Python object cannot go in a checkpoint, so the state is the running episode's seed and its
     actions so far. A resume starts a new object from that seed and replays them. That is exact if
-    `reset(seed=...)` and the actions decide an episode, as Gymnasium asks. If the replay ends on
-    another observation, the episode is truncated there, with a warning. Whatever the object keeps
-    from one episode to the next is not restored, and parallel environments may swap objects.
-    The statistics of Gymnasium's normalising wrappers are shared by all objects, and by `evaluate`.
+    `reset(seed=...)` and the actions decide an episode, as Gymnasium asks. A resume is refused if
+    the replay ends on another observation, or with other numbers among the object's attributes.
+    Parallel environments may swap objects. The statistics of Gymnasium's normalising wrappers are
+    shared by all objects and by `evaluate`, and a checkpoint holds them.
 
     Args:
         env: A registered name, or a function that makes the environment.
@@ -57,6 +58,12 @@ class Gymnasium(AbstractEnvironment):
             limit. By default that limit, or 10,000 if it has none.
         action_levels: Continuous actions are cut into this many values along each axis. With
             `None` they stay continuous.
+        grid_axes: The axes of the observation's grid: H for rows, W for columns, and C for channels
+            or frames, as in `"CHW"`, or `"none"` for no grid. By default they are worked out from
+            the shape, and an ambiguous one is refused.
+        grid_values: `"scaled"` maps the grid's bounds to [0, 1], as pixels need. `"binary"` keeps
+            0s and 1s. A number, or one for each channel, says how many codes a channel has, which
+            become one-hot. By default it is worked out from 100 random steps, or refused.
         options: For `gymnasium.make`, or for the function.
 
     Example:
@@ -79,6 +86,8 @@ class Gymnasium(AbstractEnvironment):
         *,
         time_limit: Size | None = None,
         action_levels: Size | None = 3,
+        grid_axes: str | None = None,
+        grid_values: str | int | Sequence[int] | None = None,
         **options: Any,
     ) -> None:
         if not isinstance(env, str) and not callable(env):
@@ -102,7 +111,9 @@ class Gymnasium(AbstractEnvironment):
             self.options = named_options(first, options)
         else:
             self.options = made_options(first, env, options, self.time_limit)
-        self.observations = Observations(first.observation_space, self.host.shows_whole_numbers)
+        declared = Declared(grid_axes, grid_values)
+        self.observations = Observations(first.observation_space, self.host.sample, declared)
+        self.host.hold_to(self.observations)
 
     @property
     def layout(self) -> Layout:

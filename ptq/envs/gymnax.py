@@ -1,6 +1,8 @@
 """gymnax's environments, and those written in its style."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -17,12 +19,13 @@ from ptq._core.kernel import outside_traces
 from ptq._core.trees import replace, strongly_typed
 from ptq.envs import foragax_shortcuts, gymnax_games, gymnax_layers
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
+from ptq.envs.effects import has_effect
+from ptq.envs.grids import Declared
 from ptq.envs.gymnax_games import registered as registered
 from ptq.envs.identity import changed, settings_text
 from ptq.envs.spaces import (
     Actions,
     Observations,
-    are_whole_numbers,
     assemble,
     is_composite,
     is_discrete,
@@ -50,6 +53,8 @@ class Gymnax(AbstractEnvironment):
         env: A registered name, or an environment in gymnax's style, with any wrappers.
         action_levels: Continuous actions are cut into this many values along each axis. With
             `None` they stay continuous.
+        grid_axes: As in `Gymnasium`.
+        grid_values: As in `Gymnasium`.
         params: Changes to the environment's default parameters, such as `gravity=20.0`, or a whole
             set of them as `params=`. With a name, also options of its constructor, such as
             `size=5`. `time_limit` stands for `max_steps_in_episode`.
@@ -68,12 +73,21 @@ class Gymnax(AbstractEnvironment):
     # The constructor's options and the wrappers, as text: a run cannot look into `game`.
     options: str = eqx.field(static=True, default="")
 
-    def __init__(self, env: Any, *, action_levels: Size | None = 3, **params: Any) -> None:
+    def __init__(
+        self,
+        env: Any,
+        *,
+        action_levels: Size | None = 3,
+        grid_axes: str | None = None,
+        grid_values: str | int | Sequence[int] | None = None,
+        **params: Any,
+    ) -> None:
         self.name = env if isinstance(env, str) else type(env).__name__
         whole_set = None
         if dataclasses.is_dataclass(params.get("params")):
             whole_set = params.pop("params")
         if isinstance(env, str):
+            params = gymnax_games.published_options(env) | params
             self.game, self.options, params = _named_game(env, params)
         else:
             _require_style(env)
@@ -89,10 +103,35 @@ class Gymnax(AbstractEnvironment):
             _require_known(self.name, params, known)
             self.params = gymnax_games.with_changes(self.name, defaults, params)
             self.actions = Actions(self.game.action_space(self.params), action_levels)
-            self.observations = Observations(
-                self.game.observation_space(self.params),
-                lambda place: _shows_whole_numbers(self.game, self.params, self.actions, place),
-            )
+            self.observations = self._read_observations(Declared(grid_axes, grid_values))
+        if isinstance(env, str) and gymnax_layers.is_stock(self.game):
+            self._refuse_idle(changed(params, vars(defaults)))
+
+    def _read_observations(self, declared: Declared) -> Observations:
+        space = self.game.observation_space(self.params)
+        chain = gymnax_layers.layers(self.game)
+        if not all(map(gymnax_layers.is_stock, chain)):
+            sample = functools.partial(_sample, self.game, self.params, self.actions)
+            return Observations(space, sample, declared)
+        # The stock games are known, which saves compiling them: their channels come last, and all
+        # but their pictures hold whole numbers.
+        shape = getattr(space, "shape", None) or ()
+        if len(shape) == 3 and declared.axes is None:
+            declared = declared._replace(axes="HWC")
+        is_coloured = getattr(chain[-1], "observation_type", None) == "rgb"
+        is_picture = is_coloured or type(chain[-1]).__name__ == "MNISTBandit"
+        return Observations(space, lambda _: None if is_picture else np.arange(2), declared)
+
+    def _refuse_idle(self, given: dict[str, Any]) -> None:
+        """Refuse a real parameter that the game never reads, as some read only when they draw."""
+        for name, value in given.items():
+
+            def with_value(value: Any, name: str = name) -> Gymnax:
+                params = gymnax_games.with_changes(self.name, self.params, {name: value})
+                return replace(self, params=params)
+
+            if type(value) is float and not has_effect(with_value, value):
+                raise ConfigError(f"{name} has no effect on the steps of {self.name}")
 
     @property
     def layout(self) -> Layout:
@@ -260,12 +299,8 @@ def _in_space(game: Any, params: Any, numbers: Shaped[Array, "..."]) -> Any:
     return convert(space, numbers)
 
 
-def _shows_whole_numbers(game: Any, params: Any, actions: Actions, place: int) -> bool:
-    """Whether this part of the observation holds only whole numbers in some random play."""
-    chain = gymnax_layers.layers(game)
-    if all(map(gymnax_layers.is_stock, chain)):  # These are known, which saves compiling them.
-        coloured = getattr(chain[-1], "observation_type", None) == "rgb"
-        return not coloured and type(chain[-1]).__name__ != "MNISTBandit"
+def _sample(game: Any, params: Any, actions: Actions, place: int) -> np.ndarray | None:
+    """This part of the observation in some random play."""
     params = _untraced(game, params)
     if gymnax_layers.needs_step(game):
         reset_game = game.reset
@@ -288,13 +323,12 @@ def _shows_whole_numbers(game: Any, params: Any, actions: Actions, place: int) -
         obs, state = reset_game(key, params)
         keys = jax.random.split(key, (_TRIAL_STEPS, 2))
         _, later = jax.lax.scan(step, _as_arrays(state), keys)
-        return jnp.append(value_leaves(obs)[place], later)
+        return jnp.concatenate([jnp.asarray(value_leaves(obs)[place])[None], later])
 
     try:
-        seen = np.asarray(jax.jit(play)(jax.random.key(0)), np.float32)
+        return np.asarray(jax.jit(play)(jax.random.key(0)), np.float32)
     except Exception:  # The run, or `check`, meets the same fault and reports it.
-        return False
-    return are_whole_numbers(seen)
+        return None
 
 
 def _untraced(game: Any, params: Any) -> Any:

@@ -67,7 +67,24 @@ def with_changes(name: str, params: Any, changes: dict[str, Any]) -> Any:
                 raise ConfigError(f"{field} of {name} must be a number, and is {value!r}")
         elif isinstance(value, list | tuple) and isinstance(default, jax.Array | np.ndarray):
             changes[field] = jnp.asarray(value, default.dtype)
-    return dataclasses.replace(params, **changes)
+    return with_derived(dataclasses.replace(params, **changes), changed=set(changes))
+
+
+def with_derived(params: Any, changed: set[str]) -> Any:
+    """Parameters in which those that gymnax stores, but defines by others, follow the changed."""
+    if type(params).__module__ != "gymnax.environments.classic_control.cartpole":
+        return params
+    derived = {}
+    if changed & {"masscart", "masspole"}:
+        derived["total_mass"] = params.masscart + params.masspole
+    if changed & {"masspole", "length"}:
+        derived["polemass_length"] = params.masspole * params.length
+    return dataclasses.replace(params, **{name: derived[name] for name in derived.keys() - changed})
+
+
+def published_options(name: str) -> dict[str, Any]:
+    """The options of a published task, where they are not its package's defaults."""
+    return {"aperture_size": 9} if name == "ForagaxNeverEndingRelearning-v1" else {}
 
 
 def mend_foragax(game: Any) -> None:

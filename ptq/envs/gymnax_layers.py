@@ -1,5 +1,6 @@
 """gymnax's wrappers, which change `step`, and so expect episodes to restart by themselves."""
 
+import inspect
 import itertools
 from typing import Any, NamedTuple
 
@@ -211,8 +212,18 @@ def _shapes(tree: Any) -> Any:
 
 
 def _inner_name(layer: Any) -> str | None:
+    """The attribute that holds a wrapper's environment. An adapter's simulator is not one."""
     held = attributes(layer)
-    return next((name for name in ("_env", "env") if hasattr(held.get(name), "step")), None)
+    return next((name for name in ("_env", "env") if _is_in_style(held.get(name))), None)
+
+
+def _is_in_style(game: Any) -> bool:
+    """It has gymnax's `step(key, state, action, params)`."""
+    step = getattr(game, "step", None)
+    if step is None:
+        return False
+    parameters = inspect.signature(step).parameters.values()
+    return len(parameters) >= 4 or any(each.kind is each.VAR_POSITIONAL for each in parameters)
 
 
 def _method_owners(layer: Any) -> list[type]:

@@ -31,6 +31,13 @@ def settings_text(settings: Mapping[str, Any]) -> str:
     return _short(", ".join(pairs), _LONGEST_LIST)
 
 
+def value_text(value: Any) -> str:
+    """Any value, with a real number as a fraction, so that it is not taken for a size."""
+    if isinstance(value, float | np.floating):
+        return repr(float(value))
+    return _short(_text(value), _LONGEST)
+
+
 def wrapper_text(wrapper: Any, settings: Mapping[str, Any]) -> str:
     """Such as `ClipReward(max_reward=1)`."""
     return f"{type(wrapper).__name__}({settings_text(settings)})"

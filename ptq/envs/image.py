@@ -1,4 +1,4 @@
-"""The image MDP of the paper's section 8."""
+"""The image MDP of Anand and Precup (2026), section 7."""
 
 import hashlib
 from typing import Any

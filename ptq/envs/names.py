@@ -1,6 +1,5 @@
 """Environments by name."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -35,8 +34,8 @@ def make(name: str, *, action_levels: Size | None = 3, **options: Any) -> Abstra
             an Atari game; or `gymnasium/` and any name of Gymnasium's.
         action_levels: Continuous actions are cut into this many values along each axis. With
             `None` they stay continuous.
-        **options: For the environment's constructor, or for gymnax's parameters. An Atari game has
-            no sticky actions unless `sticky` is given, and warns of that if its name ends in `-v5`.
+        **options: For the environment's constructor, or for gymnax's parameters. A grid can be
+            declared with `grid_axes` and `grid_values`, as `Gymnasium` describes.
 
     Example:
         ```python
@@ -50,14 +49,7 @@ def make(name: str, *, action_levels: Size | None = 3, **options: Any) -> Abstra
         return CraftaxPixels(make(_PIXELS[name], **options))
     if name.startswith("ALE/"):
         _require_options(name, atari, options)
-        env = atari(name, **options)
-        if name.endswith("-v5") and "sticky" not in options:
-            warnings.warn(
-                f"{name} has no sticky actions here, though ALE gives that name 0.25: "
-                "pass sticky=0.25 for those, or sticky=0 for none",
-                stacklevel=2,
-            )
-        return env
+        return atari(name, **options)
     if name.startswith("gymnasium/") or name.partition("-v")[0] in BODIES:
         return Gymnasium(name.removeprefix("gymnasium/"), action_levels=action_levels, **options)
     if name.startswith("Foragax") or name in registered():

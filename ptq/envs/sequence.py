@@ -16,6 +16,7 @@ from ptq._core.errors import ConfigError
 from ptq._core.keys import HOLDS_KEY, KeyWords, to_key, to_words
 from ptq._core.trees import replace, strongly_typed
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
+from ptq.envs.shared_layout import longest_of, share_layouts
 from ptq.features.layout import Layout
 
 
@@ -30,6 +31,7 @@ class TaskSequence(AbstractEnvironment):
     """Tasks that take turns of a fixed number of steps. The outcome's `info` holds the `task`.
 
     Observations are padded with zeros to the largest grid and the longest list of other values.
+    Tasks whose values differ in kind or in scale get places of their own in the observation.
     An action that a task lacks is taken as its action 0. Parallel environments switch together.
     The sequence has the achievements and the figures of `score` that all its tasks share.
 
@@ -57,6 +59,9 @@ class TaskSequence(AbstractEnvironment):
     announced: bool = eqx.field(static=True)
     restart: bool = eqx.field(static=True)
     held: Int[Array, ""] | None = None  # The task of every turn, in `held_tasks`.
+    # The layout, and each task's first channel and first other value, unless padding is enough.
+    merged: Layout | None = eqx.field(static=True, default=None)
+    starts: tuple[tuple[int, int], ...] = eqx.field(static=True, default=())
 
     def __init__(
         self,
@@ -77,6 +82,11 @@ class TaskSequence(AbstractEnvironment):
             raise ConfigError(
                 "if one task's actions are continuous, all must be, and of one length"
             )
+        layouts = [task.layout for task in tasks]
+        shared = share_layouts(layouts)
+        if shared.layout != longest_of(layouts):
+            self.merged = shared.layout
+            self.starts = tuple(zip(shared.first_channels, shared.first_extras, strict=True))
         self.steps_per_task = as_size("steps_per_task", steps_per_task, high=2**31 - 1)
         if isinstance(order, str):
             if order != "random" or key is None:
@@ -100,15 +110,7 @@ class TaskSequence(AbstractEnvironment):
 
     @property
     def layout(self) -> Layout:
-        layouts = [task.layout for task in self.tasks]
-        most_channels = max(layouts, key=lambda layout: layout.grid_shape[2])
-        most_extras = max(layouts, key=lambda layout: layout.size - math.prod(layout.grid_shape))
-        return Layout(
-            rows=max(layout.rows for layout in layouts),
-            columns=max(layout.columns for layout in layouts),
-            cell=most_channels.cell,
-            extras=most_extras.extras,
-        )
+        return self.merged or longest_of([task.layout for task in self.tasks])
 
     @property
     def num_actions(self) -> int:
@@ -145,6 +147,10 @@ class TaskSequence(AbstractEnvironment):
         if not self.restart and len(set(known)) > 1:
             return None
         return max(known)
+
+    @property
+    def task_max_returns(self) -> tuple[float | None, ...]:
+        return tuple(task.max_return for task in self.tasks)
 
     def pool_size(self, num_envs: int) -> int:
         return max(task.pool_size(num_envs) for task in self.tasks)
@@ -192,7 +198,7 @@ class TaskSequence(AbstractEnvironment):
             task_action = jnp.where(has_action, action, 0)
             task_state, outcome = task.step(state.inner[slot], task_action, key)
             info = {name: jnp.asarray(outcome.info.get(name, 0), jnp.float32) for name in columns}
-            outcome = replace(outcome, obs=self._pad(task, outcome.obs), info=info)
+            outcome = replace(outcome, obs=self._pad(index, outcome.obs), info=info)
             return _with_state(state.inner, slot, task_state), outcome
 
         inner, outcome = self._switch(state.task, step_task)
@@ -230,7 +236,7 @@ class TaskSequence(AbstractEnvironment):
                 task_state, obs = task.reset(key)
             else:
                 task_state, obs = task.next_episode(state.inner[slot], key)
-            return _with_state(state.inner, slot, task_state), self._pad(task, obs)
+            return _with_state(state.inner, slot, task_state), self._pad(index, obs)
 
         inner, obs = self._switch(state.task, begin_task)
         return replace(state, inner=inner), obs
@@ -259,14 +265,16 @@ class TaskSequence(AbstractEnvironment):
             return jax.random.randint(key, (), minval=0, maxval=len(self.tasks))
         return jnp.array(self.order, jnp.int32)[turn % len(self.order)]
 
-    def _pad(self, task: AbstractEnvironment, obs: Shaped[Array, "..."]) -> Float[Array, " obs"]:
+    def _pad(self, index: int, obs: Shaped[Array, "..."]) -> Float[Array, " obs"]:
         """A task's observation in the sequence's layout."""
-        own_shape = task.layout.grid_shape
+        own_shape = self.tasks[index].layout.grid_shape
         common_shape = self.layout.grid_shape
+        first_channel, first_extra = self.starts[index] if self.starts else (0, 0)
         grid, extras = jnp.split(obs.astype(jnp.float32).ravel(), [math.prod(own_shape)])
-        padding = [(0, common - own) for own, common in zip(own_shape, common_shape, strict=True)]
+        sizes = zip((0, 0, first_channel), own_shape, common_shape, strict=True)
+        padding = [(before, common - own - before) for before, own, common in sizes]
         grid = jnp.pad(grid.reshape(own_shape), padding)
-        flat = jnp.concatenate([grid.ravel(), extras])
+        flat = jnp.concatenate([grid.ravel(), jnp.pad(extras, (first_extra, 0))])
         return jnp.pad(flat, (0, self.obs_size - len(flat)))
 
 

@@ -54,21 +54,27 @@ def gridworld(episodes_per_task: Size = 100) -> FiniteTasks:
     )
 
 
-def chain(episodes_per_task: Size = 50, look: str = "rainbow") -> FiniteTasks:
+def chain(
+    episodes_per_task: Size = 50, look: str = "rainbow", *, moving_light: bool = False
+) -> FiniteTasks:
     """Seven states in a row, entered in the middle. The ends pay (1, 0.1), then (0.1, 1).
 
     The actions are left and right, and one time in ten they are reversed. A state is seen as its
-    red, green and blue, and a light that depends on which end pays more.
+    red, green and blue, and a light that is set by the end that pays more in the first task.
 
     Args:
         episodes_per_task: Episodes between boundaries.
         look: `"rainbow"` has the spectrum's colours, and a light that falls from 1 at the better
             end to 0 at the other. `"gradient"` goes from red to blue over a constant green, and its
-            light is 1 everywhere in the first task and 0.5 in the second.
+            light is 1 everywhere.
+        moving_light: Let the light show the task, where the paper keeps it fixed. In the second
+            task it then falls from the other end, or with `"gradient"` is 0.5.
     """
     if look not in _LOOKS:
         raise ConfigError(f"look {look!r} is not one of {', '.join(_LOOKS)}")
     colours, lights = _LOOKS[look]
+    if not moving_light:
+        lights = (lights[0], lights[0])
     one_hot = np.eye(7)
     reached = np.clip(np.arange(7)[:, None] + np.array([-1, 1]), 0, 6)
     intended = one_hot[reached]

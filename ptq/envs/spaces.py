@@ -3,6 +3,7 @@
 What runs at every step is marked `no_type_check`, since the checks would cost more than the work.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping
@@ -16,34 +17,42 @@ from jaxtyping import Array, Float, Shaped
 
 from ptq._core.checks import Size, as_size, check_shape
 from ptq._core.errors import ConfigError
+from ptq.envs.grids import Declared, is_grid, read_grid
 from ptq.features.layout import Layout, OneHot, Scalar
 
 _TYPICAL = 3.0  # The range assumed on each side of 0 for a value without bounds.
 _MOST_ACTIONS = 4096
-_BYTE = 255
 
 
 class Observations(eqx.Module):
     """Flattens an observation as its `layout` says.
 
-    A discrete value becomes one-hot. The first box of two or three axes with bounds is the grid,
-    scaled to [0, 1]. A grid of whole numbers has a level for each, so one of 0s and 1s is binary.
-    Any other has 256 levels. Other boxes stay as they are.
+    A discrete value becomes one-hot. The first bounded box of two to four axes is the grid, as
+    `read_grid` reads it. Other boxes stay as they are.
 
     Args:
         space: The observation space.
-        shows_whole_numbers: Many a binary grid is declared as floats, just as pixels in [0, 1]
-            are. For such a space this is called, with the grid's place among the leaves, to tell.
+        sample: Given a leaf's place, returns its values in some random play. It is called only if
+            the space leaves the grid's reading open.
+        declared: What the user says of the grid.
     """
 
     layout: Layout = eqx.field(static=True)
     # For each leaf: its number of levels or 0, and what to subtract and divide by.
     leaves: tuple[tuple[int, float, float], ...] = eqx.field(static=True)
     grid: int | None = eqx.field(static=True)
+    # As in a `Reading`.
+    grid_shape: tuple[int, ...] = eqx.field(static=True, default=())
+    grid_order: tuple[int, ...] = eqx.field(static=True, default=())
+    grid_codes: tuple[int, ...] = eqx.field(static=True, default=())
 
     def __init__(
-        self, space: Any, shows_whole_numbers: Callable[[int], bool] = lambda place: False
+        self,
+        space: Any,
+        sample: Callable[[int], np.ndarray | None] = lambda place: None,
+        declared: Declared | None = None,
     ) -> None:
+        declared = declared or Declared()
         self.grid = None
         grid = Layout()
         extras = []
@@ -54,19 +63,15 @@ class Observations(eqx.Module):
                 leaves.append((int(leaf.n), float(getattr(leaf, "start", 0)), 1.0))
                 continue
             low, high = bounds(leaf)
-            if self.grid is None and low.ndim in (2, 3) and np.isfinite([low, high]).all():
+            if self.grid is None and is_grid(low, high, declared):
                 self.grid = len(leaves)
-                span = float(high.max() - low.min()) or 1.0
-                few = span.is_integer() and span < _BYTE
-                whole = few and (is_whole(leaf) or shows_whole_numbers(self.grid))
-                channels = low.shape[2] if low.ndim == 3 else 1
-                grid = _grid(
-                    rows=low.shape[0],
-                    columns=low.shape[1],
-                    channels=channels,
-                    steps=int(span) if whole else _BYTE,
-                )
-                leaves.append((0, float(low.min()), span))
+                own_sample = functools.cache(functools.partial(sample, self.grid))
+                reading = read_grid(low, high, is_whole(leaf), declared, own_sample)
+                grid = reading.layout
+                self.grid_shape = reading.shape
+                self.grid_order = reading.order
+                self.grid_codes = reading.codes
+                leaves.append((0, reading.low, reading.span))
                 continue
             for index, (least, most) in enumerate(zip(low.ravel(), high.ravel(), strict=True)):
                 extras.append(_scalar(f"{name}{index}", low=float(least), high=float(most)))
@@ -75,6 +80,23 @@ class Observations(eqx.Module):
             rows=grid.rows, columns=grid.columns, cell=grid.cell, extras=tuple(extras)
         )
         self.leaves = tuple(leaves)
+        if self.grid is None and declared not in (Declared(), Declared(axes="none")):
+            raise ConfigError("grid_axes and grid_values are for a bounded box of two to four axes")
+
+    @property
+    def whole_limits(self) -> np.ndarray | None:
+        """If the grid is read as whole numbers, the greatest in each channel, from 0."""
+        if self.grid is None or any(_is_pixel(field) for field in self.layout.cell):
+            return None
+        if self.grid_codes:
+            return np.array(self.grid_codes) - 1
+        return np.array([self.leaves[self.grid][2]])
+
+    def cells(self, values: Any) -> Any:
+        """The grid's flat values, from NumPy or JAX, as `[cells, channels]`."""
+        if self.grid_order:
+            values = values.reshape(self.grid_shape).transpose(self.grid_order)
+        return values.reshape(self.layout.rows * self.layout.columns, -1)
 
     def __call__(self, obs: Any) -> Float[Array, " obs"]:
         values = value_leaves(obs)
@@ -91,13 +113,22 @@ class Observations(eqx.Module):
                 raise ConfigError(f"an observation has {x.size} values for a Discrete space")
             parts.append(jax.nn.one_hot(x[0].astype(jnp.int32), levels) if levels else x)
         if self.grid is not None:
-            parts.insert(0, parts.pop(self.grid))  # A layout has its grid first.
+            parts.insert(0, self._as_grid(parts.pop(self.grid)))  # A layout has its grid first.
         flat = jnp.concatenate(parts)
         if flat.size != self.layout.size:
             raise ConfigError(
                 f"an observation has {flat.size} values, and its space has {self.layout.size}"
             )
         return flat
+
+    def _as_grid(self, values: Float[Array, " values"]) -> Float[Array, " grid"]:
+        if not (self.grid_order or self.grid_codes):
+            return values
+        cells = self.cells(values)
+        if self.grid_codes:
+            channels = zip(cells.T.astype(jnp.int32), self.grid_codes, strict=True)
+            cells = jnp.hstack([jax.nn.one_hot(codes, count) for codes, count in channels])
+        return cells.ravel()
 
 
 class Actions(eqx.Module):
@@ -229,9 +260,8 @@ def bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
-def are_whole_numbers(values: np.ndarray) -> bool:
-    """All are whole, and not all are the same: a blank screen says nothing of its pixels."""
-    return bool((values == np.round(values)).all() and values.min() < values.max())
+def _is_pixel(field: OneHot | Scalar) -> bool:
+    return isinstance(field, Scalar) and field.is_byte
 
 
 def _nested(table: Any) -> Any:
@@ -276,16 +306,6 @@ def _axes(space: Any, levels: Size, most: int) -> list[Any]:
         else:
             axes.append(np.floor(np.linspace(low, high, levels)))
     return axes
-
-
-def _grid(rows: int, columns: int, channels: int, steps: int) -> Layout:
-    """A grid whose values go from 0 to 1 in so many steps."""
-    names = [f"channel {index}" for index in range(channels)]
-    if steps == 1:
-        cell = tuple(OneHot(name, 1) for name in names)
-    else:
-        cell = tuple(Scalar(name, levels=steps + 1, step=1 / steps) for name in names)
-    return Layout(rows=rows, columns=columns, cell=cell)
 
 
 def _scalar(name: str, low: float, high: float) -> Scalar:

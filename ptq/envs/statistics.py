@@ -1,27 +1,49 @@
-"""What becomes of a wrapper's normalisation statistics outside training."""
+"""State that is in no array of a run, such as a wrapper's normalisation statistics."""
 
 import contextlib
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 
+from ptq._core.errors import ConfigError
 from ptq.envs.base import AbstractEnvironment
 from ptq.envs.gymnasium import Gymnasium
+from ptq.envs.gymnasium_host import Host
+from ptq.envs.gymnasium_layers import NORMALIZER
 from ptq.envs.gymnax import Gymnax
 from ptq.envs.gymnax_layers import stateful_wrappers
 
 
 @contextlib.contextmanager
-def evaluating(env: AbstractEnvironment, quietly: bool = False) -> Iterator[None]:
-    """Use the statistics that training left, and warn of any that cannot be had."""
+def evaluating(env: AbstractEnvironment, untrained: bool = False) -> Iterator[None]:
+    """Use the statistics that training left, and refuse any that cannot be had."""
+    _refuse_fresh_statistics(env)
     with contextlib.ExitStack() as stack:
-        with warnings.catch_warnings(action="ignore") if quietly else contextlib.nullcontext():
-            _warn_of_fresh_wrappers(env)
-            for adapter in _adapters(env, Gymnasium):
-                stack.enter_context(adapter.host.evaluating())
+        for adapter in _adapters(env, Gymnasium):
+            stack.enter_context(adapter.host.evaluating(untrained))
         yield
+
+
+def python_state(envs: Sequence[AbstractEnvironment]) -> list[Any]:
+    """What a checkpoint needs of these environments' Python objects."""
+    return [host.snapshot() for host in _hosts(envs)]
+
+
+def restore_python_state(
+    envs: Sequence[AbstractEnvironment], stored: list[Any] | None, allow_inexact: bool
+) -> None:
+    """The inverse of `python_state`. A checkpoint from before that was kept gives `None`."""
+    hosts = _hosts(envs)
+    if stored is None or len(stored) != len(hosts):
+        stored = [None] * len(hosts)
+    for host, snapshot in zip(hosts, stored, strict=True):
+        host.restore(snapshot, allow_inexact)
+
+
+def _hosts(envs: Sequence[AbstractEnvironment]) -> list[Host]:
+    hosts = [adapter.host for env in envs for adapter in _adapters(env, Gymnasium)]
+    return list(dict.fromkeys(hosts))  # Seeds may share one.
 
 
 @contextlib.contextmanager
@@ -33,14 +55,12 @@ def untouched(env: AbstractEnvironment) -> Iterator[None]:
         yield
 
 
-def _warn_of_fresh_wrappers(env: AbstractEnvironment) -> None:
+def _refuse_fresh_statistics(env: AbstractEnvironment) -> None:
     for adapter in _adapters(env, Gymnax):
-        names = stateful_wrappers(adapter.game, adapter.params)
-        if names:
-            warnings.warn(
-                f"the state of {' and '.join(names)} starts afresh, so any normalisation "
-                "statistics in it are not those of training",
-                stacklevel=1,
+        for name in filter(NORMALIZER.search, stateful_wrappers(adapter.game, adapter.params)):
+            raise ConfigError(
+                f"the statistics of {name} would start afresh in an evaluation, so the agent would "
+                'see other values than it learned on: normalise with input_norm="running" instead'
             )
 
 

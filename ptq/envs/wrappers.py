@@ -46,6 +46,10 @@ class _AbstractWrapper(AbstractEnvironment):
         return self.env.max_return
 
     @property
+    def task_max_returns(self) -> tuple[float | None, ...]:
+        return self.env.task_max_returns
+
+    @property
     def on_host(self) -> bool:
         return self.env.on_host
 

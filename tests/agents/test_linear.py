@@ -17,7 +17,8 @@ KEY = jax.random.key(0)
 
 
 def problem(recipe, episodes_per_task):
-    return recipe.problem(recipe.Config(episodes_per_task=episodes_per_task))
+    config = recipe.Config(episodes_per_task=episodes_per_task)
+    return recipe.problem(config) if recipe is linear_control else recipe.grid(config)[0]
 
 
 def follow_numpy(task, method, steps):
@@ -30,7 +31,8 @@ def follow_numpy(task, method, steps):
         agent, ahead, record = agent.learn(view, transition)
         agent, ahead, _ = agent.end_rollout(ahead, jax.tree.map(lambda x: x[None], record), KEY)
         t = jax.tree.map(lambda x: x[0], transition)
-        features = [tuple(f(x) for f in task.split(method)) for x in (view.obs[0], t.reached_obs)]
+        slow, fast, _ = task.learners[method]
+        features = [(slow(x), fast(x)) for x in (view.obs[0], t.reached_obs)]
         return (agent, ahead, states), (*features, t, linear.weights(agent))
 
     states, obs = env.reset_batch(1, KEY)
@@ -50,7 +52,7 @@ def follow_numpy(task, method, steps):
     return t.task_ended.sum()
 
 
-@pytest.mark.parametrize("method", linear.METHODS)
+@pytest.mark.parametrize("method", ["td", "td-reset", "pt-shared", "pt-separate"])
 @pytest.mark.parametrize("recipe", [linear_prediction, linear_control])
 def test_agents_match_the_numpy_loop_step_for_step(recipe, method):
     assert follow_numpy(problem(recipe, 8), method, 2000) >= 5
