@@ -27,7 +27,7 @@ class Adapting(AbstractAgent):
 
     The adapter learns from each step first, and the learner is then given the step as the adapter
     now understands it. Parallel environments share the adapter, so they must be in one regime.
-    `ptq.evaluate` lets the adapter go on learning, whatever its mode.
+    `ptq.evaluate` and an exported policy let the adapter go on inferring the regime.
 
     Args:
         adapter: Such as `ActionRoles`, `ChannelRoles` or `RewardRegimes`.

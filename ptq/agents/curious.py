@@ -20,7 +20,7 @@ from ptq.rules.exploration import AbstractExploration
 
 class _View(eqx.Module):
     view: Any  # The learner's.
-    rows: Int[Array, "envs tokenizers"] | None  # Of `owed`. Evaluation has none.
+    rows: Int[Array, "envs tokenizers"] | None  # Of `owed`. `observe` has none.
 
 
 class Curious(AbstractAgent):
@@ -28,7 +28,7 @@ class Curious(AbstractAgent):
 
     A rare context may answer to one action in dozens, which random actions would need hundreds of
     visits to find. This finds it in a few. It costs `tries` steps for each pair of a context and
-    an action, so the contexts should be hundreds at most. Evaluation makes no tries.
+    an action, so the contexts should be hundreds at most.
 
     Args:
         agent: The learner. It must be able to learn from actions that it did not choose.

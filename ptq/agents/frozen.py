@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar, Literal, get_args
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
@@ -20,6 +19,7 @@ from ptq.agents.pt_dqn import PTDQN
 from ptq.agents.restless import Restless
 from ptq.envs.base import Transition
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy, GaussianNoise
+from ptq.transient.base import AbstractTransient
 from ptq.transient.zero import ZeroTransient
 
 Mode = Literal["frozen", "cleared", "transient"]
@@ -31,23 +31,16 @@ class Frozen(AbstractAgent):
 
     With an `exploration`, it draws each action from the agent's `preferences` for the current
     observation. Without one, the agent acts for itself.
-
-    With `puts`, a `PTQ` does put what it meets, as in training. A slot memory otherwise gives 0 for
-    an observation that it does not hold, and not its neighbours' values.
     """
 
     # Nothing happens at the end of a rollout, but its length decides the keys of the steps.
     period: ClassVar[int] = 32
     agent: AbstractAgent
     exploration: AbstractExploration | None
-    puts: bool = eqx.field(static=True)
 
-    def __init__(
-        self, agent: AbstractAgent, exploration: AbstractExploration | None, puts: bool = False
-    ) -> None:
+    def __init__(self, agent: AbstractAgent, exploration: AbstractExploration | None) -> None:
         self.agent = agent
         self.exploration = exploration
-        self.puts = puts
 
     @property
     def continuous(self) -> bool:
@@ -58,8 +51,7 @@ class Frozen(AbstractAgent):
 
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["Frozen", Any]:
         if self.exploration is None:
-            view = self.agent.observe_first(obs)
-            return self._having_met(view), view
+            return self, self.agent.observe_first(obs)
         return self, jnp.asarray(obs)
 
     def act(self, view: Any, key: PRNGKeyArray) -> Shaped[Array, "envs ..."]:
@@ -73,8 +65,7 @@ class Frozen(AbstractAgent):
 
     def learn(self, view: Any, transition: Transition) -> tuple["Frozen", Any, None]:
         if self.exploration is None:
-            view = self.agent.observe(view, transition)
-            return self._having_met(view), view, None
+            return self, self.agent.observe(view, transition), None
         return self, transition.next_obs, None
 
     def end_rollout(
@@ -82,37 +73,56 @@ class Frozen(AbstractAgent):
     ) -> tuple["Frozen", Any, dict[str, Any]]:
         return self, view, {}
 
-    def _having_met(self, view: Any) -> "Frozen":
-        if not self.puts or not isinstance(self.agent, PTQ):
-            return self
-        transient = self.agent.transient.put_batch(view.address, jnp.ones(len(view.obs), bool))
-        return replace(self, agent=replace(self.agent, transient=transient))
+
+class _AsIfPut(AbstractTransient):
+    """Reads a transient as training does, which puts each observation first, but changes nothing.
+
+    A slot memory gives 0 for an observation that it does not hold, and after a put the values of
+    the observation's neighbours.
+    """
+
+    transient: AbstractTransient
+
+    def address(self, obs: Shaped[ArrayLike, "..."]) -> Any:
+        return self.transient.address(obs)
+
+    def get(self, address: Any) -> Float[Array, " actions"]:
+        return self.transient.get_as_if_put(address)
+
+    def update(self, address: Any, action: ArrayLike, step: ArrayLike) -> "_AsIfPut":
+        return self
+
+    def decay(self, factor: ArrayLike) -> "_AsIfPut":
+        return self
 
 
 def for_evaluation(
-    agent: AbstractAgent, mode: str, epsilon: ArrayLike | None, act: str = "own", puts: bool = False
+    agent: AbstractAgent, mode: str, epsilon: ArrayLike | None, act: str = "own"
 ) -> AbstractAgent:
-    """The agent as `ptq.evaluate` plays it, or with `puts` as the tests during training do."""
+    """The agent as `ptq.evaluate`, the tests during training and an exported policy play it."""
     _check_choice("mode", mode, get_args(Mode))
     _check_choice("act", act, get_args(Act))
-    if isinstance(agent, Restless | Curious):
-        return for_evaluation(agent.agent, mode, epsilon, act, puts)
-    # A memory of the episode goes on working in every mode. So does an adapter, since a task starts
-    # again from its first regime, and a belief from the end of training would be wrong there.
-    if isinstance(agent, Perceiving | Adapting):
-        return replace(agent, agent=for_evaluation(agent.agent, mode, epsilon, act, puts))
+    if isinstance(agent, Adapting) and mode == "cleared":
+        raise ConfigError(
+            "mode cleared cannot take the regimes out of an adapter: the permanent_return of "
+            "tests during training scores that, as does a run with --ablate transient"
+        )
+    if isinstance(agent, Restless | Curious) and (epsilon is not None or act == "preferences"):
+        return for_evaluation(agent.agent, mode, epsilon, act)  # Its exploration is replaced.
+    # A wrapper's memory of the episode, and its inference of the regime, are part of the policy.
+    if isinstance(agent, Perceiving | Adapting | Restless | Curious):
+        return replace(agent, agent=for_evaluation(agent.agent, mode, epsilon, act))
 
-    if mode != "frozen":
-        if not isinstance(agent, PTQ):
-            raise ConfigError(
-                f"mode {mode} is for PTQ agents, and this is a {type(agent).__name__}"
-            )
-        if mode == "cleared":
-            agent = replace(agent, transient=agent.transient.decay(0.0))
-        elif act == "preferences":
+    if mode == "cleared" and isinstance(agent, PTQ | PTDQN):
+        agent = without_transient(agent, built=None) or agent
+    elif mode == "transient" and isinstance(agent, PTQ):
+        if act == "preferences":
             raise ConfigError("in mode transient the agent learns as it acts, so act must be own")
-        else:
-            agent = replace(agent, consolidation=agent.consolidation.without_teaching())
+        agent = replace(agent, consolidation=agent.consolidation.without_teaching())
+    elif mode != "frozen":
+        raise ConfigError(f"mode {mode} is for PTQ agents, and this is a {type(agent).__name__}")
+    if mode != "transient" and isinstance(agent, PTQ):
+        agent = replace(agent, transient=_AsIfPut(agent.transient))
 
     if act == "preferences":
         exploration = getattr(agent, "exploration", None)
@@ -121,7 +131,7 @@ def for_evaluation(
         return Frozen(agent, exploration)
     if epsilon is not None:
         agent = agent.with_exploration(_random_share(agent, epsilon))
-    return agent if mode == "transient" else Frozen(agent, exploration=None, puts=puts)
+    return agent if mode == "transient" else Frozen(agent, exploration=None)
 
 
 def without_transient(agent: AbstractAgent, built: Any) -> AbstractAgent | None:
@@ -159,6 +169,8 @@ def value_parts(
         shown = agent.adapter.show(jnp.asarray(obs, jnp.float32))
         parts = value_parts(agent.agent, shown, view.view)
         return {name: agent.by_outer_action(values) for name, values in parts.items()}
+    if isinstance(agent, Restless | Curious):
+        return value_parts(agent.agent, obs, view.view)
     if isinstance(agent, Frozen):
         return value_parts(agent.agent, obs, view if agent.exploration is None else None)
     if agent.continuous:

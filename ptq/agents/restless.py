@@ -29,7 +29,7 @@ class Restless(AbstractAgent):
     After a change, a learner may settle for nothing: it has learned that its old place is bad, and
     still believes the same of the others. Runs of one action (Dabney et al., 2021) reach those
     places, where single random actions would not. A reward above 0 ends a run at once, and leaves
-    the learner in charge, so this suits tasks that pay often. Evaluation makes no runs.
+    the learner in charge, so this suits tasks that pay often.
 
     Args:
         agent: The learner. It must be able to learn from actions that it did not choose.

@@ -15,6 +15,7 @@ from ptq.system.progress import notice
 
 _SECONDS_PER_CALL = 1.0  # How long a signal or the progress bar may have to wait.
 _SECONDS_PER_CHECKPOINT = 120.0
+_TRAINING_PER_SAVE = 20  # At least so many seconds of training for each second of saving.
 _NO_SIGNAL = 0
 
 
@@ -46,7 +47,7 @@ def drive(
     with machine.deferred_signals() as signals:
         signals.extend(early_signals)
         last_call_at = time.monotonic()
-        last_save_at = last_call_at
+        next_save_at = last_call_at + _SECONDS_PER_CHECKPOINT
         while ledger.step < total and not ledger.stopped and stop_signal == _NO_SIGNAL:
             still_to_keep = [step for step in ledger.kept if step > ledger.step]
             next_checkpoint = min(total, round_up(ledger.step + 1, interval), *still_to_keep)
@@ -68,14 +69,16 @@ def drive(
             last_call_at = now
             show()
 
-            overdue = checkpoint_every is None and now - last_save_at > _SECONDS_PER_CHECKPOINT
+            overdue = checkpoint_every is None and now > next_save_at
             # Each process has its own clock and signals, but all must make the same calls.
             rollouts_per_call, overdue, stop_signal = hosts.largest(
                 rollouts_per_call, overdue, _first(signals)
             )
             if ledger.step == next_checkpoint or overdue:
                 ledger.save(state)
-                last_save_at = now
+                saved_at = time.monotonic()
+                wait = max(_SECONDS_PER_CHECKPOINT, _TRAINING_PER_SAVE * (saved_at - now))
+                next_save_at = saved_at + wait
         ledger.save(state)
 
     (stop_signal,) = hosts.largest(_first(signals))  # One may have come during the last save.

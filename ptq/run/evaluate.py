@@ -1,7 +1,8 @@
 """Scoring a trained agent."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import equinox as eqx
 import jax
@@ -13,6 +14,7 @@ from ptq.agents.base import AbstractAgent
 from ptq.agents.frozen import Act, Mode, for_evaluation
 from ptq.agents.inside import learner_of
 from ptq.envs.base import AbstractEnvironment, host_errors
+from ptq.envs.holding import held
 from ptq.envs.statistics import evaluating
 from ptq.run import loop
 from ptq.run.play import play
@@ -29,7 +31,8 @@ class Evaluation:
     """What `evaluate` measured.
 
     Attributes:
-        summary: `episodes`, `mean_return`, and the task's own figures.
+        summary: The `task` and `level` if the environment has any, `episodes`, `mean_return`, and
+            the task's own figures.
         episodes: The `return`, `length` and `info` of each episode.
     """
 
@@ -48,25 +51,34 @@ def evaluate(
     seed: int = 0,
     max_steps: int | float = 1e8,
     act: Act = "own",
+    task: int | Literal["changing"] | None = None,
+    level: float | Mapping[str, float] | None = None,
 ) -> Evaluation:
     """Score an agent on fresh episodes. The agent passed in stays as it is.
 
     Args:
         agent: The agent.
-        env: The environment. A sequence of tasks starts from its beginning. Gymnasium's
-            normalising wrappers use the statistics that training left in this object, and do not
-            update them. Statistics that cannot be had that way bring a warning.
+        env: The environment. Gymnasium's normalising wrappers use the statistics that training
+            left in this object, and do not update them.
         episodes: How many to play.
         mode: `"frozen"` learns nothing. `"cleared"` also zeroes the transient first.
             `"transient"` lets the transient learn and decay as in training, and nothing else.
-            An adapter goes on inferring the regime in every mode.
+            An adapter goes on inferring the regime.
         epsilon: The chance of a random action. By default, what training had come to.
         num_envs: Parallel environments. In `"transient"` mode they share the transient.
         seed: Decides the worlds and the random actions.
         max_steps: Give up, with a `RunError`, if the episodes need more steps than this.
         act: `"own"` plays the agent through its own `act`, with whatever it remembers of the
             episode. `"preferences"` draws each action from `preferences` of the observation alone.
+        task: If the environment has several tasks or regimes, the number of the one to score.
+            `"changing"` plays it from its beginning, with its switches and its drift.
+        level: If a parameter drifts, the value to hold it at, or that of each by its name.
     """
+    described: dict[str, Any] = {"task": task}
+    if task != "changing":
+        env, described = held(env, task, level)
+    elif level is not None:
+        raise ConfigError('a level holds the environment still, and task="changing" does not')
     episodes = as_size("episodes", episodes)
     num_envs = min(as_size("num_envs", num_envs), episodes)
     max_steps = as_size("max_steps", max_steps)
@@ -78,7 +90,8 @@ def evaluate(
     with host_errors(), evaluating(env):
         columns = play(start, episodes, num_envs, max_steps)
     means = {name: float(np.mean(column, dtype=np.float64)) for name, column in columns.items()}
-    return Evaluation(summary={"episodes": episodes} | score(env, means), episodes=columns)
+    summary = described | {"episodes": episodes} | score(env, means)
+    return Evaluation(summary=summary, episodes=columns)
 
 
 def as_played(

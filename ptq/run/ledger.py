@@ -8,9 +8,10 @@ import jax
 import numpy as np
 
 from ptq._core.arrays import Arrays, digest
-from ptq._core.errors import ConfigError, RunError
+from ptq._core.errors import ArgumentError, ConfigError, RunError
 from ptq._core.integers import round_up
 from ptq.envs.base import AbstractEnvironment
+from ptq.envs.statistics import python_state, restore_python_state
 from ptq.run.logs import Logs, last_tenth_start
 from ptq.run.loop import Trace
 from ptq.run.plan import Plan
@@ -51,12 +52,15 @@ class Ledger:
         kept: The steps whose checkpoints are never deleted.
     """
 
-    def __init__(self, folder: RunFolder, plan: Plan) -> None:
+    def __init__(self, folder: RunFolder, plan: Plan, allow_inexact: bool = False) -> None:
         program = plan.program
         config = plan.settings
         self.folder = folder
         self._total = plan.total
         self._has_callbacks = plan.callbacks is not None
+        self._has_tests = plan.tests is not None
+        self._envs = [start.env for start in plan.starts]
+        self._allow_inexact = allow_inexact
         self._program = program
         self._seeds = seeds_of(config)
         self.logs = Logs(folder.path, program.trace, self._seeds, config["log_every"])
@@ -89,17 +93,37 @@ class Ledger:
                 f"cannot {doing}: steps is {self._total:,}, but the run is at step "
                 f"{checkpoint.step:,}"
             )
+        self.require_keepable(checkpoint, doing)
         self.logs.restore(checkpoint.notes["logs"])
         if self.logs.reported_names and not self._has_callbacks:
             names = ", ".join(self.logs.reported_names)
             raise ConfigError(f"cannot {doing} without the callbacks that gave {names}")
 
+    def require_keepable(self, checkpoint: Checkpoint, doing: str) -> None:
+        """Refuse a step to keep that is already past, unless this run has its checkpoint."""
+        kept_before = checkpoint.notes.get("kept", ()) if doing == "resume" else ()
+        for step in sorted(self.kept - set(kept_before)):
+            if step < checkpoint.step and not (self._checkpoints.root / str(step)).exists():
+                raise ArgumentError(
+                    f"cannot {doing}: `keep_at` has step {step:,}, but the run goes on from step "
+                    f"{checkpoint.step:,}",
+                    keep_at="--keep-at",
+                )
+
+    def begin_switches(self) -> None:
+        """Start `switches.csv`, if the environment logs a task and the run has no such log."""
+        if self.logs.has_tasks and not self.logs.has_switches:
+            self._clear_way(self.logs.switches)
+            self.logs.begin_switches()
+
     def begin_evaluations(self, header: Sequence[str]) -> None:
-        """Start `evaluations.csv`. A file of that name is in no checkpoint, so it is moved."""
-        if self.logs.evaluations.exists():
-            aside = self.folder.set_aside(self.logs.evaluations)
-            notice(f"{self.logs.evaluations.name} is in no checkpoint; moved it to {aside}")
+        self._clear_way(self.logs.evaluations)
         self.logs.begin_evaluations(header)
+
+    def _clear_way(self, path: Path) -> None:
+        if path.exists():
+            aside = self.folder.set_aside(path)
+            notice(f"{path.name} is in no checkpoint; moved it to {aside}")
 
     def is_sound(self, traces: Sequence[Trace]) -> bool:
         return self._first_fault(traces) is None
@@ -127,6 +151,7 @@ class Ledger:
             "rollout_steps": self._program.rollout_steps,
             "kept": sorted(self.kept),
             "stopped_short_of": self._total if self.stopped else None,
+            "python_state": python_state(self._envs),
         }
         hosts.lead(lambda: self._checkpoints.save(self.step, state, self.logs.paths, notes))
         self.saved_step = self.step
@@ -211,6 +236,9 @@ class Ledger:
             return None
         self.require_fitting(checkpoint, doing="resume")
         arrays |= checkpoint.load(arrays)
+        stored_objects = checkpoint.notes.get("python_state")
+        allow_inexact = self._allow_inexact or checkpoint.step == self._total  # No step is left.
+        restore_python_state(self._envs, stored_objects, allow_inexact)
 
         # Nothing can refuse the resume now, so the folder may change.
         self._summary.unlink(missing_ok=True)
@@ -218,8 +246,14 @@ class Ledger:
             aside = self.folder.set_aside(path)
             notice(f"Checkpoint {path.name} is damaged ({fault}); moved it to {aside}")
         self.logs.has_evaluations = (checkpoint.path / self.logs.evaluations.name).exists()
+        self.logs.has_switches = (checkpoint.path / self.logs.switches.name).exists()
+        # The last test follows the last checkpoint, and a call without tests would not repeat it.
+        is_left_alone = checkpoint.step == self._total and not self._has_tests
         for path in self.logs.paths:
-            self._restore_log(path, checkpoint)
+            if not (is_left_alone and path == self.logs.evaluations and path.exists()):
+                self._restore_log(path, checkpoint)
+        if not self.logs.has_evaluations and self.logs.evaluations.exists():
+            self.logs.adopt_evaluations(checkpoint.step)
         self.seconds = checkpoint.notes["seconds"]
         self.kept.update(checkpoint.notes.get("kept", ()))
         # The same call must end as it did before. One that asks for other steps goes on.

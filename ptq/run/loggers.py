@@ -3,7 +3,6 @@
 import abc
 import hashlib
 import importlib
-import shutil
 import time
 import uuid
 from collections.abc import Mapping
@@ -13,6 +12,8 @@ from typing import Any
 from ptq._core.errors import ConfigError
 from ptq._core.extras import require_extra
 from ptq.store.format import seeds_of
+
+_EVENT_SUFFIX = ".ptq"  # Tells the event files that ptq wrote from any others.
 
 
 class AbstractLogger(abc.ABC):
@@ -63,8 +64,11 @@ class TensorBoardLogger(AbstractLogger):
         self._events = importlib.import_module("tensorboard.compat.proto.event_pb2")
         for seed in seeds_of(config):
             seed_folder = folder / "tensorboard" / f"seed-{seed}"
-            shutil.rmtree(seed_folder, ignore_errors=True)  # The history is sent again.
-            self._writers[seed] = writing.EventFileWriter(str(seed_folder), flush_secs=10)
+            for earlier in seed_folder.glob(f"events.out.tfevents.*{_EVENT_SUFFIX}"):
+                earlier.unlink()  # The history is sent again.
+            self._writers[seed] = writing.EventFileWriter(
+                str(seed_folder), flush_secs=10, filename_suffix=_EVENT_SUFFIX
+            )
             # This makes a TensorBoard that is already watching drop what it has read.
             self._add(seed, 0, session_log={"status": self._events.SessionLog.START})
 

@@ -1,4 +1,4 @@
-"""`episodes.csv`, `metrics.csv` and `evaluations.csv`."""
+"""`episodes.csv`, `metrics.csv`, `switches.csv` and `evaluations.csv`."""
 
 import collections
 import csv
@@ -42,13 +42,16 @@ class Logs:
         self.episodes = folder / "episodes.csv"
         self.metrics = folder / "metrics.csv"
         self.evaluations = folder / "evaluations.csv"
+        self.switches = folder / "switches.csv"
         self.has_evaluations = False
+        self.has_switches = False
         self._seeds = seeds
         self._info_names = list(trace["info"])
         self._metric_names = list(trace["metrics"])
-        self._has_tasks = "task" in self._info_names
+        self.has_tasks = "task" in self._info_names
+        self._switches_are_new = False
         self._metric_columns: list[str] = list(_METRIC_COLUMNS)
-        if self._has_tasks:
+        if self.has_tasks:
             self._metric_columns.append("task")
         _refuse_reserved(self._info_names, reserved=_EPISODE_COLUMNS)
         _refuse_reserved(self._metric_names, reserved=self._metric_columns)
@@ -71,7 +74,11 @@ class Logs:
     @property
     def paths(self) -> list[Path]:
         paths = [self.episodes, self.metrics]
-        return [*paths, self.evaluations] if self.has_evaluations else paths
+        if self.has_switches:
+            paths.append(self.switches)
+        if self.has_evaluations:
+            paths.append(self.evaluations)
+        return paths
 
     @property
     def tasks(self) -> list[list[int]]:
@@ -97,6 +104,30 @@ class Logs:
         metric_header = self._metric_columns + [as_text(name) for name in metric_names]
         _write(self.episodes, [episode_header], mode="w")
         _write(self.metrics, [metric_header], mode="w")
+
+    def begin_switches(self) -> None:
+        _write(self.switches, [("seed", "step", "task")], mode="w")
+        self.has_switches = True
+        self._switches_are_new = True
+
+    def last_evaluation(self) -> int | None:
+        """The step of the last test, if there has been one."""
+        rows = _read(self.evaluations) if self.has_evaluations else ()
+        return max((int(row[1]) for row in rows), default=None)
+
+    def adopt_evaluations(self, step: int) -> bool:
+        """Go on with an `evaluations.csv` that is in no checkpoint, if a run wrote it.
+
+        Tests that are added to a run start at its checkpoint's step, and no later row is kept.
+        """
+        with self.evaluations.open(newline="", encoding="utf-8", errors="replace") as file:
+            header, *rows = [*csv.reader(file)] or [[]]
+        is_own = header[:4] == ["seed", "step", "training", "task"]
+        if not is_own or not all(len(row) == len(header) and row[1].isdecimal() for row in rows):
+            return False
+        _write(self.evaluations, [header, *(row for row in rows if int(row[1]) <= step)], mode="w")
+        self.has_evaluations = True
+        return True
 
     def begin_evaluations(self, header: Sequence[str]) -> None:
         _write(self.evaluations, [header], mode="w")
@@ -153,6 +184,8 @@ class Logs:
         """Log each seed's rollouts, held in NumPy arrays, that began at `step`."""
         trace = jax.tree.map(_stack_seeds, *traces)
         self._append_episodes(trace, step)
+        if self.has_switches:
+            self._append_switches(trace, step)
         self._append_metrics(trace, step)
 
     def end_interval(self, step: int) -> None:
@@ -231,6 +264,23 @@ class Logs:
         # These go into a checkpoint's notes, and JSON has no NaN.
         self._recent_returns.extend(returns[np.isfinite(returns)].tolist())
 
+    def _append_switches(self, trace: Any, step: int) -> None:
+        """A row for each change in the task of a seed's first environment, at the step before."""
+        tasks = trace["info"]["task"][..., 0].reshape(-1, len(self._seeds)).astype(np.int64)
+        if not len(tasks):
+            return
+        # A new log starts with each seed's present task, as if it had just changed.
+        is_new = self._switches_are_new or not self._tasks[0]
+        before = tasks[:1] - 1 if is_new else np.transpose(self._tasks)
+        ticks, seed_indices = np.nonzero(np.diff(tasks, axis=0, prepend=before))
+        columns = [
+            self._seeds.start + seed_indices,
+            step + ticks * self._num_envs,
+            tasks[ticks, seed_indices],
+        ]
+        _write(self.switches, zip(*(cells_of(column) for column in columns), strict=True))
+        self._switches_are_new = False
+
     def _append_metrics(self, trace: Any, step: int) -> None:
         self._recent_rewards.extend(trace["metrics"]["reward"].mean(axis=1).tolist())
         # One rollout at a time, so that the sums round alike however the run is cut into calls.
@@ -238,7 +288,7 @@ class Logs:
             for index, name in enumerate(self._metric_names):
                 self._sums[index] += trace["metrics"][name][rollout]
             self._rollouts += 1
-            if self._has_tasks:
+            if self.has_tasks:
                 # That of each seed's first environment, at the rollout's last step.
                 self._tasks = trace["info"]["task"][rollout, -1, :, :1].astype(int).tolist()
             step += self._rollout_steps

@@ -1,9 +1,11 @@
-"""Settings that are allowed, but are probably not what the user meant."""
+"""Schedules and waits that do not suit the length of a run."""
 
 from collections.abc import Iterator, Mapping
 
+from ptq._core.errors import ArgumentError
 from ptq.store.identity import effective_parts, linear_schedules
 
+_ROUNDING = 1e-6  # A horizon is stored in single precision.
 _FAR_SHORTER = 10  # How many times the run's length a horizon must exceed.
 # The fields that make an agent wait some steps, and what a shorter run then means.
 _WAITS = {"learn_after": "learns nothing", "consolidate_every": "never consolidates"}
@@ -16,6 +18,25 @@ def unreached(parts: Mapping[str, str], steps: int) -> Iterator[str]:
     }
     yield from _long_schedules(parts, steps)
     yield from _long_waits(parts, steps)
+
+
+def refuse_spent_rates(parts: Mapping[str, str], steps: int) -> None:
+    """Refuse a run that would go on after a learning rate has fallen to 0."""
+    for path in linear_schedules(parts):
+        is_rate = _last_field(path) in ("lr", "transient_lr") and path.startswith("agent.")
+        if not is_rate or path.endswith(".tables.lr"):
+            continue
+        start, end, horizon = (
+            _number(parts.get(f"{path}.{x}")) for x in ("start", "end", "horizon")
+        )
+        if start > 0 and end == 0 and steps > horizon * (1 + _ROUNDING):
+            raise ArgumentError(
+                f"{path} falls to 0 by step {horizon:,.0f}, so it would learn nothing in the rest "
+                f"of {steps:,} steps: raise its `horizon` or its `end`. For a run that has begun, "
+                "do that in a fork",
+                horizon="--lr-horizon",
+                end="--lr-end",
+            )
 
 
 def _long_schedules(parts: Mapping[str, str], steps: int) -> Iterator[str]:

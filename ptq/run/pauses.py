@@ -48,9 +48,13 @@ class Pauses:
             if ledger.stopped:
                 raise RunError("a callback stopped the run before its first step")
             hosts.lead(ledger.logs.begin)
+        hosts.lead(ledger.begin_switches)
         tests = self._plan.tests
-        if tests is not None and not hosts.lead(lambda: ledger.logs.has_evaluations):
+        if tests is None:
+            return
+        if not hosts.lead(lambda: ledger.logs.has_evaluations):
             hosts.lead(lambda: ledger.begin_evaluations(tests.header))
+        if hosts.lead(ledger.logs.last_evaluation) is None:
             self._test(state)
 
     def before_call(self, state: Arrays) -> None:
@@ -80,7 +84,12 @@ class Pauses:
 
     def end(self, state: Arrays) -> None:
         """The last test. Like the last row of metrics, it is in no checkpoint."""
-        if self._plan.tests is not None and self._plan.tests.is_due_at_end(self._ledger.step):
+        step = self._ledger.step
+        if self._plan.tests is None:
+            return
+        # A test within the last rollout stands for the end, which only rounding has put later.
+        last = hosts.lead(self._ledger.logs.last_evaluation)
+        if not last or step - last > self._plan.program.rollout_steps:
             self._test(state)
 
     @contextlib.contextmanager

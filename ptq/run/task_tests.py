@@ -16,6 +16,7 @@ from ptq.agents.base import AbstractAgent
 from ptq.agents.frozen import Frozen, for_evaluation, without_transient
 from ptq.agents.inside import layers_of
 from ptq.envs.base import AbstractEnvironment
+from ptq.envs.holding import still_drifts
 from ptq.envs.statistics import evaluating
 from ptq.run.evaluate import evaluation_key, usable_act
 from ptq.run.logs import cells_of
@@ -24,7 +25,7 @@ from ptq.run.options import Options
 from ptq.run.program import Program, Start
 from ptq.store.format import NO_TASK
 
-_STEPS_IF_EPISODIC = 10_000
+_STEPS_IF_EPISODIC = 100_000  # The longest episode of Craftax, and more than any of Atari.
 _STEPS_IF_ENDLESS = 1000
 
 _without_transient = eqx.filter_jit(without_transient)
@@ -70,6 +71,14 @@ class TaskTests:
                 "but has no held_tasks of its own",
                 eval_every="--eval-every",
             )
+        if any(still_drifts(task) for task in tasks):
+            raise ArgumentError(
+                "`eval_every` holds one thing still at a time, and a parameter would go on "
+                "drifting within each of this environment's tasks",
+                eval_every="--eval-every",
+            )
+        with evaluating(first.env, untrained=True):  # It refuses now what a test would later.
+            pass
         only_task = options.only_task
         self._numbers = range(len(tasks)) if only_task is None else [only_task]
         # What is being trained, if the environment does not say.
@@ -96,10 +105,6 @@ class TaskTests:
     def is_due(self, step: int) -> bool:
         return self.next_step(step - self._rollout_steps) == step
 
-    def is_due_at_end(self, step: int) -> bool:
-        """A run's end gets a test, unless one was made there or within its last rollout."""
-        return not self.is_due(step) and not self.is_due(step - self._rollout_steps)
-
     def rows(
         self, agents: Sequence[AbstractAgent], step: int, tasks: Sequence[Sequence[int]]
     ) -> Iterator[list[Any]]:
@@ -119,7 +124,7 @@ class TaskTests:
                 yield [seed, step, training, number, *cells_of(np.array(figures))]
 
     def _as_played(self, agent: AbstractAgent) -> AbstractAgent:
-        return for_evaluation(agent, "frozen", self._epsilon, self._act, puts=True)
+        return for_evaluation(agent, "frozen", self._epsilon, self._act)
 
     def _permanent_as_played(
         self, agent: AbstractAgent, built: AbstractAgent
@@ -137,7 +142,7 @@ class TaskTests:
     ) -> list[float]:
         """The mean return, or reward if the task never ends, the mean length, and the share cut."""
         # At step 0, training has gathered no statistics yet, and that is no fault.
-        with evaluating(env, quietly=step == 0):
+        with evaluating(env, untrained=step == 0):
             played = jax.device_get(_play(agent, env, key, self._episodes, self._steps))
         scores = played.returns if env.episodic else played.returns / played.lengths
         columns = (scores, played.lengths, ~played.ended)

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import optax
 from jaxtyping import PRNGKeyArray
 
 from ptq._core.arrays import Arrays, from_named_arrays, named_arrays
 from ptq._core.checks import as_size, optional_size
 from ptq._core.errors import ArgumentError, RunError
 from ptq.agents.base import AbstractAgent
+from ptq.analysis.method import method_in_words
 from ptq.analysis.notebook import result_html
 from ptq.envs.base import AbstractEnvironment, host_errors
 from ptq.run import notices
@@ -31,7 +33,10 @@ from ptq.run.starts import make_starts
 from ptq.store import blueprint, migrations
 from ptq.store.folder import RunFolder, refuse_changes
 from ptq.store.fork import Fork
-from ptq.store.format import read_config, seeds_of
+from ptq.store.format import binding_settings, read_config, seeds_of
+from ptq.store.identity import function_paths, numbers_in
+from ptq.store.retained import as_stored
+from ptq.store.source import split_source
 from ptq.store.stored import StoredRun
 from ptq.store.weights import with_weights
 from ptq.system import caches, hosts, machine
@@ -87,6 +92,7 @@ def train(
     only_task: int | None = None,
     fork: str | Path | None = None,
     keep_at: Sequence[int | float] = (),
+    allow_inexact_resume: bool = False,
 ) -> RunResult:
     """Train an agent, with logs and checkpoints in a run folder.
 
@@ -127,12 +133,14 @@ def train(
         callback_every: Steps between their calls. By default `log_every`.
         eval_every: Steps between tests on every task, which go to `evaluations.csv`.
         eval_episodes: Episodes in a test of one task.
-        eval_steps: Where a test's episode is cut. By default 10,000, or 1,000 if it never ends.
+        eval_steps: Where a test's episode is cut. By default 100,000, or 1,000 if it never ends.
         eval_epsilon: The chance of a random action in tests. By default they explore as training.
         only_task: Train on this one of the environment's tasks, as forward transfer needs.
         fork: `RUN` or `RUN@STEP`, whose whole state and logs this run goes on from. The agent must
             be built as that one was, apart from its rates. `steps` counts the parent's too.
         keep_at: Steps, rounded up to whole rollouts, whose checkpoints are kept for good.
+        allow_inexact_resume: Resume a Gymnasium environment although some of its state, such as a
+            curriculum's, is seen to be lost.
 
     Raises:
         ConfigError: A setting or the folder cannot be used. Nothing stored has been changed.
@@ -179,14 +187,23 @@ def train(
 
     # All that can refuse a new run comes before its folder is made.
     folder = RunFolder(out)
-    hosts.lead(lambda: folder.inspect(resume))
+    earlier = hosts.lead(lambda: folder.inspect(resume) or _parent_config(fork, seed))
+    starts = [
+        Start(as_stored(start.agent, earlier), as_stored(start.env, earlier), start.key)
+        for start in starts
+    ]
     first_agents = _first_agents(starts, init_from, folder, seed)
     caches.use_compilation_cache()
     plan = make_plan(starts, settings, config, num_devices, cache_trace, callbacks, options)
     branch = _branch(plan, folder, fork)
+    is_as_long_as_stored = (
+        earlier is not None and earlier["config"].get("steps") == settings["steps"]
+    )
+    if fork is not None or not is_as_long_as_stored:
+        notices.refuse_spent_rates(plan.parts, settings["steps"])
 
     with _early_signals() as early_signals, _claim(folder, resume) as stored:
-        ledger = Ledger(folder, plan)
+        ledger = Ledger(folder, plan, allow_inexact=allow_inexact_resume)
         pauses = Pauses(plan, ledger)
         if hosts.lead(lambda: branch is not None and not folder.has_begun):
             stored = hosts.lead(lambda: _write_fork(plan, folder, branch))
@@ -215,6 +232,13 @@ def _as_stored(config: Mapping[str, Any] | None) -> dict[str, Any]:
     """The settings as they would be read back from JSON, so that a resume can compare them."""
     text = json.dumps(dict(config or {}), default=str, allow_nan=False)
     return json.loads(text)
+
+
+def _parent_config(fork: str | Path | None, seed: int) -> dict[str, Any] | None:
+    if fork is None:
+        return None
+    parent, _ = split_source(fork, seed)
+    return read_config(parent)
 
 
 def _first_agents(
@@ -294,8 +318,15 @@ def _claim(folder: RunFolder, resume: bool) -> Iterator[dict[str, Any] | None]:
 def _resume(plan: Plan, ledger: Ledger, stored: dict[str, Any]) -> Arrays | None:
     """The state of the newest checkpoint, if there is one. The stored run must be this one."""
     stored_settings = migrations.with_defaults(stored, [plan.defaults])["config"]
-    refuse_changes(stored=UNSET | stored_settings, now=UNSET | plan.settings)
-    refuse_changes(stored=migrations.binding_parts(stored, plan.defaults), now=plan.parts)
+    binding = hosts.lead(lambda: binding_settings(ledger.folder.path, UNSET | stored_settings))
+    refuse_changes(stored=binding, now=UNSET | plan.settings)
+    parts = migrations.binding_parts(stored, plan.defaults)
+    if stored.get("versions", {}).get("optax") != optax.__version__:
+        # Another version may name the same functions otherwise, so only their numbers are held to.
+        for path in function_paths(parts) & plan.parts.keys():
+            if numbers_in(parts[path]) == numbers_in(plan.parts[path]):
+                del parts[path]
+    refuse_changes(stored=parts, now=plan.parts)
 
     last_checkpoint = ledger.folder.path / "checkpoints" / str(plan.total)
     with _compiling(plan, needed=not hosts.lead(last_checkpoint.exists)):
@@ -314,6 +345,7 @@ def _write_config(plan: Plan, folder: RunFolder, stored: dict[str, Any] | None) 
         "task": {
             "achievements": env.achievements,
             "max_return": env.max_return,
+            "task_max_returns": env.task_max_returns,
             "episodic": env.episodic,
         },
         "revision": migrations.REVISION if stored is None else migrations.revision_of(stored),
@@ -330,6 +362,7 @@ def _announce(plan: Plan, ledger: Ledger, stored: dict[str, Any] | None, visible
     has_steps_left = ledger.step < plan.total
     if visible:
         _say_where(plan, ledger)
+        notice(f"Method: {method_in_words(plan.parts)}")
     if has_steps_left and hosts.is_leader():
         _give_notices(plan, stored)
     if has_steps_left and visible:

@@ -106,9 +106,9 @@ class Checkpoints:
             self._clear_scratch()
 
     def prune(self, keep: int, spared: Collection[int] = ()) -> None:
-        """Delete all but the newest `keep`, and those of the `spared` steps."""
+        """Delete all but the newest `keep`, the `spared` steps, and any with a user's file."""
         for path in self._newest_first()[keep:]:
-            if int(path.name) in spared:
+            if int(path.name) in spared or not _holds_only_listed(path):
                 continue
             path.rename(self._scratch)  # So that a kill leaves no half-deleted checkpoint.
             self._clear_scratch()
@@ -193,6 +193,16 @@ def _seal(folder: Path) -> None:
         files.sync(path)
     files.sync(folder / _CHECKSUMS)
     files.sync(folder)
+
+
+def _holds_only_listed(folder: Path) -> bool:
+    try:
+        lines = (folder / _CHECKSUMS).read_text(encoding="utf-8", errors="replace").splitlines()
+    except OSError:
+        return False
+    listed = {line.partition("  ")[2] for line in lines} | {_CHECKSUMS}
+    present = (path for path in folder.rglob("*") if not path.is_dir())
+    return all(path.relative_to(folder).as_posix() in listed for path in present)
 
 
 def _fault(folder: Path) -> str | None:

@@ -6,18 +6,20 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
+import optax
 
 from ptq._core.arrays import is_array, is_key, signature
 from ptq._core.fields import field_defaults
 from ptq._core.keys import is_key_field
 from ptq.store.format import plainly
+from ptq.store.functions import function_text
 from ptq.store.names import short_name
 
 
 def describe(name: str, node: Any) -> dict[str, str]:
     """The classes, sizes, scalars and array shapes that a part was built with, by dotted path.
 
-    Functions are left out, and with them whatever an optax transformation closes over.
+    A function, such as an optax transformation, is described by what it closes over.
     """
     if is_array(node) and not is_key(node):
         is_known_scalar = eqx.is_array(node) and node.shape == ()
@@ -27,6 +29,9 @@ def describe(name: str, node: Any) -> dict[str, str]:
             node = str(np.asarray(node))
     if node is None or isinstance(node, bool | int | float | str):
         return {name: plainly(str(node))}
+    is_function = callable(node) and not _is_instance(node)
+    if is_function or isinstance(node, optax.GradientTransformation):
+        return {name: function_text(node)}
     found = {}
     if _is_instance(node):
         found[name] = short_name(type(node))

@@ -17,6 +17,7 @@ import filelock
 from ptq._core.errors import ArgumentError, ConfigError
 from ptq.store import files
 from ptq.store.format import ADJUSTABLE, FORMAT_VERSION, read_config
+from ptq.store.outputs import keep_aside
 
 # The packages whose versions a run records, if they are installed.
 _PACKAGES = (
@@ -34,6 +35,7 @@ _PACKAGES = (
 )
 # A folder with any of these holds a run.
 _CONTENTS = ("config.json", "episodes.csv", "metrics.csv", "summary.json", "checkpoints")
+_OTHER_FILES = ("blueprint.json", "learning_curve.png", "tokens.json", "tuning.json")
 _MOST_CHANGES_SHOWN = 3
 # `Path` has made one slash of a URL's two. A scheme of one letter is a drive of Windows.
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):([/\\]|$)")
@@ -90,7 +92,11 @@ class RunFolder:
                 self._make_new()
             self.path.mkdir(parents=True, exist_ok=True)
         with self._lock():
-            yield self._stored(resume)
+            stored = self._stored(resume)
+            if stored is None:  # No run is here yet, so files with these names are somebody's own.
+                for name in _OTHER_FILES:
+                    keep_aside(self.path / name)
+            yield stored
 
     def write_config(
         self, config: Mapping[str, Any], parts: dict[str, str], device: Any, **sections: Any

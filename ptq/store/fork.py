@@ -11,7 +11,8 @@ from ptq._core.arrays import Arrays
 from ptq._core.errors import ConfigError
 from ptq.store import migrations
 from ptq.store.checkpoints import Checkpoints
-from ptq.store.format import LOGS
+from ptq.store.format import LOGS, OF_TESTS
+from ptq.store.identity import FUNCTION, without_numbers
 from ptq.store.stored import StoredRun
 
 # What a fork shares with its parent besides the parts, so that their logs join.
@@ -22,9 +23,6 @@ _SHARED = (
     "num_envs",
     "only_task",
     "log_plasticity",
-    "eval_episodes",
-    "eval_steps",
-    "eval_epsilon",
 )
 _FRACTION = re.compile(r"-?(\d+\.\d*(e[-+]\d+)?|\d+e[-+]\d+|inf)")
 
@@ -60,7 +58,8 @@ class Fork:
     ) -> None:
         self.parent = parent
         stored = migrations.with_defaults(parent.stored, [defaults])["config"]
-        for name in _SHARED:
+        has_tests = (parent.checkpoint.path / "evaluations.csv").exists()
+        for name in (*_SHARED, *OF_TESTS) if has_tests else _SHARED:
             if stored.get(name) != settings.get(name):
                 raise _refusal(name, stored.get(name), settings.get(name))
 
@@ -90,6 +89,8 @@ class Fork:
 
 def _is_rate(was: str, now: str) -> bool:
     """Sizes, switches and names decide what a state means, and only a fraction does not."""
+    if was.startswith(FUNCTION):  # The same functions, with other numbers in them.
+        return without_numbers(was) == without_numbers(now)
     is_fraction = [_FRACTION.fullmatch(text) is not None for text in (was, now)]
     is_whole = [text.removeprefix("-").isdecimal() for text in (was, now)]
     # A user may have written 20 for 20.0 in one of the two.

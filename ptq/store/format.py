@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ptq._core.errors import ConfigError
-from ptq._core.text import read_text
+from ptq._core.text import read_text, within_depth
+from ptq.store import migrations
 
 FORMAT_VERSION = 1
 MAX_JSON_BYTES = 16_000_000  # A run's config.json describes each part of up to 4,096 seeds.
-LOGS = ("episodes.csv", "metrics.csv", "evaluations.csv")
+LOGS = ("episodes.csv", "metrics.csv", "evaluations.csv", "switches.csv")
 NO_TASK = -1  # In the column `training` of evaluations.csv, as before the first step.
 
 # Settings that may change on resume, because none alters what is learned beyond rounding.
@@ -29,6 +30,9 @@ ADJUSTABLE = (
     "deterministic_ops",
     "float32_matmul",
 )
+
+# Settings that may change until a run's first test.
+OF_TESTS = ("eval_episodes", "eval_steps", "eval_epsilon")
 
 # Settings that the readers of a run folder count with.
 _WHOLE = (
@@ -51,11 +55,17 @@ def read_config(folder: Path) -> dict[str, Any]:
     return check_format(read_json(path), path)
 
 
+def binding_settings(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's settings, without those of its tests if it has had none."""
+    has_tests = (folder / "evaluations.csv").exists()
+    return {name: value for name, value in settings.items() if has_tests or name not in OF_TESTS}
+
+
 def read_json(path: Path) -> Any:
     """The contents of a JSON file of settings, in which no name may come twice."""
     text = read_text(path, MAX_JSON_BYTES)
     try:
-        return json.loads(text, object_pairs_hook=_unique)
+        content = json.loads(text, object_pairs_hook=_unique)
     except RecursionError:
         raise ConfigError(f"{path} cannot be read: it is nested too deeply") from None
     except json.JSONDecodeError as error:
@@ -65,6 +75,7 @@ def read_json(path: Path) -> Any:
         raise ConfigError(f"{path} cannot be read as JSON: {error}: {near!r}") from error
     except ValueError as error:
         raise ConfigError(f"{path} cannot be read: {error}") from error
+    return within_depth(content, path)
 
 
 def check_format(stored: Any, path: Path) -> dict[str, Any]:
@@ -91,7 +102,10 @@ def check_format(stored: Any, path: Path) -> dict[str, Any]:
             if config.get(name) is not None:
                 config[name] = _whole(config[name], f"{path}: {name}")
     parts = {name: plainly(str(part)) for name, part in stored["parts"].items()}
-    return stored | {"format_version": version, "config": config, "parts": parts}
+    checked = stored | {"format_version": version, "config": config, "parts": parts}
+    if "revision" in stored:
+        checked["revision"] = _whole(stored["revision"], f"{path}: revision")
+    return migrations.with_explicit_options(checked)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

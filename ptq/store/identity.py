@@ -1,6 +1,23 @@
 """What makes two runs the same method."""
 
+import re
 from collections.abc import Mapping
+
+FUNCTION = "function: "  # Starts the description of a function among the parts.
+_NUMBER = re.compile(r"(?<![\w#.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
+
+
+def without_numbers(text: str) -> str:
+    return _NUMBER.sub("", text)
+
+
+def numbers_in(text: str) -> list[float]:
+    """Those other than 0, in order of size: what a description keeps when optax renames things."""
+    return sorted(filter(None, map(float, _NUMBER.findall(text))))
+
+
+def function_paths(parts: Mapping[str, str]) -> set[str]:
+    return {path for path, text in parts.items() if text.startswith(FUNCTION)}
 
 
 def effective_parts(parts: Mapping[str, str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 # Raised when a correction changes what some agent learns. It is no change of format.
-REVISION = 2
+REVISION = 3
 
 
 class Correction(NamedTuple):
@@ -47,6 +47,7 @@ _FIRST_RECIPES = (
     "gymnax_online",
     "image_mdp",
 )
+_TAKE_ENV_OPTIONS = ("gymnax_online", "gem_discrete", "gem_continuous")
 _SHOWN_BY_PARTS = (
     "action_levels",
     "band_length",
@@ -110,6 +111,40 @@ def unused_of(stored: Mapping[str, Any]) -> list[str]:
     if stored["config"].get("recipe") in _FIRST_RECIPES:
         return list(_SHOWN_BY_PARTS)
     return []
+
+
+def with_explicit_options(stored: dict[str, Any]) -> dict[str, Any]:
+    """A recipe's `config.json` that spells out the options whose defaults have changed since."""
+    config = stored["config"]
+    if revision_of(stored) >= 3 or config.get("recipe") not in _TAKE_ENV_OPTIONS:
+        return stored
+    name = str(config.get("env"))
+    options = {}
+    if name == "ForagaxNeverEndingRelearning-v1":
+        options = {"aperture_size": 5}
+    elif name.startswith("gymnasium/"):
+        options = _grid_options(stored["parts"])
+    given = config.get("env_options") or {}
+    if not options or not isinstance(given, dict):
+        return stored
+    return stored | {"config": config | {"env_options": dict(sorted((options | given).items()))}}
+
+
+def _grid_options(parts: Mapping[str, str]) -> dict[str, str]:
+    """A box had its channels last and was scaled by its bounds. With four axes it was no grid."""
+    found = {path.partition("observations.")[2]: text for path, text in parts.items()}
+    if found.get("grid", "None") != "None":
+        return {"grid_axes": "HWC", "grid_values": "scaled"}
+    return {"grid_axes": "none"} if "layout.extras.255" in found else {}
+
+
+def knows_functions(stored: Mapping[str, Any]) -> bool:
+    """Whether a run has described its functions, such as its optimiser, from its first step."""
+    return revision_of(stored) >= 3
+
+
+def flags_decide_functions(stored: Mapping[str, Any]) -> bool:
+    return stored["config"].get("recipe") in (*_FIRST_RECIPES, "craftax_continual", "foragax")
 
 
 def revision_of(stored: Mapping[str, Any]) -> int:

@@ -35,6 +35,7 @@ from ptq.envs.craftax_pixels import CraftaxPixels
 from ptq.envs.drifting import Drifting
 from ptq.envs.drifts import Ramp, RandomWalk, Wave
 from ptq.envs.finite import FiniteTasks
+from ptq.envs.fourier_chain import FourierChain
 from ptq.envs.gymnasium import Gymnasium
 from ptq.envs.gymnax import Gymnax, _MinAtar
 from ptq.envs.image import ImageMDP, _Ring
@@ -58,8 +59,9 @@ from ptq.features.tiles import TileTokens
 from ptq.features.tokens import ChosenTokens, GridTokens
 from ptq.features.vectors import ColumnFeatures, FourierFeatures, OneHotFeatures
 from ptq.optim.optimizer import Optimizer
-from ptq.optim.regularizers import EWC, ContinualBackprop, L2Init, Reset
+from ptq.optim.regularizers import EWC, ComposeAtBoundary, ContinualBackprop, L2Init, Reset
 from ptq.optim.schedule import LinearSchedule, PowerSchedule
+from ptq.permanent.componet import CompoNet
 from ptq.permanent.conv import PermanentConv
 from ptq.permanent.duelling import Duelling, _Scale
 from ptq.permanent.linear import LinearPermanent
@@ -166,6 +168,9 @@ CLASSES: dict[str, type] = {
     "ptq.features.vectors:ColumnFeatures": ColumnFeatures,
     "ptq.features.vectors:FourierFeatures": FourierFeatures,
     "ptq.features.vectors:OneHotFeatures": OneHotFeatures,
+    "ptq.optim.regularizers:ComposeAtBoundary": ComposeAtBoundary,
+    "ptq.permanent.componet:CompoNet": CompoNet,
+    "ptq.envs.fourier_chain:FourierChain": FourierChain,
     "ptq.optim.regularizers:L2Init": L2Init,
     "ptq.permanent.windows:Embedding": Embedding,
     "ptq.permanent.windows:Windows": Windows,

@@ -1,5 +1,6 @@
 """Reading a state of a run, finished or not. Nothing in its folder is changed."""
 
+import csv
 import os
 from pathlib import Path
 from typing import TypeVar
@@ -47,6 +48,22 @@ class StoredRun:
         index = self.seeds.index(seed)
         # With the ellipsis, NumPy gives an array with no axes where it would give a scalar.
         return {name: array[index, ...] for name, array in self._arrays.items()}
+
+    def last_task(self, seed: int) -> int | None:
+        """The task that a seed was on at the checkpoint, if its environment logs one.
+
+        The few steps by which a run is rounded up to a whole rollout do not count.
+        """
+        end = min(self.step, self.stored["config"]["steps"])
+        switches = self.checkpoint.path / "switches.csv"
+        if switches.exists():
+            with switches.open(newline="", encoding="utf-8") as file:
+                rows = [row for row in csv.DictReader(file) if int(row["seed"]) == seed]
+            before_end = [int(row["task"]) for row in rows if int(row["step"]) < end]
+            if before_end:
+                return before_end[-1]
+        logged = self.checkpoint.notes["logs"]["tasks"][self.seeds.index(seed)]
+        return logged[0] if logged else None
 
     def fill(self, like: T, name: str, seed: int) -> T:
         """`like` with the arrays stored under the dotted path `name`, which must match its own."""

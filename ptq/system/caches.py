@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 from ptq._core.deferred import compilation_cache, jax
 
 LIMITS = {"xla": 2 * 2**30, "traces": 2**28, "classifiers": 2**28}  # In bytes.
+_DIGEST = re.compile(r"[0-9a-f]{16}")
 
 
 class _Entry(NamedTuple):
@@ -48,6 +50,8 @@ def trim(folder: Path, limit: int) -> None:
     """Delete the files used longest ago, until the rest take at most `limit` bytes."""
     entries = []
     for path in folder.glob("*"):
+        if not _DIGEST.search(path.name):  # Each entry is named by one, so this is a user's file.
+            continue
         with contextlib.suppress(OSError):  # Another process may be trimming too.
             status = path.stat()
             last_used = max(status.st_atime, status.st_mtime)  # Some mounts record no reads.

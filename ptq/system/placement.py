@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from ptq._core.arrays import Arrays
 from ptq._core.branches import on_cpu
@@ -141,7 +141,7 @@ class Placement:
 
     def _sharding(self, split: bool) -> jax.sharding.Sharding:
         if self._mesh is None:
-            return SingleDeviceSharding(self.home)
+            return make_single_device_sharding(self.home)
         layout = PartitionSpec(self._axis) if split else PartitionSpec()
         return NamedSharding(self._mesh, layout)
 
