@@ -46,11 +46,8 @@ def tune(
     return Tuned(rates=rates, scores=scores[:, tuning_seeds:], best=int(best))
 
 
-def compare(
-    methods: Mapping[str, Tuned], reference: str, episodes: Any = slice(None)
-) -> dict[str, dict[str, Any]]:
-    """Each method's mean over some episodes, and its seed-by-seed difference from `reference`."""
-    means = {name: method.curves[:, episodes].mean(axis=1) for name, method in methods.items()}
+def compare(means: Mapping[str, np.ndarray], reference: str) -> dict[str, dict[str, Any]]:
+    """Each method's mean over its seeds, and its seed-by-seed difference from `reference`."""
     comparison = {}
     for name, seed_means in means.items():
         entry: dict[str, Any] = mean_interval(seed_means).to_json()
@@ -69,7 +66,7 @@ def format_comparison(title: str, comparison: Mapping[str, Mapping[str, Any]]) -
 
     lines = [f"{title} (mean and 90% interval)"]
     for name, entry in comparison.items():
-        line = f"  {name:<13}{cell(entry)}"
+        line = f"  {name:<15}{cell(entry)}"
         difference = next(key for key in entry if key.startswith("minus_"))
         if difference != f"minus_{name}":  # The reference is not compared with itself.
             line += f"   {difference.replace('_', ' ')}: {cell(entry[difference])}"

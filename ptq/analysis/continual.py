@@ -12,9 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ptq.analysis.statistics import window_means
+from ptq.analysis.switches import Span
 
 _WINDOWS = 25  # In the shortest turn.
-_RECOVERED = 0.8  # Of the way from a task's worst performance to its best.
+_FEWEST_ROWS = 8  # Of metrics in a turn, if they are all that shows its course.
+_RECOVERED = 0.8  # Of the way from a task's worst opening to its best settled performance.
+_CLEAR_RISE = 4  # Standard errors. The extremes of several estimates are compared, hence so many.
+_MEDIAN_CHANGE = 0.954  # Of |x − y|, for independent standard normal x and y.
 
 _Log = Mapping[str, np.ndarray]
 
@@ -39,44 +43,32 @@ class Turn(NamedTuple):
     settled: float
 
 
-def find_turns(metrics: _Log, episodes: _Log | None, steps: int) -> list[Turn]:
-    """A seed's turns within `steps`, to the nearest row of metrics. One under way is left out."""
-    if "task" not in metrics:
-        return []
-    row_ends = metrics["step"][metrics["step"] <= steps]
-    if not len(row_ends):
-        return []
-    tasks = metrics["task"][: len(row_ends)]
-    last_rows = np.flatnonzero(np.append(tasks[1:] != tasks[:-1], True))  # Of each turn.
-    edges = np.append(0, row_ends[last_rows])
-    lengths = np.diff(edges)
+def find_turns(
+    spans: Sequence[Span], metrics: _Log, episodes: _Log | None, is_over: bool
+) -> list[Turn]:
+    """A seed's turns. One that is under way, or that the run's end cut short, is left out.
+
+    If the run `is_over` after a single switch, what follows that switch is a turn of its own.
+    """
+    lengths = [span.end - span.start for span in spans]
     # A last turn that is clearly shorter than all the others is still under way.
-    if len(lengths) > 1 and lengths[-1] < 0.9 * lengths[:-1].min():
-        lengths = lengths[:-1]
-    window = lengths.min() / _WINDOWS
+    least_share = 0.1 if is_over and len(spans) == 2 else 0.9
+    if len(spans) > 1 and lengths[-1] < least_share * min(lengths[:-1]):
+        spans = spans[:-1]
+    window = min((span.end - span.start for span in spans), default=0) / _WINDOWS
 
     turns = []
-    for task, start, length in zip(tasks[last_rows], edges, lengths, strict=False):
-        end = start + length
+    for span in spans:
         if episodes is None:
-            in_turn = (row_ends > start) & (row_ends <= end)
-            times = row_ends[in_turn] - start
-            curve = metrics["reward"][: len(row_ends)][in_turn]
+            times, curve = _rewards_within(span, metrics)
         else:
-            times = np.linspace(0, length, round(length / window) + 1)[1:]
-            # An episode that ends with the turn was most likely cut short by it.
-            counted = (episodes["task"] == task) & (episodes["step"] < end)
-            rows = {
-                "step": episodes["step"][counted] - start,
-                "return": episodes["return"][counted],
-            }
-            curve = window_means(rows, edges=np.append(0, times))["return"]
+            times, curve = _returns_within(span, episodes, window)
         # The odd last digits keep rounding from moving a window across either bound.
         in_opening = times <= max(1.001 * window, times[0])
-        in_last_fifth = times > 0.8001 * length
+        in_last_fifth = times > 0.8001 * (span.end - span.start)
         turn = Turn(
-            task=int(task),
-            start=int(start),
+            task=span.task,
+            start=span.start,
             times=times,
             curve=curve,
             opening=curve[in_opening].mean(),
@@ -86,27 +78,81 @@ def find_turns(metrics: _Log, episodes: _Log | None, steps: int) -> list[Turn]:
     return turns
 
 
+def _rewards_within(span: Span, metrics: _Log) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of metrics that lie within a turn. Too few to show its course give one of NaN."""
+    length = span.end - span.start
+    ends = metrics["step"]
+    sizes = np.diff(ends, prepend=0)
+    # A row that is mostly of another task says nothing of this one.
+    within = (ends - span.start >= 0.75 * sizes) & (ends - span.end <= 0.25 * sizes)
+    if not within.any() or sizes[within].max() > length / _FEWEST_ROWS:
+        return np.array([length]), np.array([math.nan])
+    return np.minimum(ends[within] - span.start, length), metrics["reward"][within]
+
+
+def _returns_within(span: Span, episodes: _Log, window: float) -> tuple[np.ndarray, np.ndarray]:
+    length = span.end - span.start
+    times = np.linspace(0, length, round(length / window) + 1)[1:]
+    # An episode that ends with the turn was most likely cut short by it.
+    counted = (episodes["task"] == span.task) & (episodes["step"] < span.end)
+    rows = {"step": episodes["step"][counted] - span.start, "return": episodes["return"][counted]}
+    return times, window_means(rows, edges=np.append(0, times))["return"]
+
+
 def recovery_levels(methods: Sequence[Sequence[Sequence[Turn]]]) -> dict[int, float]:
     """For each task, the performance that counts as recovered. All methods face the same one.
 
-    It is 80% of the way from the lowest window, or from 0 if that is lower, to the highest of the
-    methods' mean settled performances. A task on which none rose above that floor has no level.
+    It is 80% of the way from the lowest of the methods' mean openings to the highest of their mean
+    settled performances. A task on which noise could explain that rise has no level.
     """
-    lowest = collections.defaultdict(float)
-    best = collections.defaultdict(lambda: -math.inf)
+    openings = collections.defaultdict(list)
+    settled = collections.defaultdict(list)
     for seeds in methods:
-        settled = collections.defaultdict(list)
-        for turn in itertools.chain.from_iterable(seeds):
-            if math.isfinite(turn.settled):
-                lowest[turn.task] = min(lowest[turn.task], turn.curve.min())
-                settled[turn.task].append(turn.settled)
-        for task, values in settled.items():
-            best[task] = max(best[task], float(np.mean(values)))
-    return {
-        task: float(lowest[task] + _RECOVERED * (best[task] - lowest[task]))
-        for task in sorted(best)
-        if best[task] > lowest[task]
-    }
+        tasks = {turn.task for turns in seeds for turn in turns}
+        for task in tasks:
+            by_seed = [[turn for turn in turns if _is_known_at(turn, task)] for turns in seeds]
+            every_turn = list(itertools.chain.from_iterable(by_seed))
+            if every_turn:
+                first_turns = [turns[0] for turns in by_seed if turns]
+                openings[task] += [_mean_opening(first_turns), _mean_opening(every_turn)]
+                settled[task].append(_mean_settled(every_turn))
+
+    levels = {}
+    for task in sorted(settled):
+        floor = min(openings[task])
+        top = max(settled[task])
+        rise = top.mean - floor.mean
+        if rise > _CLEAR_RISE * math.sqrt(floor.variance + top.variance):
+            levels[task] = floor.mean + _RECOVERED * rise
+    return levels
+
+
+class _Estimate(NamedTuple):
+    mean: float
+    variance: float
+
+
+def _is_known_at(turn: Turn, task: int) -> bool:
+    return turn.task == task and bool(np.isfinite(turn.curve).all())
+
+
+def _mean_opening(turns: Sequence[Turn]) -> _Estimate:
+    noise = _noise([turn.curve[: len(turn.curve) // 2] for turn in turns])
+    return _Estimate(float(np.mean([turn.opening for turn in turns])), noise / len(turns))
+
+
+def _mean_settled(turns: Sequence[Turn]) -> _Estimate:
+    noise = _noise([turn.curve[len(turn.curve) // 2 :] for turn in turns])
+    windows = sum(len(turn.curve) for turn in turns) / 5
+    return _Estimate(float(np.mean([turn.settled for turn in turns])), noise / windows)
+
+
+def _noise(curves: Sequence[np.ndarray]) -> float:
+    """The variance of one window. The median change between neighbours leaves out any rise."""
+    changes = np.abs(np.concatenate([np.diff(curve) for curve in curves]))
+    if not len(changes):
+        return math.inf
+    return float(np.median(changes) / _MEDIAN_CHANGE) ** 2
 
 
 def turn_rows(turns: Sequence[Turn], levels: Mapping[int, float]) -> list[dict[str, Any]]:
@@ -140,6 +186,7 @@ def turn_rows(turns: Sequence[Turn], levels: Mapping[int, float]) -> list[dict[s
                 "task": turn.task,
                 "opening": float(turn.opening),
                 "settled": float(turn.settled),
+                "after_switch": _mean_height(turn) if follows_a_switch else math.nan,
                 "level": level,
                 "steps_to_recover": steps_to_recover,
                 "recovered": recovered,
@@ -148,6 +195,10 @@ def turn_rows(turns: Sequence[Turn], levels: Mapping[int, float]) -> list[dict[s
             }
         )
     return rows
+
+
+def _mean_height(turn: Turn) -> float:
+    return float(np.average(turn.curve, weights=np.diff(turn.times, prepend=0)))
 
 
 def turn_figures(
@@ -159,8 +210,13 @@ def turn_figures(
         known = [row[name] for row in rows if not math.isnan(row[name])]
         return sum(known) / len(known) if known else math.nan
 
-    tables = [turn_rows(turns, levels) for turns in seeds]
-    names = ("steps_to_recover", "recovered", "on_return", "forgetting")
+    # A mean over only the turns that were measured would stand for other tasks than it seems to.
+    is_whole = [all(math.isfinite(turn.settled) for turn in turns) for turns in seeds]
+    tables = [
+        turn_rows(turns, levels) if whole else []
+        for turns, whole in zip(seeds, is_whole, strict=True)
+    ]
+    names = ("steps_to_recover", "recovered", "after_switch", "on_return", "forgetting")
     return {name: np.array([mean(rows, name) for rows in tables]) for name in names}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ptq._core.errors import ConfigError
-from ptq.analysis.bootstrap import difference_interval, probability_of_improvement
+from ptq.analysis.aggregates import Intervals, difference_interval, probability_of_improvement
 from ptq.analysis.measures import Method
 
 _Figures = Sequence[dict[str, np.ndarray]]  # For each method, `[seeds]` by name.
@@ -35,13 +35,15 @@ def chosen_reference(methods: Sequence[Method], reference: str | None) -> int:
 
 
 def difference_rows(
-    methods: Sequence[Method], figures: _Figures, reference: int, confidence: float
+    methods: Sequence[Method], figures: _Figures, reference: int, intervals: Intervals
 ) -> list[dict[str, Any]]:
     """A row for each other method and each figure that both have.
 
-    Methods that have the same seeds are paired, since a seed also draws the world's changes.
+    The methods must be measured at equal steps. Those that have the same seeds are paired, since a
+    seed also draws the world's changes.
     """
     base = methods[reference]
+    confidence, kind = intervals
     rows = []
     for method, own in zip(methods, figures, strict=True):
         if method is base:
@@ -52,9 +54,12 @@ def difference_rows(
             if not (_is_known(values) and _is_known(theirs)):
                 continue
             row = {"label": method.label, "reference": base.label, "figure": name, "paired": paired}
-            difference = difference_interval(values, theirs, "iqm", confidence, paired=paired)
-            chance = probability_of_improvement(values, theirs, confidence)
-            rows.append(row | difference.columns("difference") | chance.columns("chance_higher"))
+            difference = difference_interval(
+                values, theirs, "iqm", confidence, paired=paired, method=kind
+            )
+            chance = probability_of_improvement(values, theirs, confidence, method=kind)
+            row |= difference.columns("difference") | chance.columns("chance_higher")
+            rows.append(row | {"steps": min(method.steps, base.steps)})
     return rows
 
 

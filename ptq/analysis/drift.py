@@ -21,17 +21,18 @@ def drift_figures(episodes: _Log, steps: int, drifts: bool) -> dict[str, float]:
     by_level = []
     if drifts:
         edges = np.linspace(steps / 2, steps, _TENTHS // 2 + 1)
-        by_tenth = _bin_means(
-            np.searchsorted(edges, episodes["step"]) - 1, episodes, len(edges) - 1
-        )
-        _, by_level = returns_by_level(episodes, steps)
+        tenths = np.searchsorted(edges, episodes["step"]) - 1
+        by_tenth = _bin_means(tenths, episodes, len(edges) - 1)
+        levels, returns = returns_by_level(episodes, steps)
+        met = zip(levels, returns, strict=True)
+        by_level = [mean for level, mean in met if not math.isnan(level)]
     return {"worst_tenth": _least(by_tenth), "worst_level": _least(by_level)}
 
 
 def returns_by_level(episodes: _Log, steps: int) -> tuple[list[float], list[float]]:
     """For each fifth of the values met in the second half: the mean value, and the mean return."""
     late = (episodes["step"] > steps / 2) & (episodes["step"] <= steps)
-    if "drift" not in episodes or not late.any():
+    if "drift" not in episodes or not late.any() or np.isnan(episodes["drift"][late]).any():
         return [math.nan] * LEVELS, [math.nan] * LEVELS
     values = episodes["drift"]
     edges = np.linspace(values[late].min(), values[late].max(), LEVELS + 1)
@@ -48,4 +49,5 @@ def _bin_means(bins: np.ndarray, log: _Log, count: int, column: str = "return") 
 
 
 def _least(means: list[float]) -> float:
-    return min((mean for mean in means if not math.isnan(mean)), default=math.nan)
+    """NaN if any is unknown, since that one may be the least."""
+    return float(np.min(means)) if means else math.nan

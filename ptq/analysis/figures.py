@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ptq.analysis.bootstrap import performance_profile
+from ptq.analysis.aggregates import Intervals, performance_profile
 from ptq.analysis.continual import Turn, after_switches
 from ptq.analysis.measures import Method
 from ptq.analysis.plots import (
@@ -20,7 +20,6 @@ from ptq.analysis.plots import (
     wrapped,
 )
 from ptq.analysis.regimes import EDGES
-from ptq.analysis.statistics import iqm_interval
 from ptq.analysis.tables import levels_of
 from ptq.analysis.transfer_figures import tests_by_step, transfer_matrices
 
@@ -44,34 +43,34 @@ _MOST_PANELS = 24  # Of values that pass from the transient to the permanent.
 
 
 def report_figures(
-    methods: Sequence[Method], score: str, scores: Sequence[np.ndarray], confidence: float
+    methods: Sequence[Method], score: str, scores: Sequence[np.ndarray], intervals: Intervals
 ) -> Iterator[tuple[str, Any]]:
     """Each figure's name, and the figure, or `None` if these runs have nothing to show in it.
 
     `scores` are each method's, by seed, and `score` is their heading.
     """
     quantity = "Return" if methods[0].task["episodic"] else "Reward per step"
-    yield "learning_curves", _learning_curves(methods, quantity, confidence)
-    yield "achievements", _achievements(methods, confidence)
-    yield "memory", _diagnostics(methods, confidence)
-    yield "recovery", _recovery(methods, quantity, confidence)
-    yield "regimes", _after_switches_of_regime(methods, confidence)
-    yield "tests", tests_by_step(methods, quantity, confidence)
+    yield "learning_curves", _learning_curves(methods, quantity, intervals)
+    yield "achievements", _achievements(methods, intervals)
+    yield "memory", _diagnostics(methods, intervals)
+    yield "recovery", _recovery(methods, quantity, intervals)
+    yield "regimes", _after_switches_of_regime(methods, intervals)
+    yield "tests", tests_by_step(methods, quantity, intervals)
     yield "transfer", transfer_matrices(methods, quantity)
-    yield "drift", _by_level(methods, confidence)
+    yield "drift", _by_level(methods, intervals)
     yield "consolidation", _consolidation(methods)
-    yield "profiles", _profiles(methods, score, scores, confidence)
+    yield "profiles", _profiles(methods, score, scores, intervals)
 
 
-def _learning_curves(methods: Sequence[Method], quantity: str, confidence: float) -> Any:
+def _learning_curves(methods: Sequence[Method], quantity: str, intervals: Intervals) -> Any:
     returns = [method.curves["return"] for method in methods]
-    figure = _by_step(methods, {quantity: returns}, confidence)
+    figure = _by_step(methods, {quantity: returns}, intervals)
     switches = {turn.start for turn in _turns_after_switches(methods)}
     mark_switches(figure.axes[0], sorted(switches)[:_MOST_SWITCHES])
     return figure
 
 
-def _achievements(methods: Sequence[Method], confidence: float) -> Any:
+def _achievements(methods: Sequence[Method], intervals: Intervals) -> Any:
     """A panel for each achievement, of the percentage of episodes that reached it."""
     names = dict.fromkeys(name for method in methods for name in method.task["achievements"])
     if not names:
@@ -82,10 +81,10 @@ def _achievements(methods: Sequence[Method], confidence: float) -> Any:
         rates[title] = [
             100 * method.curves[name] if name in method.curves else None for method in methods
         ]
-    return _by_step(methods, rates, confidence, percentages=True)
+    return _by_step(methods, rates, intervals, percentages=True)
 
 
-def _diagnostics(methods: Sequence[Method], confidence: float) -> Any:
+def _diagnostics(methods: Sequence[Method], intervals: Intervals) -> Any:
     """A panel for each column of `metrics.csv`: ptq's usual ones first, and then any others."""
     logged = dict.fromkeys(name for method in methods for name in method.metrics)
     if not logged:
@@ -96,10 +95,10 @@ def _diagnostics(methods: Sequence[Method], confidence: float) -> Any:
     for name in names:
         title = _DIAGNOSTICS.get(name, literal(name))
         curves[title] = [method.metrics.get(name) for method in methods]
-    return _by_step(methods, curves, confidence)
+    return _by_step(methods, curves, intervals)
 
 
-def _recovery(methods: Sequence[Method], quantity: str, confidence: float) -> Any:
+def _recovery(methods: Sequence[Method], quantity: str, intervals: Intervals) -> Any:
     """A panel for each task, of the performance by steps since a switch to it."""
     from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter  # Slow to import.
 
@@ -116,7 +115,7 @@ def _recovery(methods: Sequence[Method], quantity: str, confidence: float) -> An
             found = after_switches(method.turns, task)
             if found is not None:
                 times, curves = found
-                interval = iqm_interval(curves, confidence)
+                interval = intervals.iqm(curves)
                 plot_intervals(axes, times, {"": interval}, **line_style(index))
         axes.axhline(levels.get(task, math.nan), color="0.5", linewidth=0.8)
         axes.set(xscale="log", xlabel="Steps since the switch", title=f"Task {task}")
@@ -128,7 +127,7 @@ def _recovery(methods: Sequence[Method], quantity: str, confidence: float) -> An
     return figure
 
 
-def _after_switches_of_regime(methods: Sequence[Method], confidence: float) -> Any:
+def _after_switches_of_regime(methods: Sequence[Method], intervals: Intervals) -> Any:
     """The return by steps since a switch, in a panel for each kind of switch that happened."""
     curves = [method.after_switches for method in methods if method.after_switches]
     kinds = [
@@ -145,7 +144,7 @@ def _after_switches_of_regime(methods: Sequence[Method], confidence: float) -> A
     for axes, kind in zip(grid, kinds, strict=True):
         for index, method in enumerate(methods):
             if method.after_switches:
-                interval = iqm_interval(method.after_switches[kind], confidence)
+                interval = intervals.iqm(method.after_switches[kind])
                 plot_intervals(axes, centres, {"": interval}, marker="o", **line_style(index))
         axes.set(xlabel="Steps from the switch to an episode's start", title=f"A {kind} regime")
         axes.grid(alpha=0.3)
@@ -156,7 +155,7 @@ def _after_switches_of_regime(methods: Sequence[Method], confidence: float) -> A
     return figure
 
 
-def _by_level(methods: Sequence[Method], confidence: float) -> Any:
+def _by_level(methods: Sequence[Method], intervals: Intervals) -> Any:
     """The return by the value of a parameter that drifts."""
     if not any(m.by_level is not None and np.isfinite(m.by_level).any() for m in methods):
         return None
@@ -164,7 +163,7 @@ def _by_level(methods: Sequence[Method], confidence: float) -> Any:
     for index, method in enumerate(methods):
         if method.by_level is not None:
             values = method.by_level[:, 0].mean(axis=0)
-            interval = iqm_interval(method.by_level[:, 1], confidence)
+            interval = intervals.iqm(method.by_level[:, 1])
             plot_intervals(axes, values, {"": interval}, marker="o", **line_style(index))
     axes.set(xlabel="The parameter at the episode's end", ylabel="Return in the second half")
     axes.grid(alpha=0.3)
@@ -218,7 +217,7 @@ def _consolidation(methods: Sequence[Method]) -> Any:
 
 
 def _profiles(
-    methods: Sequence[Method], score: str, scores: Sequence[np.ndarray], confidence: float
+    methods: Sequence[Method], score: str, scores: Sequence[np.ndarray], intervals: Intervals
 ) -> Any:
     """For each method, the share of its seeds that score above a threshold."""
     pooled = np.concatenate(scores)
@@ -229,7 +228,9 @@ def _profiles(
     thresholds = np.linspace(known[0] - margin, known[-1] + margin, 100)
     figure, (axes,) = with_legend(_legends(methods), count=1, columns=1, size=(8, 3.6))
     for index, own in enumerate(scores):
-        profile = performance_profile(own, thresholds, confidence)
+        profile = performance_profile(
+            own, thresholds, intervals.confidence, method=intervals.method
+        )
         plot_intervals(axes, thresholds, {"": profile}, **line_style(index))
     axes.set(xlabel=score, ylabel="Share of seeds above it")
     axes.grid(alpha=0.3)
@@ -250,7 +251,7 @@ def _turns_after_switches(methods: Sequence[Method]) -> Iterator[Turn]:
 def _by_step(
     methods: Sequence[Method],
     curves: Mapping[str, Sequence[np.ndarray | None]],
-    confidence: float,
+    intervals: Intervals,
     percentages: bool = False,
 ) -> Any:
     """A panel for each entry of `curves`, which holds each method's `[seeds, windows]`, if any."""
@@ -265,7 +266,7 @@ def _by_step(
         for index, (method, samples) in enumerate(zip(methods, values, strict=True)):
             if samples is None:
                 continue
-            interval = iqm_interval(samples, confidence)
+            interval = intervals.iqm(samples)
             marker = "o" if len(method.centres) == 1 else ""  # One point draws no line.
             plot_intervals(axes, method.centres, {"": interval}, marker=marker, **line_style(index))
         axes.set_xlim(0, max(method.edges[-1] for method in methods))
@@ -289,7 +290,7 @@ def _by_step(
     if not one_panel:
         notes.append("By environment steps")
     if any(len(method.seeds) > 1 for method in methods):
-        notes.append(f"Interquartile means with {100 * confidence:g}% bootstrap intervals")
+        notes.append(f"Interquartile means with {intervals}")
     figure.suptitle(". ".join(notes), fontsize="medium")
     return figure
 

@@ -6,9 +6,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from ptq.analysis.method import is_extended_ptq
 from ptq.store import migrations
 from ptq.store.format import ADJUSTABLE
-from ptq.store.identity import effective_parts
+from ptq.store.identity import effective_parts, function_paths
 
 _NOT_THE_METHOD = (
     *ADJUSTABLE,
@@ -30,6 +31,7 @@ class _Method:
     label: str
     settings: dict[str, str]  # Flags and parts.
     unused: set[str]
+    knows_functions: bool
     runs: list[int] = field(default_factory=list)
 
     def matches(self, other: "_Method") -> bool:
@@ -37,6 +39,9 @@ class _Method:
             return False
         # The parts are always compared, so a flag that changes them counts even if "unused".
         differing = {name for name, _ in self.settings.items() ^ other.settings.items()}
+        if not (self.knows_functions or other.knows_functions):
+            # One of two old runs may have been resumed, and has described its functions since.
+            differing -= function_paths(self.settings) ^ function_paths(other.settings)
         return differing <= self.unused | other.unused
 
 
@@ -82,13 +87,28 @@ def _upgraded(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _method(stored: dict[str, Any]) -> _Method:
+    left_out = set(_NOT_THE_METHOD)
+    if migrations.flags_decide_functions(stored):
+        left_out |= function_paths(stored["parts"])
     settings = {
         name: _text(value)
         for name, value in (effective_parts(stored["parts"]) | stored["config"]).items()
-        if name not in _NOT_THE_METHOD
+        if name not in left_out
     }
-    label = str(stored["config"].get("label") or settings.get("agent", "run"))
-    return _Method(label=label, settings=settings, unused=set(stored["unused"]))
+    return _Method(
+        label=label_of(stored),
+        settings=settings,
+        unused=set(stored["unused"]),
+        knows_functions=migrations.knows_functions(stored),
+    )
+
+
+def label_of(stored: dict[str, Any]) -> str:
+    """A run's own label, or else its agent's name, which says if it goes beyond the paper."""
+    if stored["config"].get("label"):
+        return str(stored["config"]["label"])
+    name = str(stored["config"].get("agent") or stored["parts"].get("agent", "run"))
+    return f"{name} extended" if is_extended_ptq(stored["parts"]) else name
 
 
 def _text(value: Any) -> str:
@@ -109,6 +129,18 @@ def _tell_apart(methods: list[_Method], name: str, only_if_used: bool) -> None:
 
 
 def _warn_of_corrections(label: str, configs: list[dict[str, Any]]) -> None:
+    unchecked = [
+        stored
+        for stored in configs
+        if not (migrations.knows_functions(stored) or migrations.flags_decide_functions(stored))
+        and "Optimizer" in stored["parts"].values()
+    ]
+    if len(unchecked) > 1:
+        warnings.warn(
+            f"the runs of {label} are from a version that did not store what is inside an optax "
+            "transformation, so they are taken to have had the same optimiser",
+            stacklevel=2,
+        )
     newest = max(migrations.revision_of(stored) for stored in configs)
     subjects = set()
     for stored in configs:

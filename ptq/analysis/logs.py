@@ -18,7 +18,23 @@ from ptq.analysis.cells import to_numbers
 from ptq.store.format import as_text
 
 _ORDER = ("step", "seed", "env")  # In which a run writes its rows.
-_COLUMNS = (*_ORDER, "return", "length", "task", "reward", "dormant", "training", "cut")
+# Every column that a report reads by its name.
+_COLUMNS = (
+    *_ORDER,
+    "return",
+    "length",
+    "task",
+    "drift",
+    "since_switch",
+    "returning",
+    "reward",
+    "dormant",
+    "q_permanent",
+    "q_transient",
+    "training",
+    "cut",
+    "permanent_return",
+)
 _MAX_TITLE_LINES = 100
 _SEED = re.compile(r"""(?:^|([,;\t|]))[ "']*seed[ "']*(?:([,;\t|])|$)""", re.IGNORECASE)
 _UNNAMED = re.compile(r"|unnamed: \d+", re.IGNORECASE)
@@ -85,6 +101,9 @@ def read_log(
         if name not in table:
             raise ConfigError(f"{path}, line {header.line} has no column {name}")
     table = to_numbers(path, table, needed)
+    if path.stem == "evaluations":  # It has no column of a user's, so this is one renamed.
+        for name in sorted(set(table) - set(_COLUMNS)):
+            _warn(f"{path}, line {header.line}: {name} is not one of this log's columns")
     if finished and path.stem == "metrics" and not len(table):
         _warn(f"{path} has no rows, though its run has finished")
     return _in_order(path, table)
@@ -127,7 +146,7 @@ def _own_names(names: Sequence[str], known: Sequence[str]) -> list[str]:
     """The columns' names as the run spelled them."""
 
     def plain(name: str) -> str:
-        return name.casefold().replace(" ", "_")
+        return re.sub(r"[ -]", "_", name.casefold())
 
     # A name that is there as it is leaves its look-alikes alone: they are the user's own figures.
     spellings = {plain(as_text(name)): name for name in known if name not in names}

@@ -14,6 +14,7 @@ from ptq.analysis import drift, regimes, transfer
 from ptq.analysis.continual import Turn, find_turns
 from ptq.analysis.runs import Run
 from ptq.analysis.statistics import window_means
+from ptq.analysis.switches import Sightings, Span, find_spans, turn_steps_of
 from ptq.analysis.transfer import Tests
 
 _WINDOWS = 50  # The most in a curve, unless its turns need more.
@@ -42,8 +43,8 @@ class Method:
         finals: `return` and the achievements over the last tenth of the steps, as `[seeds]`. NaN
             where no episode ended in it.
         overall: The same over all the steps.
-        lives: `lifetime_reward`, the `dormant` share over the last tenth, and the returns after a
-            switch of regime or under a drift, as `[seeds]`.
+        lives: `lifetime_reward`, the `dormant` share and the mean |Q_P| over the last tenth, and
+            the returns after a switch of regime or under a drift, as `[seeds]`.
         turns: Each seed's turns, if the task changes.
         after_switches: If regimes change, `[seeds, windows]` returns after a switch to one that is
             `new`, and to one that is `known`.
@@ -53,6 +54,7 @@ class Method:
         scratch: For each seed, by task, the tests of a run on that task alone.
         by_level: If a parameter drifts, `[seeds, 2, levels]` of its mean values and the returns.
         tuning: The budget of the search that chose its settings, if one is recorded.
+        parts: What its agent and environment were built with.
     """
 
     label: str
@@ -73,6 +75,11 @@ class Method:
     scratch: list[dict[int, Tests]]
     by_level: np.ndarray | None
     tuning: dict[str, Any] | None
+    parts: dict[str, str]
+
+    @property
+    def steps(self) -> int:
+        return int(self.edges[-1])
 
     @property
     def legend(self) -> str:
@@ -109,11 +116,6 @@ class Method:
         }
         return figures | self.lives
 
-    def tested_figures(self) -> dict[str, np.ndarray]:
-        """Each seed's figures from its tests."""
-        by_seed = [transfer.seed_figures(tests) for tests in self.tests]
-        return {name: np.array([figures[name] for figures in by_seed]) for name in by_seed[0]}
-
     def _steps_to(self, target: float) -> np.ndarray:
         """The end of each seed's first window whose return is at least `target`."""
         returns = self.curves["return"]
@@ -127,7 +129,8 @@ class Method:
     def _crafter_score(self, means: dict[str, np.ndarray]) -> np.ndarray:
         """exp(mean of ln(1 + rate in percent)) − 1, over the achievements."""
         rates = [100 * means[name] for name in self.task["achievements"]]
-        if not rates:
+        # The score would count an achievement that costs as a success.
+        if not rates or "CostlyAchievements" in self.parts.values():
             return np.full(len(self.seeds), math.nan)
         return np.expm1(np.log1p(rates).mean(axis=0))
 
@@ -141,10 +144,12 @@ class _Seed(NamedTuple):
     episodes: _Columns
     metrics: _Columns
     tests: Tests | None
+    switches: Sightings
+    tasks_seen: Sightings
 
 
-def measure(runs: Sequence[Run]) -> list[Method]:
-    """A `Method` for each label.
+def measure(runs: Sequence[Run], until: int | None = None) -> list[Method]:
+    """A `Method` for each label, over at most `until` steps.
 
     Empty runs, repeated seeds and seeds that stopped short are left out, with a warning.
     """
@@ -159,12 +164,22 @@ def measure(runs: Sequence[Run]) -> list[Method]:
             seeds = _distinct_seeds(labelled, pool)
             if seeds:
                 alone = [run for run in scratch if run.scratch_for == label]
-                methods.append(_method(labelled, seeds, alone))
+                methods.append(_method(labelled, seeds, alone, until))
     if not methods:
         raise ConfigError("no episode has ended in any of these runs yet")
     if len({method.task["episodic"] for method in methods}) > 1:
         raise ConfigError("some of these runs have episodes and some never end: report them apart")
     return methods
+
+
+def at_equal_steps(runs: Sequence[Run], methods: list[Method]) -> list[Method]:
+    """The methods, measured again over the steps that all have reached if those differ."""
+    fewest = min(method.steps for method in methods)
+    rounding = min(max(run.rollout_steps for run in runs), fewest / 100)
+    if all(method.steps - fewest <= rounding for method in methods):
+        return methods
+    with warnings.catch_warnings(action="ignore"):  # The first reading gave them.
+        return measure(runs, until=fewest)
 
 
 def default_target(methods: Sequence[Method]) -> float:
@@ -229,6 +244,7 @@ def _read(run: Run) -> dict[tuple[int, str], _Seed]:
     flags = [name for name in achievements if len(episodes) and episodes[name].dtype.kind == "i"]
 
     tests = _tests(run)
+    switches = run.read("switches") if (run.path / "switches.csv").exists() else None
     seeds = {}
     for _, seed_episodes in episodes.groupby("seed"):
         number = int(seed_episodes["seed"].to_numpy()[0])
@@ -248,14 +264,47 @@ def _read(run: Run) -> dict[tuple[int, str], _Seed]:
             episodes=episode_columns,
             metrics=metric_columns,
             tests=tests.get(number),
+            switches=_sightings(number, [switches]),
+            tasks_seen=_sightings(number, [seed_metrics, seed_episodes]),
         )
     return seeds
+
+
+def _sightings(seed: int, logs: Sequence[Any]) -> Sightings:
+    """The steps and tasks in these tables' rows of one seed's first environment."""
+    found = [np.empty((0, 2))]
+    for log in logs:
+        if log is not None and "task" in log:
+            own = (log["seed"] == seed) & (log.get("env", 0) == 0) & log["task"].notna()
+            found.append(log.loc[own, ["step", "task"]].to_numpy(float))
+    rows = np.concatenate(found).astype(np.int64)
+    steps, tasks = rows[np.argsort(rows[:, 0], kind="stable")].T
+    return Sightings(steps=steps, tasks=tasks)
+
+
+def _spans(seed: _Seed, steps: int) -> list[Span] | None:
+    """When each task was trained. `None` if no task is logged, and empty if that is unknown."""
+    if not len(seed.tasks_seen.steps):
+        return None
+    spans = find_spans(seed.switches, seed.tasks_seen, turn_steps_of(seed.run.stored), steps)
+    if spans is None:
+        warnings.warn(
+            f"{seed.run.path} has no switches.csv, and its other logs do not place its switches of "
+            "task, so the figures that need them are unknown",
+            stacklevel=3,
+        )
+    return spans or []
 
 
 def _tests(run: Run) -> dict[int, Tests]:
     if not (run.path / "evaluations.csv").exists():
         return {}
-    return transfer.tests_by_seed(run.read("evaluations"), run.finished)
+    log: Any = run.read("evaluations")
+    if "cut" in log and run.task["episodic"] and run.stored["config"].get("eval_steps") is None:
+        # Nobody asked for that limit, so these are the returns of unfinished episodes.
+        returns = [name for name in ("return", "permanent_return") if name in log]
+        log[returns] = log[returns].mask(log["cut"] > 0)
+    return transfer.tests_by_seed(log, run.finished, run.rollout_steps)
 
 
 def _drifts(run: Run) -> bool:
@@ -282,7 +331,9 @@ def _tuning(runs: Sequence[Run]) -> dict[str, Any] | None:
     return budgets[0]
 
 
-def _method(runs: Sequence[Run], found: list[_Seed], scratch: Sequence[Run]) -> Method:
+def _method(
+    runs: Sequence[Run], found: list[_Seed], scratch: Sequence[Run], until: int | None
+) -> Method:
     seeds, left_out = _without_stopped(found)
     episodes = [seed.episodes for seed in seeds]
     metrics = [seed.metrics for seed in seeds]
@@ -291,15 +342,19 @@ def _method(runs: Sequence[Run], found: list[_Seed], scratch: Sequence[Run]) -> 
     # A seed that has not ended an episode within the others' steps cannot be measured on them.
     reached_by_all = min(seed.steps for seed in seeds)
     latest_first_episode = max(int(log["step"][0]) for log in episodes)
-    steps = max(reached_by_all, latest_first_episode)
+    steps = until or max(reached_by_all, latest_first_episode)
     last_tenth = steps * 9 // 10
 
     # A regime's number stands for other rules in each seed, so turns could not be pooled by it.
     has_regimes = all(regimes.has_regimes(log) for log in episodes)
-    turns = [
-        [] if has_regimes else find_turns(seed.metrics, seed.episodes if episodic else None, steps)
-        for seed in seeds
-    ]
+    spans = [None if has_regimes and not seed.tests else _spans(seed, steps) for seed in seeds]
+    turns = []
+    tests = []
+    for seed, own in zip(seeds, spans, strict=True):
+        pooled = [] if has_regimes or own is None else own
+        is_over = seed.run.finished and until is None
+        turns.append(find_turns(pooled, seed.metrics, seed.episodes if episodic else None, is_over))
+        tests.append(seed.tests.until(steps, own) if seed.tests else None)
     after_switches = {}
     if has_regimes:
         for kind, returning in (("new", False), ("known", True)):
@@ -313,7 +368,12 @@ def _method(runs: Sequence[Run], found: list[_Seed], scratch: Sequence[Run]) -> 
 
     lifetime_reward = [_mean_per_step(log, "reward", start=0, end=steps) for log in metrics]
     dormant = [_mean_per_step(log, "dormant", start=last_tenth, end=steps) for log in metrics]
-    lives = {"lifetime_reward": np.array(lifetime_reward), "dormant": np.array(dormant)}
+    values = [_mean_per_step(log, "q_permanent", start=last_tenth, end=steps) for log in metrics]
+    lives = {
+        "lifetime_reward": np.array(lifetime_reward),
+        "dormant": np.array(dormant),
+        "final_q_permanent": np.array(values),
+    }
     drifts = _drifts(runs[0])
     recoveries = [
         regimes.regime_figures(log, steps) | drift.drift_figures(log, steps, drifts)
@@ -338,10 +398,11 @@ def _method(runs: Sequence[Run], found: list[_Seed], scratch: Sequence[Run]) -> 
         after_switches=after_switches,
         task=runs[0].task,
         left_out={seed.number: seed.steps for seed in left_out},
-        tests=[seed.tests.until(steps) if seed.tests else None for seed in seeds],
+        tests=tests,
         scratch=_from_scratch(scratch, seeds),
         by_level=None if by_level is None else np.array(by_level),
         tuning=_tuning(runs),
+        parts=runs[0].stored["parts"],
     )
 
 

@@ -18,9 +18,15 @@ if TYPE_CHECKING:
 _TASK = {
     "achievements": (list, "a list of names"),
     "max_return": (int | float | None, "a number or null"),
+    "task_max_returns": (list, "a list of numbers or nulls"),
     "episodic": (bool, "true or false"),
 }
-_NEEDED = {"episodes": ["return"], "metrics": [], "evaluations": ["training", "task", "return"]}
+_NEEDED = {
+    "episodes": ["return"],
+    "metrics": [],
+    "evaluations": ["training", "task", "return"],
+    "switches": ["task"],
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,16 @@ class Run:
         return {name: budget[name] for name in names}
 
     @property
+    def rollout_steps(self) -> int:
+        """The steps in a rollout, as far as the agent's parts show its period."""
+        periods = [
+            int(text)
+            for path, text in self.stored["parts"].items()
+            if path.startswith("agent.") and path.endswith(".period") and text.isdecimal()
+        ]
+        return max(periods, default=1) * (self.stored["config"].get("num_envs") or 1)
+
+    @property
     def finished(self) -> bool:
         return (self.path / "summary.json").exists()
 
@@ -77,7 +93,11 @@ class Run:
         stored = self.stored.get("task", {})
         if not isinstance(stored, dict):
             raise ConfigError(f"{source}: task must be a table, got {stored!r}")
-        task = {"achievements": [], "max_return": None, "episodic": True} | stored
+        task = {"achievements": [], "max_return": None, "task_max_returns": [], "episodic": True}
+        task |= stored
+        # A regime's costs lower the most that can be earned, and some runs stored the game's own.
+        if "CostlyAchievements" in self.stored["parts"].values():
+            task["max_return"] = None
         for name, (kinds, wanted) in _TASK.items():
             if not isinstance(task[name], kinds):
                 raise ConfigError(f"{source}: {name} must be {wanted}, got {task[name]!r}")

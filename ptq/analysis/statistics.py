@@ -1,13 +1,15 @@
-"""Means over seeds, with confidence intervals."""
+"""What the statistics share: intervals, and means over seeds or windows."""
 
-import functools
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ptq._core.errors import ConfigError
+
+Statistic = Literal["iqm", "mean", "median"]
+IntervalMethod = Literal["student", "bootstrap"]
 
 
 class Interval(NamedTuple):
@@ -39,78 +41,37 @@ def mean_interval(samples: ArrayLike, confidence: float = 0.9, axis: int = 0) ->
     It is mean ± t · s / √n, for n samples of standard deviation s. To compare two methods that
     were run on the same seeds, pass their differences.
     """
-    from scipy.special import stdtrit  # Slow to import.
-
-    samples = np.asarray(samples, np.float64)
+    samples = as_samples(samples)
     count = samples.shape[axis]
     check_confidence(confidence, count)
     with np.errstate(invalid="ignore", over="ignore"):  # Runs that diverged give NaN.
         mean = samples.mean(axis)
         spread = samples.std(axis, ddof=1) if count > 1 else np.nan
-        t_quantile = stdtrit(count - 1, (1 + confidence) / 2)
-        half_width = t_quantile * spread / np.sqrt(count)
-        return Interval(mean=mean, low=mean - half_width, high=mean + half_width)
+        return t_interval(mean, spread**2 / count, count - 1, confidence)
 
 
-def iqm_interval(samples: ArrayLike, confidence: float = 0.95, resamples: int = 10_000) -> Interval:
-    """The interquartile mean along axis 0, with a percentile-bootstrap interval.
+def t_interval(
+    estimate: np.ndarray, variance: ArrayLike, freedom: ArrayLike, confidence: float
+) -> Interval:
+    """estimate ± t · √variance, for Student's t with so many degrees of freedom."""
+    from scipy.special import stdtrit  # Slow to import.
 
-    It is the mean without the lowest and the highest quarter, each rounded down, as in Agarwal et
-    al. (2021). One sample gives no interval, and a NaN gives NaN. The resampling is seeded.
+    half_width = stdtrit(freedom, (1 + confidence) / 2) * np.sqrt(variance)
+    return Interval(mean=estimate, low=estimate - half_width, high=estimate + half_width)
 
-    Example:
-        ```python
-        interval = ptq.analysis.iqm_interval([1.0, 4.0, 6.0, 100.0])
-        assert interval.mean == 5.0
-        ```
-    """
-    samples = np.asarray(samples, np.float64)
-    count = len(samples)
-    check_confidence(confidence, count)
-    ordered = np.sort(samples, axis=0).reshape(count, -1)
-    mean = ordered[middle_half(count)].mean(axis=0)
-    if count > 1:
-        tail = (1 - confidence) / 2
-        means = _resampled_means(ordered, resamples)
-        # This method never interpolates, which would make NaN of an infinite mean.
-        low, high = np.quantile(means, [tail, 1 - tail], axis=0, method="inverted_cdf")
-    else:
-        low = np.full_like(mean, np.nan)
-        high = np.full_like(mean, np.nan)
-    known = ~np.isnan(ordered).any(axis=0)
 
-    def where_known(values: np.ndarray) -> np.ndarray:
-        return np.where(known, values, np.nan).reshape(samples.shape[1:])
-
-    return Interval(mean=where_known(mean), low=where_known(low), high=where_known(high))
+def as_samples(samples: ArrayLike) -> np.ndarray:
+    try:
+        return np.asarray(samples, np.float64)
+    except (ValueError, TypeError) as error:
+        raise ConfigError(
+            f"scores must be numbers, in rows of equal length: one row for each seed ({error})"
+        ) from None
 
 
 def middle_half(count: int) -> slice:
     """The ranks that an interquartile mean keeps."""
     return slice(count // 4, count - count // 4)
-
-
-def _resampled_means(ordered: np.ndarray, resamples: int) -> np.ndarray:
-    """`[resamples, columns]` interquartile means, from columns that are each sorted."""
-    # A resample of sorted values is a resample of ranks, so one set of weights serves all.
-    weights = _rank_weights(len(ordered), resamples)
-    # A weight of 0 times an infinity is NaN, so infinities are left out and then put back.
-    means = weights @ np.where(np.isfinite(ordered), ordered, 0)
-    for infinity in (np.inf, -np.inf):
-        is_infinity = ordered == infinity
-        if is_infinity.any():
-            means[weights @ is_infinity > 0] = infinity
-    return means
-
-
-@functools.lru_cache(maxsize=8)
-def _rank_weights(count: int, resamples: int) -> np.ndarray:
-    """Each rank's share in the interquartile mean of each resample."""
-    draws = np.random.default_rng(0).integers(count, size=(resamples, count))
-    ranks = np.sort(draws, axis=1)[:, middle_half(count)]
-    weights = np.zeros((resamples, count))
-    np.add.at(weights, (np.arange(resamples)[:, None], ranks), 1 / ranks.shape[1])
-    return weights
 
 
 def check_confidence(confidence: float, count: int) -> None:

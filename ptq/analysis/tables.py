@@ -9,11 +9,20 @@ from typing import Any
 import numpy as np
 
 from ptq.analysis import transfer
-from ptq.analysis.bootstrap import aggregate_interval
+from ptq.analysis.aggregates import Intervals, aggregate_interval
 from ptq.analysis.continual import recovery_levels, turn_figures, turn_rows
 from ptq.analysis.measures import Method
-from ptq.analysis.statistics import iqm_interval
+from ptq.analysis.statistics import Interval, Statistic
 from ptq.store.format import as_text
+
+_RANGES = {
+    "steps_to_target": (0, math.inf),
+    "steps_to_recover": (0, math.inf),
+    "crafter_score": (0, 100),
+    "crafter_score_all_episodes": (0, 100),
+    "recovered": (0, 1),
+    "dormant": (0, 1),
+}
 
 
 def levels_of(methods: Sequence[Method]) -> dict[int, float]:
@@ -26,7 +35,8 @@ def figures_of(methods: Sequence[Method], target: float) -> list[dict[str, np.nd
     levels = levels_of(methods)
     figures = []
     for method, tops in zip(methods, _tops(methods), strict=True):
-        own = method.figures(target) | turn_figures(method.turns, levels) | method.tested_figures()
+        own = method.figures(target) | turn_figures(method.turns, levels)
+        own |= transfer.method_figures(method.tests)
         own["forward_transfer"] = transfer.forward_transfer(method.tests, method.scratch, tops)
         figures.append(own)
     return figures
@@ -37,14 +47,16 @@ def _tops(methods: Sequence[Method]) -> list[dict[int, float]]:
     tests = [own for method in methods for own in method.tests if own]
     tests += [own for method in methods for seed in method.scratch for own in seed.values()]
     best = transfer.best_returns(tests)
-    return [
-        {task: method.task["max_return"] or seen for task, seen in best.items()}
-        for method in methods
-    ]
+    tops = []
+    for method in methods:
+        own = dict(enumerate(method.task["task_max_returns"]))
+        shared = None if own else method.task["max_return"]
+        tops.append({task: own.get(task) or shared or seen for task, seen in best.items()})
+    return tops
 
 
 def summary_rows(
-    methods: Sequence[Method], target: float, confidence: float
+    methods: Sequence[Method], target: float, intervals: Intervals
 ) -> list[dict[str, Any]]:
     """A row for each method: each figure's interquartile mean, and its `_low` and `_high`.
 
@@ -55,20 +67,27 @@ def summary_rows(
         row = {
             "label": method.label,
             "seeds": len(method.seeds),
-            "steps": int(method.edges[-1]),
+            "steps": method.steps,
             "finished": method.finished,
             "target": target,
             "seeds_at_target": int(np.count_nonzero(np.isfinite(figures["steps_to_target"]))),
         }
         for name, values in figures.items():
-            row |= iqm_interval(values, confidence).columns(name)
+            row |= _bounded(name, values, "iqm", intervals).columns(name)
         for name, values in figures.items():
-            row |= aggregate_interval(values, "mean", confidence).columns(f"{name}_mean")
-            row |= aggregate_interval(values, "median", confidence).columns(f"{name}_median")
+            row |= _bounded(name, values, "mean", intervals).columns(f"{name}_mean")
+            row |= _bounded(name, values, "median", intervals).columns(f"{name}_median")
         for name in ("trials", "percent", "num_seeds"):
             row[f"tuning_{name}"] = method.tuning[name] if method.tuning else math.nan
         rows.append(row)
     return rows
+
+
+def _bounded(name: str, values: np.ndarray, statistic: Statistic, intervals: Intervals) -> Interval:
+    """A figure's interval, without the values that the figure cannot take."""
+    found = aggregate_interval(values, statistic, intervals.confidence, method=intervals.method)
+    lowest, highest = _RANGES.get(name, (-math.inf, math.inf))
+    return found._replace(low=np.maximum(found.low, lowest), high=np.minimum(found.high, highest))
 
 
 def seed_rows(methods: Sequence[Method], target: float) -> list[dict[str, Any]]:
@@ -78,6 +97,16 @@ def seed_rows(methods: Sequence[Method], target: float) -> list[dict[str, Any]]:
         for index, seed in enumerate(method.seeds):
             seed_figures = {name: float(values[index]) for name, values in figures.items()}
             rows.append({"label": method.label, "seed": seed} | seed_figures)
+    return rows
+
+
+def curve_rows(methods: Sequence[Method]) -> list[dict[str, Any]]:
+    """A row for each method, seed and window of the learning curve."""
+    rows = []
+    for method in methods:
+        for seed, curve in zip(method.seeds, method.curves["return"], strict=True):
+            for step, value in zip(method.centres.tolist(), curve.tolist(), strict=True):
+                rows.append({"label": method.label, "seed": seed, "step": step, "value": value})
     return rows
 
 

@@ -5,7 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ptq.analysis.aggregates import Intervals
 from ptq.analysis.measures import Method
+from ptq.analysis.method import is_extended_ptq, method_in_words
 from ptq.analysis.regimes import SOON
 from ptq.analysis.tables import levels_of
 
@@ -24,6 +26,7 @@ _CONTINUAL = {
     "lifetime_reward": "Lifetime reward",
     "steps_to_recover": "Steps to recover",
     "recovered": "Switches recovered from",
+    "after_switch": "Mean after a switch",
     "on_return": "When a task returns",
     "forgetting": "Forgetting",
     "dormant": "Dormant units",
@@ -47,7 +50,8 @@ _TESTED = {
     "isolated_forgetting": "Isolated forgetting",
     "zero_shot_transfer": "Zero-shot transfer",
 }
-FIGURES = _HEADINGS | _CONTINUAL | _REGIMES | _DRIFT | _TESTED
+_DIAGNOSTICS = {"final_q_permanent": "Final mean size of the permanent values"}
+FIGURES = _HEADINGS | _CONTINUAL | _REGIMES | _DRIFT | _TESTED | _DIAGNOSTICS
 _FORMATS = {
     "steps_to_target": ",.0f",
     "steps_to_recover": ",.0f",
@@ -66,22 +70,24 @@ class Text(NamedTuple):
 
 
 def report_text(
-    methods: Sequence[Method], rows: _Rows, differences: _Rows, score: str, confidence: float
+    methods: Sequence[Method], rows: _Rows, contrast: Text, intervals: Intervals
 ) -> Text:
-    """The tables of `summary_rows` that these runs have figures for, and the methods' contrast."""
+    """The tables of `summary_rows` that these runs have figures for, and then the `contrast`."""
     episodic = methods[0].task["episodic"]
     quantity = "return" if episodic else "reward"
     covered = "episodes that ended" if episodic else "reward per step"
     headings = {name: text.replace("return", quantity) for name, text in _HEADINGS.items()}
     tables = [_table(rows, headings)]
     notes = [
-        f"Interquartile means over seeds, with {100 * confidence:g}% bootstrap intervals.",
+        f"Interquartile means over seeds, with {intervals}.",
         f"Final figures cover the {covered} in the last tenth of the steps.",
         "The area is the mean height of the learning curve.",
     ]
     if _any_known(rows, "crafter_score_all_episodes"):
         notes.append("The Crafter score over all episodes is the one that Crafter defines.")
     for method in methods:
+        if is_extended_ptq(method.parts):
+            notes.append(f"{method.label} is {method_in_words(method.parts)}.")
         notes += [
             f"Seed {seed} of {method.label} stopped at step {steps:,}, and is left out."
             for seed, steps in method.left_out.items()
@@ -91,13 +97,13 @@ def report_text(
         _on_regimes(methods, rows),
         _on_drift(rows),
         _on_tests(methods, rows),
-        _contrast(methods, rows, differences, score),
+        contrast,
     ):
         tables += part.tables
         notes += part.notes
     if any(row["seeds"] == 1 for row in rows):
         notes.append("One seed gives no interval.")
-    if any(1 < row["seeds"] < _FEW_SEEDS for row in rows):
+    if intervals.method == "bootstrap" and any(1 < row["seeds"] < _FEW_SEEDS for row in rows):
         notes.append(
             f"With fewer than {_FEW_SEEDS} seeds such intervals are too narrow: they never reach "
             "past the best and the worst seed."
@@ -129,6 +135,9 @@ def _on_turns(methods: Sequence[Method], rows: _Rows, quantity: str) -> Text:
             f"To recover is to reach a {quantity} of {each}; these depend on the runs compared.",
             "A turn that never does counts its whole length.",
         ]
+    met = {turn.task for method in methods for turns in method.turns for turn in turns[1:]}
+    for task in sorted(met - levels_of(methods).keys()):
+        notes.append(f"No method clearly improved on task {task}, so it has no recovery.")
     if _any_known(rows, "forgetting"):
         notes.append(
             "Forgetting is the fall in training from one turn of a task to the opening of its "
@@ -156,13 +165,18 @@ def _on_drift(rows: _Rows) -> Text:
 
 
 def _on_tests(methods: Sequence[Method], rows: _Rows) -> Text:
-    if not _any_known(rows, "average_performance"):
+    if not any(tests for method in methods for tests in method.tests):
         return Text([], [])
-    notes = ["Average performance is the mean over tasks in the last test."]
+    notes = ["Average performance is the mean over tasks in the tests at the end of the run."]
+    for method in methods:
+        if any(tests and not tests.is_complete for tests in method.tests):
+            notes.append(
+                f"{method.label} lacks a test at its start, at a switch or at its end, so the "
+                "figures that need one are unknown. Let --eval-every divide the length of a phase."
+            )
     if _any_known(rows, "tested_forgetting"):
         notes += [
             "Tested forgetting is the fall from the end of a task's phase to the end of the run.",
-            "A phase ends at the last test in it, and so is only as exact as tests are frequent.",
             "Isolated forgetting and zero-shot transfer are shares of a task's largest return.",
         ]
         if _any_known(rows, "forward_transfer"):
@@ -180,7 +194,7 @@ def _on_tests(methods: Sequence[Method], rows: _Rows) -> Text:
     return Text([_table(rows, _TESTED)], notes)
 
 
-def _contrast(methods: Sequence[Method], rows: _Rows, differences: _Rows, score: str) -> Text:
+def contrast_text(methods: Sequence[Method], rows: _Rows, differences: _Rows, score: str) -> Text:
     """One figure in full: three statistics of it, and each method against the reference."""
     is_tuned = any(method.tuning for method in methods)
     if len(methods) < 2 and not is_tuned:
@@ -192,8 +206,9 @@ def _contrast(methods: Sequence[Method], rows: _Rows, differences: _Rows, score:
         header += ["Difference", "Chance of a higher run"]
         reference = differences[0]["reference"]
         notes.append(
-            f"Differences of IQMs and chances are against {reference}. A difference is paired "
-            "where both methods have the same seeds."
+            f"The last table covers the first {min(method.steps for method in methods):,} steps of "
+            f"each method. Its differences of IQMs and chances are against {reference}. A "
+            "difference is paired where both methods have the same seeds."
         )
     if is_tuned:
         header.append("Tuning")

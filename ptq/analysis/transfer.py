@@ -1,8 +1,8 @@
 """Measures of forgetting and transfer, from the tests in `evaluations.csv`.
 
 They are those of Continual World (Wołczyk et al., 2021) and CORA (Powers et al., 2022), in returns
-where the first has rates of success. A *phase* is a stretch of tests during which one task was
-trained. It starts at the test before them.
+where the first has rates of success. A *phase* is the steps for which one task was trained.
+A measure is unknown unless there is a test at each step that it needs.
 """
 
 import collections
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ptq.analysis.switches import EXACT_ENOUGH, Span
 from ptq.store.format import NO_TASK
 
 
@@ -33,6 +34,9 @@ class Tests(NamedTuple):
         returns: By task, the return in each test.
         permanent: The same for the permanent part alone. It is empty if there is no transient.
         cut: The share of all the tests' episodes that were cut short.
+        spans: When each task was trained. Without a switch, that is read from `training`.
+        end: The run's last step. By default that of the last test.
+        rollout_steps: The steps in one of the run's rollouts.
     """
 
     steps: np.ndarray
@@ -40,29 +44,85 @@ class Tests(NamedTuple):
     returns: dict[int, np.ndarray]
     permanent: dict[int, np.ndarray]
     cut: float = 0.0
+    spans: Sequence[Span] | None = None
+    end: int | None = None
+    rollout_steps: int = 1
 
     @property
     def phases(self) -> list[Phase]:
-        phases = []
+        """Those that have a test at both ends."""
+        found = [self._phase_of(span) for span in self._spans]
+        return [phase for phase in found if phase is not None]
+
+    @property
+    def is_complete(self) -> bool:
+        """Every phase of the run has a test at both ends."""
+        return self.is_current and self.steps[0] == 0 and len(self.phases) == len(self._spans)
+
+    @property
+    def is_current(self) -> bool:
+        """The last test is of the agent at the last step."""
+        return self.end is None or abs(self.end - self.steps[-1]) < self._slack_at_end
+
+    @property
+    def _slack_at_end(self) -> int:
+        """A run's steps are rounded up to a rollout, and its tests' down."""
+        return 2 * self.rollout_steps
+
+    @property
+    def _spans(self) -> list[Span]:
+        if self.spans is not None and len(self.spans) != 1:
+            spans = list(self.spans)
+            if len(spans) > 1 and spans[-1].end - spans[-1].start < self._slack_at_end:
+                spans.pop()  # Only that rounding reached it.
+            return spans
+        spans = []
         first = 0
         for task, group in itertools.groupby(self.training[1:].tolist()):
             last = first + len(list(group))
             if task != NO_TASK:
-                phases.append(Phase(task=task, first=first, last=last))
+                spans.append(Span(task=task, start=self.steps[first], end=self.steps[last]))
             first = last
-        return phases
+        return spans
+
+    def _phase_of(self, span: Span) -> Phase | None:
+        """A bound's test is the last one up to it, since a later one has met the next task."""
+        bounds = np.array([span.start, span.end])
+        first, last = np.searchsorted(self.steps, bounds, side="right") - 1
+        slack = max(self._slack_at_end, EXACT_ENOUGH * (span.end - span.start))
+        if first < 0 or first == last or (bounds - self.steps[[first, last]]).max() >= slack:
+            return None
+        return Phase(task=span.task, first=int(first), last=int(last))
 
     @property
     def first_phases(self) -> dict[int, Phase]:
-        """The first phase of each task that is tested. It is known only if tests began at 0."""
-        if self.steps[0] != 0:
+        """The first phase of each task that is tested. They are known only if all phases are."""
+        if not self.is_complete:
             return {}
         tested = [phase for phase in self.phases if phase.task in self.returns]
         return {phase.task: phase for phase in reversed(tested)}
 
-    def until(self, step: int) -> "Tests":
+    @property
+    def final_places(self) -> slice:
+        """The tests that stand for the end of the run."""
+        phases = self.phases
+        if self.is_complete and len(phases) > 1 and phases[-1].last == len(self.steps) - 1:
+            return self.closing_places(phases[-1])
+        return slice(-1, None)
+
+    def closing_places(self, phase: Phase) -> slice:
+        """The tests that stand for a phase's end: up to five, from the last tenth of it.
+
+        With Continual World's 50 tests in a phase, these are the five that its code averages.
+        """
+        count = np.clip((phase.last - phase.first) // 10, 1, 5)
+        return slice(phase.last + 1 - count, phase.last + 1)
+
+    def until(self, step: int, spans: Sequence[Span] | None = None) -> "Tests":
         count = max(1, np.count_nonzero(self.steps <= step))
         return self._replace(
+            spans=spans,
+            end=step,
             steps=self.steps[:count],
             training=self.training[:count],
             returns={task: curve[:count] for task, curve in self.returns.items()},
@@ -70,7 +130,7 @@ class Tests(NamedTuple):
         )
 
 
-def tests_by_seed(log: Any, finished: bool) -> dict[int, Tests]:
+def tests_by_seed(log: Any, finished: bool, rollout_steps: int = 1) -> dict[int, Tests]:
     """From the table of `evaluations.csv`."""
     found = {}
     for seed, rows in log.groupby("seed"):
@@ -89,12 +149,23 @@ def tests_by_seed(log: Any, finished: bool) -> dict[int, Tests]:
             returns=by_task("return"),
             permanent=by_task("permanent_return"),
             cut=float(rows["cut"].mean()) if "cut" in rows else 0.0,
+            rollout_steps=rollout_steps,
         )
     return found
 
 
-def seed_figures(tests: Tests | None) -> dict[str, float]:
-    """The measures that need only one run."""
+def method_figures(seeds: Sequence[Tests | None]) -> dict[str, np.ndarray]:
+    """Each seed's measures that need no run from scratch."""
+    # CORA divides by a task's largest absolute return in any test of any of the method's seeds.
+    scales = collections.defaultdict(float)
+    for tests in filter(None, seeds):
+        for task, curve in tests.returns.items():
+            scales[task] = max(scales[task], float(np.nanmax(np.abs(curve), initial=0)))
+    by_seed = [_seed_figures(tests, scales) for tests in seeds]
+    return {name: np.array([figures[name] for figures in by_seed]) for name in by_seed[0]}
+
+
+def _seed_figures(tests: Tests | None, scales: Mapping[int, float]) -> dict[str, float]:
     names = (
         "average_performance",
         "permanent_performance",
@@ -103,24 +174,33 @@ def seed_figures(tests: Tests | None) -> dict[str, float]:
         "zero_shot_transfer",
     )
     terms: dict[str, list[float]] = {name: [] for name in names}
-    if tests is not None:
-        terms["average_performance"] = [curve[-1] for curve in tests.returns.values()]
-        terms["permanent_performance"] = [curve[-1] for curve in tests.permanent.values()]
-        phases = tests.phases
-        trained = set()
-        for phase in phases if len(tests.returns) > 1 else ():
-            for task, curve in tests.returns.items():
-                if task == phase.task:
-                    terms["tested_forgetting"].append(curve[phase.last] - curve[-1])
-                    continue
-                largest = np.abs(curve).max()
-                gain = (curve[phase.last] - curve[phase.first]) / largest if largest != 0 else 0.0
-                if task in trained:
-                    terms["isolated_forgetting"].append(-gain)
-                else:
-                    terms["zero_shot_transfer"].append(gain)
-            trained.add(phase.task)
+    # A seed that lacks one of its method's tasks would be averaged over other tasks than the rest.
+    if tests is not None and tests.is_current and tests.returns.keys() == scales.keys():
+        final = tests.final_places
+        terms["average_performance"] = [curve[final].mean() for curve in tests.returns.values()]
+        terms["permanent_performance"] = [curve[final].mean() for curve in tests.permanent.values()]
+        all_tested = all(phase.task in tests.returns for phase in tests.phases)
+        if tests.is_complete and all_tested and len(tests.returns) > 1:
+            terms |= _phase_terms(tests, scales)
     return {name: _mean(values) for name, values in terms.items()}
+
+
+def _phase_terms(tests: Tests, scales: Mapping[int, float]) -> dict[str, list[float]]:
+    terms = collections.defaultdict(list)
+    trained = set()
+    for phase in tests.phases:
+        for task, curve in tests.returns.items():
+            if task == phase.task:
+                learned = curve[tests.closing_places(phase)].mean()
+                terms["tested_forgetting"].append(learned - curve[tests.final_places].mean())
+                continue
+            gain = (curve[phase.last] - curve[phase.first]) / (scales[task] or 1.0)
+            if task in trained:
+                terms["isolated_forgetting"].append(-gain)
+            else:
+                terms["zero_shot_transfer"].append(gain)
+        trained.add(phase.task)
+    return terms
 
 
 def forward_transfer(

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ptq.analysis.aggregates import Intervals, iqm_interval
 from ptq.analysis.measures import Method
 from ptq.analysis.plots import line_style, panels, plot_intervals, with_legend, wrapped
-from ptq.analysis.statistics import iqm_interval
 from ptq.analysis.transfer import Tests
 
 _MOST_TASKS = 24
@@ -17,7 +17,7 @@ _MOST_METHODS = 12
 _MOST_NUMBERED = 12  # Columns of a matrix whose cells show their numbers.
 
 
-def tests_by_step(methods: Sequence[Method], quantity: str, confidence: float) -> Any:
+def tests_by_step(methods: Sequence[Method], quantity: str, intervals: Intervals) -> Any:
     """A panel for each task, of its tested return. The permanent part alone is a thin line."""
     from matplotlib.ticker import EngFormatter  # Slow to import.
 
@@ -35,7 +35,7 @@ def tests_by_step(methods: Sequence[Method], quantity: str, confidence: float) -
                 continue
             steps = seeds[0].steps
             whole = [np.interp(steps, tests.steps, tests.returns[task]) for tests in seeds]
-            plot_intervals(axes, steps, {"": iqm_interval(whole, confidence)}, **line_style(index))
+            plot_intervals(axes, steps, {"": intervals.iqm(whole)}, **line_style(index))
             if all(tests.permanent for tests in seeds):
                 alone = [np.interp(steps, tests.steps, tests.permanent[task]) for tests in seeds]
                 axes.plot(steps, iqm_interval(alone).mean, linewidth=0.6, **line_style(index))
