@@ -105,6 +105,20 @@ def build_pqn(c: AgentConfig, task: Task, key: PRNGKeyArray) -> ptq.PQN:
     )
 
 
+def build_componet(c: AgentConfig, task: Task, key: PRNGKeyArray) -> ptq.PQN:
+    network_key, heads_key, regularizer_key = jax.random.split(key, 3)
+    trunk = parts.make_network(c, task, network_key, outputs=task.num_actions)
+    optimizer = parts.make_optimizer(c, regularizer_key)
+    return ptq.PQN(
+        ptq.CompoNet(trunk, key=heads_key),
+        ptq.replace(optimizer, regularizer=ptq.ComposeAtBoundary()),
+        period=c.period,
+        minibatches=c.minibatches,
+        gamma=c.gamma,
+        exploration=parts.make_exploration(c),
+    )
+
+
 def build_dqn(c: AgentConfig, task: Task, key: PRNGKeyArray) -> ptq.DQN:
     network_key, _, regularizer_key = jax.random.split(key, 3)
     network = parts.make_permanent(c, task, network_key)
@@ -291,6 +305,16 @@ REPLAY_Q_SETTINGS = (
     groups.ReplaySettings,
 )
 _PTQ = (*REPLAY_Q_SETTINGS, *_TRANSIENT, groups.TraceSettings)
+
+# It must be told of a switch, so only the recipes whose tasks take turns offer it.
+COMPONET = AgentSpec(
+    name="componet",
+    summary="PQN that attends over its old head and a new one, once it is told of a switch",
+    permanent="Network",
+    settings=(groups.ExplorationSettings, *_NETWORK),
+    build=build_componet,
+    check=check_minibatches,
+)
 
 AGENTS = (
     AgentSpec(

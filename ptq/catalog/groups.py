@@ -14,7 +14,7 @@ from typing import Annotated, ClassVar, Literal
 from ptq.cli.numbers import Bounds, Count, Fraction, Rate, StepCount
 
 Depth = Annotated[int, Bounds(0, 256)]
-InputNorm = Literal["batch-renorm", "running", "none"]
+InputNorm = Literal["batch-renorm", "running", "running-affine", "none"]
 OptimizerName = Literal["radam", "adam", "muon"]
 Regularizer = Literal["none", "ewc", "l2-init", "continual-backprop", "reset-head", "reset-all"]
 
@@ -58,14 +58,15 @@ class NetworkSettings:
     """Steps over which the rate moves."""
     filters: tuple[Count, ...] | None = None
     """Channels of each 3x3 convolution before the dense layers, for tasks with a grid."""
-    input_norm: InputNorm = "batch-renorm"
-    """How observations are normalised."""
+    input_norm: InputNorm = "running-affine"
+    """How observations are normalised. running-affine adds a learned gain and bias to running.
+    batch-renorm is the paper's, and needs minibatches of 8 or more."""
     layer_norm: bool = True
     """Give each hidden layer a LayerNorm."""
     crelu: bool = False
     """Use CReLU in place of ReLU, which gives each unit two outputs."""
     optimizer: OptimizerName = "radam"
-    """Of the networks. muon is for their hidden layers, with Adam for the rest."""
+    """Of the networks. muon is for their hidden layers, with NAdam for the rest."""
     adam_eps: Rate = 1e-8
     """What the optimiser adds to the root of the mean squared gradient."""
     max_grad_norm: Rate | None = 1.0

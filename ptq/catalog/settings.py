@@ -5,7 +5,9 @@ from typing import ClassVar
 
 from ptq._core.errors import ConfigError
 from ptq.catalog import groups
+from ptq.catalog.discrete import COMPONET
 from ptq.catalog.learner import AgentName, LearnerConfig
+from ptq.catalog.spec import AgentSpec
 from ptq.cli.numbers import Count, Fraction
 
 
@@ -117,8 +119,14 @@ class AgentConfig(
 class SwitchingConfig(AgentConfig):
     """The settings of a recipe whose task changes on a schedule."""
 
+    extra_agents: ClassVar[tuple[AgentSpec, ...]] = (COMPONET,)
+
     switch_every: Count = 100_000
     """Steps between switches of task, summed over environments."""
+
+    @property
+    def needs_boundaries(self) -> bool:
+        return super().needs_boundaries or self.agent == COMPONET.name
 
     def check(self) -> None:
         super().check()

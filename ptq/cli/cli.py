@@ -23,9 +23,9 @@ from ptq.cli.config import (
     with_file,
 )
 from ptq.cli.flags import read_nested, read_plain
-from ptq.store import files
+from ptq.store import files, outputs
 from ptq.store.folder import RunFolder, refuse_changes
-from ptq.store.format import read_config
+from ptq.store.format import binding_settings, read_config
 from ptq.store.source import split_source
 from ptq.system import caches, hosts, machine
 
@@ -41,6 +41,9 @@ def exit_on_error() -> Iterator[None]:
         message = error.for_command_line() if isinstance(error, ArgumentError) else str(error)
         print("error:", *message.splitlines(), file=sys.stderr)
         raise SystemExit(2 if isinstance(error, ConfigError) else 1) from None
+    except MemoryError as error:
+        print(f"error: these settings need more memory than there is ({error})", file=sys.stderr)
+        raise SystemExit(2) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None
 
@@ -63,7 +66,8 @@ def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
         beneath = from_file(cls, recipe, stored["config"], folder.path / "config.json")
         chosen = _with_nested(cls, plain, rest, beneath)
         # A flag that is newer than the run had its default.
-        refuse_changes(field_defaults(cls) | beneath, stored_only(chosen), flag)
+        binding = binding_settings(folder.path, field_defaults(cls) | beneath)
+        refuse_changes(binding, stored_only(chosen), flag)
     elif chosen.get("fork"):
         beneath = _parents_settings(cls, recipe, chosen)
         chosen = _with_nested(cls, plain, rest, beneath)
@@ -106,7 +110,8 @@ def experiment(config: C, recipe: str, work: Callable[[C, Path], dict[str, Any]]
     folder = RunFolder(config.out)
     with folder.claim(config.resume):
         folder.write_config(settings_of(config, recipe), {}, jax.devices()[0])
-        summary = work(config, folder.path)
+        with outputs.replacing(folder.path) as draft:
+            summary = work(config, draft)
         files.write_json(folder.path / "summary.json", summary)
     print(printable(f"Results and figures: {folder.path}"))
     return folder.path

@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from ptq._core.errors import ConfigError
 from ptq._core.fields import field_defaults
-from ptq._core.text import read_text
+from ptq._core.text import MAX_DEPTH, read_text, within_depth
 from ptq.cli import nested
 from ptq.cli.numbers import Bounds, Count, Fraction, Rate, Real, Seed, StepCount
 from ptq.cli.values import from_raw, is_supported, spelled, to_json
@@ -25,12 +25,14 @@ __all__ = ["Bounds", "Count", "Fraction", "Rate", "Real", "Seed", "StepCount", "
 Steps = StepCount
 
 MAX_TOML_BYTES = 1_000_000
+_LONG_DOTTED_KEY = re.compile(r"(?:\.[^.,=#\n]*){256}")
 
 # These say where and how a run is launched, and not what it is, so they are not stored with it.
 LAUNCH = (
     "config",
     "out",
     "resume",
+    "allow_inexact_resume",
     "print_config",
     "num_devices",
     "distributed",
@@ -94,6 +96,8 @@ class RunConfig(RecipeConfig):
     """The settings of every recipe that trains with checkpoints."""
 
     help_title: ClassVar[str] = "run"
+    cpu_presets: ClassVar[tuple[str, ...]] = ()
+    """Presets that suit a CPU, if the default one is sized for a GPU. A run on a CPU names them."""
 
     steps: StepCount = 1_000_000
     """Steps summed over environments, rounded up to whole rollouts. Takes 1e6, 16M or 200k."""
@@ -138,11 +142,13 @@ class RunConfig(RecipeConfig):
     eval_episodes: Annotated[int, Bounds(1, 2**16)] = 10
     """Episodes in a test of one task."""
     eval_steps: Annotated[int, Bounds(1, 2**30)] | None = None
-    """Where a test's episode is cut. By default 10,000, or 1,000 if the task never ends."""
+    """Where a test's episode is cut. By default 100,000, or 1,000 if the task never ends."""
     eval_epsilon: Fraction | None = None
     """The chance of a random action in tests. By default they explore as training does."""
     only_task: Annotated[int, Bounds(0, 2**31 - 1)] | None = None
     """Train on this one of the tasks, counted from 0, as forward transfer needs."""
+    allow_inexact_resume: bool = False
+    """Resume a Gymnasium environment although some of its state is seen to be lost."""
     log_plasticity: bool = False
     """Add the effective rank, the norm of the weights and the churn to metrics.csv."""
 
@@ -158,7 +164,7 @@ class RunConfig(RecipeConfig):
     def minor_flags(self) -> set[str]:
         records = {"label", "loggers", "checkpoint_every", "keep_checkpoints", "log_every"}
         devices = {"num_devices", "distributed", "coordinator", "num_processes", "process_id"}
-        branches = {"init_from", "fork", "keep_at", "only_task"}
+        branches = {"init_from", "fork", "keep_at", "only_task", "allow_inexact_resume"}
         tests = {"eval_every", "eval_episodes", "eval_steps", "eval_epsilon", "log_plasticity"}
         numerics = {"deterministic_ops", "float32_matmul"}
         return super().minor_flags() | records | devices | branches | tests | numerics
@@ -314,8 +320,11 @@ def read_file(path: Path) -> dict[str, Any]:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path, MAX_TOML_BYTES)
+    # The parser's time grows with the square of a dotted key's parts, so those are counted first.
+    if _LONG_DOTTED_KEY.search(text):
+        raise ConfigError(f"{path} is nested too deeply: the limit is {MAX_DEPTH} levels")
     try:
-        return tomllib.loads(text)
+        content = tomllib.loads(text)
     except RecursionError:
         raise ConfigError(f"cannot read {path}: it is nested too deeply") from None
     except ValueError as error:
@@ -324,3 +333,4 @@ def _read_toml(path: Path) -> dict[str, Any]:
         last_line = text.rstrip().rpartition("\n")[2]
         line = text.split("\n")[int(place[1]) - 1] if place else last_line
         raise ConfigError(f"cannot read {path} as TOML: {error}: {line[:80]!r}") from error
+    return within_depth(content, path)

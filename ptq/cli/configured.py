@@ -99,6 +99,8 @@ def run(
     if idle and hosts.is_leader():
         verb = "has" if len(idle) == 1 else "have"
         notice(f"Note: {', '.join(map(flag, idle))} {verb} no effect with this agent and task")
+    if progress and hosts.is_leader():
+        _suggest_cpu_presets(config)
     return train(
         [start.agent for start in starts],
         [start.env for start in starts],
@@ -124,8 +126,16 @@ def run(
         only_task=config.only_task,
         fork=config.fork,
         keep_at=config.keep_at or (),
+        allow_inexact_resume=config.allow_inexact_resume,
         **_test_options(config),
     )
+
+
+def _suggest_cpu_presets(config: RunConfig) -> None:
+    has_default_preset = config.preset == type(config).preset
+    if config.cpu_presets and has_default_preset and jax.default_backend() == "cpu":
+        presets = " or ".join(f"--preset {name}" for name in config.cpu_presets)
+        notice(f"Note: the {config.preset} preset is sized for a GPU. On a CPU, try {presets}")
 
 
 def _refuse_rebuilt_arrays(config: R, recipe: str, build: Build[R], built: Start) -> None:
@@ -175,6 +185,12 @@ def _set_in_vain(config: R, build: Build[R], built: Start) -> list[str]:
         if _parts(plain) == _parts(built):
             idle.append(name)
     return idle
+
+
+def build_alike(configs: Sequence[R], build: Build[R]) -> bool:
+    """Whether all these settings give the same parts."""
+    built = [_parts(start_of(config, build, config.seed)) for config in configs]
+    return all(parts == built[0] for parts in built)
 
 
 def _parts(start: Start) -> dict[str, str]:

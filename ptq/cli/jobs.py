@@ -14,6 +14,7 @@ from ptq._core.errors import ConfigError
 from ptq.cli.grid import Job
 from ptq.store import files
 from ptq.store.format import read_config
+from ptq.store.outputs import keep_aside
 from ptq.system import gpus, machine
 from ptq.system.progress import notice
 
@@ -87,6 +88,8 @@ def run_jobs(jobs: Sequence[Job], out: Path, at_once: int) -> dict[Path, str]:
 def _launch(job: Job, folder: Path, variables: dict[str, str]) -> subprocess.Popen[bytes]:
     folder.mkdir(parents=True, exist_ok=True)
     request = folder / "request.json"
+    if not (folder / "log.txt").exists():  # No job has started here, so the file is not a job's.
+        keep_aside(request)
     files.write_json(request, job.settings)
     command = [*job.command, f"--config={request}", f"--out={folder}", "--resume", *job.flags]
     with (folder / "log.txt").open("ab") as log:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ptq._core.errors import ConfigError
+from ptq._core.text import MAX_DEPTH, within_depth
 
 # A quote opens a string only where a value can start, so that `name=it's` is plain text.
 _QUOTED = r"""(?<![^=,\[{\s])(?:"(?:[^"\\]|\\.)*"|'[^']*')"""
@@ -15,7 +16,7 @@ _QUOTED = r"""(?<![^=,\[{\s])(?:"(?:[^"\\]|\\.)*"|'[^']*')"""
 def read_options(text: str, label: str) -> dict[str, Any]:
     """The table in `name=value,name=value`. A value is read as TOML reads it, or else is text."""
     options = {}
-    for entry in _entries(text):
+    for entry in _entries(text, label):
         name, equals, value = entry.partition("=")
         name = name.strip()
         if not entry.strip():
@@ -28,7 +29,7 @@ def read_options(text: str, label: str) -> dict[str, Any]:
         if name in options:
             raise ConfigError(f"{label} sets {name} twice")
         options[name] = _value(value.strip())
-    return options
+    return within_depth(options, label)
 
 
 def write_options(options: Mapping[str, Any]) -> str:
@@ -41,13 +42,15 @@ def write_options(options: Mapping[str, Any]) -> str:
     return ",".join(entries)
 
 
-def _entries(text: str) -> Iterator[str]:
+def _entries(text: str, label: str) -> Iterator[str]:
     """The stretches between those commas that are in no brackets or quotes."""
     start = 0
     depth = 0
     for mark in re.finditer(_QUOTED + r"|[][(){},]", text):
         if mark[0] in ("[", "(", "{"):
             depth += 1
+            if depth > MAX_DEPTH:
+                raise ConfigError(f"{label} is nested too deeply: the limit is {MAX_DEPTH} levels")
         elif mark[0] in ("]", ")", "}"):
             depth = max(depth - 1, 0)
         elif mark[0] == "," and depth == 0:

@@ -1,6 +1,6 @@
 """What a study file says about tuning: the budget, and the ranges to search."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -50,6 +50,17 @@ class Range(NamedTuple):
     def flags(self) -> set[str]:
         return {self.name}
 
+    @property
+    def values(self) -> range | None:
+        """All that it can take, if they are whole."""
+        if isinstance(self.low, int) and isinstance(self.high, int):
+            return range(self.low, self.high + 1)
+        return None
+
+    @property
+    def ends(self) -> Sequence[float | int]:
+        return self.low, self.high
+
     def at(self, share: float) -> float | int:
         """The value so far from `low` to `high`."""
         if self.log:
@@ -68,6 +79,16 @@ class Choice(NamedTuple):
     @property
     def flags(self) -> set[str]:
         return {name for option in self.options for name in option}
+
+    @property
+    def values(self) -> range:
+        """The places of the options."""
+        return range(len(self.options))
+
+    @property
+    def ends(self) -> Sequence[int]:
+        """Options have no order, so each may be an extreme."""
+        return self.values
 
     def at(self, share: float) -> int:
         """The place of the option so far through the list."""

@@ -60,6 +60,7 @@ class Config(SwitchingConfig):
         "paper": _PUBLISHED,
         "quick": _TUNED,
     }
+    cpu_presets: ClassVar[tuple[str, ...]] = ("quick",)
 
     games: tuple[Game, ...] = ("breakout", "space-invaders", "freeway")
     """The tasks, from 0: any of asterix, breakout, freeway, seaquest and space-invaders."""

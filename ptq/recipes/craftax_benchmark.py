@@ -46,6 +46,7 @@ class Config(craftax_online.Config):
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": _SMALL, "quick": _QUICK}
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"": _AGENTS}
+    cpu_presets: ClassVar[tuple[str, ...]] = ("quick", "small")
 
     steps: StepCount = 250_000_000
     num_envs: Count = 1024

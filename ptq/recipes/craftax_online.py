@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import ptq
 from ptq._core.deferred import jax
 from ptq.catalog import parts
+from ptq.catalog.groups import InputNorm
 from ptq.catalog.learner import build_agent, build_for_task
 from ptq.catalog.settings import AgentConfig
 from ptq.catalog.spec import task_of
@@ -49,10 +50,14 @@ class Config(AgentConfig):
 
     presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = AGENT_DEFAULTS
+    cpu_presets: ClassVar[tuple[str, ...]] = ("tuned", "quick", "small")
     flag_aliases: ClassVar[dict[str, str]] = {"features": "view", "count_bonus": "novelty"}
 
     steps: StepCount = 16_000_000
     num_envs: Count = 2
+    input_norm: InputNorm = "batch-renorm"
+    ewc_strength: Rate = 3.0
+    replacement_rate: Fraction = 2e-4
     env: Game = "craftax-classic"
     """The game. Pixels are read by convolutions, of which the first takes a tile at a time."""
     reset_pool: Count | None = None

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import ptq
 from ptq.cli import cli
 from ptq.cli.flags import read_flags
-from ptq.cli.numbers import Count, Fraction, Seed
+from ptq.cli.numbers import Bounds, Count, Fraction, Real, Seed
 from ptq.system import machine
 
 __all__ = ["Config", "main"]
@@ -27,6 +27,14 @@ class Config:
     action is drawn from its preferences for the current observation alone."""
     episodes: Count = 100
     """Episodes for each of the run's seeds."""
+    task: Annotated[int, Bounds(0, 2**31 - 1)] | None = None
+    """The task or regime to score, if there are several. By default the last one in training."""
+    level: Real | None = None
+    """The value to hold a drifting parameter at. By default its last one in training."""
+    changing: bool = False
+    """Play the environment from its beginning, with its switches and its drift."""
+    only_seed: Seed | None = None
+    """Use only this one of the run's seeds."""
     epsilon: Fraction | None = None
     """The chance of a random action. By default, what training had come to."""
     num_envs: Count | None = None
@@ -38,12 +46,12 @@ class Config:
     json: Path | None = None
     """Write the results to this file."""
     gif: Path | None = None
-    """Write an episode of the run's first seed to this file, with its action values."""
+    """Write an episode of the first seed to this file, with its action values."""
     gif_steps: Count = 500
     """The most steps that the GIF shows."""
     export: Path | None = None
-    """Write the first seed's policy to this file, which jax.export runs without ptq. It is greedy,
-    unless --epsilon is given."""
+    """Write the first seed's policy, as it is scored, to this file, which jax.export runs without
+    ptq."""
     memory: Path | None = None
     """Write the entries of the first seed's hashed memory to this CSV file."""
 

@@ -32,6 +32,7 @@ class Config(ContinuousConfig):
     MuJoCo body on a CPU."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": _SMALL, "quick": _QUICK}
+    cpu_presets: ClassVar[tuple[str, ...]] = ("quick", "small")
 
     env: str = "Pendulum-v1"
     """A name of gymnax's, a MuJoCo body such as Hopper-v5, or gymnasium/NAME."""

@@ -13,7 +13,7 @@ from ptq.catalog.gem_settings import DiscreteConfig
 from ptq.catalog.learner import build_agent
 from ptq.catalog.spec import task_of
 from ptq.cli.numbers import Fraction, StepCount
-from ptq.recipes._shared.envs import check_options, sticky_env
+from ptq.recipes._shared.envs import check_options, sticky_by_name, sticky_env
 from ptq.recipes._shared.launch import launch
 
 if TYPE_CHECKING:
@@ -46,14 +46,16 @@ class Config(DiscreteConfig):
     none. An Atari game brings the usual larger network, and clips rewards for learning.
     `--preset quick` is sized for MinAtar on a CPU."""
 
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "quick": _QUICK}
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {"sticky": 0.0}, "quick": _QUICK}
+    cpu_presets: ClassVar[tuple[str, ...]] = ("quick",)
 
     env: str = "Breakout-MinAtar"
     """A name of gymnax's, an Atari game such as ALE/Pong-v5, or gymnasium/NAME."""
     env_options: dict[str, Any] | None = None
     """Options of the environment's constructor, or gymnax's parameters, such as size=5."""
     sticky: Fraction = 0.0
-    """The chance that the last action is repeated: on each step, or for Atari on each frame."""
+    """The chance that the last action is repeated: on each step, or for Atari on each frame.
+    ALE's -v5 names mean 0.25, but the paper's preset has 0, as Rainbow's protocol does."""
 
     steps: StepCount = 1_000_000
 
@@ -63,8 +65,9 @@ class Config(DiscreteConfig):
 
     @classmethod
     def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        atari = _ATARI if chosen.get("env", "").startswith("ALE/") else {}
-        return atari | super().defaults(chosen)
+        name = chosen.get("env", cls.env)
+        atari = _ATARI if name.startswith("ALE/") else {}
+        return atari | sticky_by_name(name) | super().defaults(chosen)
 
     def check(self) -> None:
         super().check()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
@@ -14,7 +14,7 @@ from ptq.catalog.learner import build_agent
 from ptq.catalog.settings import AgentConfig
 from ptq.cli.numbers import Bounds, Count, Fraction, Rate, Real, StepCount
 from ptq.recipes._shared import general
-from ptq.recipes._shared.envs import check_options, sticky_env
+from ptq.recipes._shared.envs import check_options, sticky_by_name, sticky_env
 from ptq.recipes._shared.launch import launch
 
 if TYPE_CHECKING:
@@ -54,7 +54,8 @@ class Config(AgentConfig):
     env_options: dict[str, Any] | None = None
     """Options of the environment's constructor, or gymnax's parameters, such as size=5."""
     sticky: Fraction = 0.0
-    """The chance that the last action is repeated in place of the chosen one."""
+    """The chance that the last action is repeated in place of the chosen one. ALE's -v5 names
+    mean 0.25."""
     drift: str | None = None
     """A parameter of the environment that changes gradually, such as gravity."""
     drift_path: Literal["wave", "ramp", "walk"] = "wave"
@@ -65,9 +66,9 @@ class Config(AgentConfig):
     """Steps in which it crosses the range, summed over environments. A walk takes about as long."""
     action_levels: Annotated[int, Bounds(2, 4096)] = 3
     """Continuous actions are cut into this many values along each axis."""
-    tiles: Count = 8
+    tiles: Annotated[int, Bounds(1, 2**20)] = 8
     """For an observation without a grid: tiles across the range of each value."""
-    tilings: Count = 4
+    tilings: Annotated[int, Bounds(1, 4096)] = 4
     """For an observation without a grid: overlapping tilings of each value."""
 
     epsilon_start: Fraction = 0.5
@@ -102,6 +103,10 @@ class Config(AgentConfig):
     @property
     def task_name(self) -> str:
         return self.env
+
+    @classmethod
+    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        return sticky_by_name(chosen.get("env", cls.env)) | super().defaults(chosen)
 
     def unused(self) -> set[str]:
         unused = super().unused()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 __all__ = ["Config", "build", "main"]
 
 _SMALL = {"steps": 120_000, "switch_every": 20_000, "width": 256, "transient_width": 256}
-_QUICK = _SMALL | {"input_norm": "running", "lr": 3e-4}
+_ADAPTATION = {"steps": 300_000, "switch_every": 250_000}
+_QUICK = _SMALL | {"input_norm": "running", "lr": 3e-4, "tokenizer": "classifier"}
+_CLASSIFIER_FLAGS = ("classifier_epochs", "active_features")
 _TUNED = {
     "pqn": {"period": 4, "minibatches": 1, "q_lambda": 0.2},
     "ptq-memory": {
@@ -36,7 +38,7 @@ _TUNED = {
     },
 }
 _AGENTS = {
-    "ptq-iht": {"num_bins": 512, "decay": 1.0},
+    "ptq-iht": {"num_bins": 512, "transient_lr": 0.5, "decay": 1.0},
     "ptq-neurips": {"transient_lr": 0.003, "decay": 1.0},
     "pt-dqn": {"transient_lr": 1e-4, "decay": 0.75},
     "nec": {"transient_lr": 0.3, "lr": 1e-5},
@@ -47,10 +49,17 @@ _AGENTS = {
 class Config(SwitchingConfig):
     """Learn a ring of five states, each seen as images of one class. With no flags it is the
     paper's experiment. `--preset small` is the same with 2x256 networks and a fifth of the steps.
-    `--preset quick` is `small` with ptq-memory and pqn tuned on Fashion-MNIST."""
+    `--preset adaptation` is the paper's single switch, after 250k of 300k steps. `--preset quick`
+    is `small` with a classifier's tokens, and with ptq-memory and pqn tuned on Fashion-MNIST."""
 
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": _SMALL, "quick": _QUICK}
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": {},
+        "adaptation": _ADAPTATION,
+        "small": _SMALL,
+        "quick": _QUICK,
+    }
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"": _AGENTS, "quick": _TUNED}
+    cpu_presets: ClassVar[tuple[str, ...]] = ("small", "quick")
 
     data: Path | None = None
     """CIFAR-10's binary release, IDX files, an .npz or a folder of class folders. By default
@@ -61,8 +70,10 @@ class Config(SwitchingConfig):
     """The class of each state, by name or number. By default 0,2,4,6,8."""
     num_tasks: Count = 3
     """Tasks, which take turns."""
-    tokenizer: Literal["classifier", "pixels", "random-cnn"] = "classifier"
-    """What the memory hashes: a trained CNN's features, grey levels, or an untrained CNN's."""
+    tokenizer: Literal["classifier", "pixels", "random-cnn"] = "pixels"
+    """What the memory hashes: grey levels, as in the paper, or the features of a CNN that is
+    trained on the labels or untrained. --classifier-epochs and --active-features imply a
+    classifier."""
     classifier_epochs: Count = 3
     """Passes over the images to train the classifier."""
     active_features: Fraction | None = None
@@ -83,14 +94,21 @@ class Config(SwitchingConfig):
     lr_end: Rate | None = None
     minibatches: Count = 4
     ewc_strength: Rate = 1.0
-    transient_lr: Rate = 0.5
-    rho: Fraction = 0.75
+    transient_lr: Rate = 0.3
+    rho: Fraction = 1.0
     num_bins: Count = 128
     num_slots: Count = 4
 
     @property
     def task_name(self) -> str:
         return f"the image MDP ({self.data.name if self.data else 'CIFAR-10'})"
+
+    @classmethod
+    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        values = super().defaults(chosen)
+        if "tokenizer" not in chosen and any(name in chosen for name in _CLASSIFIER_FLAGS):
+            return values | {"tokenizer": "classifier"}
+        return values
 
     def unused(self) -> set[str]:
         unused = super().unused()

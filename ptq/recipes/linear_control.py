@@ -11,11 +11,10 @@ import numpy as np
 
 import ptq
 from ptq.analysis.comparison import after_switches
-from ptq.analysis.plots import plot_heatmaps
 from ptq.cli import cli
 from ptq.cli.numbers import Bounds, Count, Fraction
 from ptq.recipes._shared import linear
-from ptq.recipes._shared.linear_report import last_visits, report
+from ptq.recipes._shared.linear_report import draw_values, report
 
 __all__ = ["Config", "main"]
 
@@ -46,23 +45,22 @@ class Config(linear.LinearConfig):
 
 
 def problem(c: Config) -> linear.Problem:
-    env = ptq.envs.chain(c.episodes_per_task, c.look)
-    return linear.Problem(
-        env=env,
+    learners = linear.four_methods(
         features=ptq.ColumnFeatures(range(4)),
-        permanent_features=ptq.ColumnFeatures(range(3)),  # A state's colour.
-        transient_features=ptq.ColumnFeatures([3]),  # Its light.
-        gamma=c.gamma,
-        epsilon=c.epsilon,
+        permanent=ptq.ColumnFeatures(range(3)),  # A state's colour.
+        transient=ptq.ColumnFeatures([3]),  # Its light.
     )
+    env = ptq.envs.chain(c.episodes_per_task, c.look)
+    return linear.Problem(env=env, learners=learners, gamma=c.gamma, epsilon=c.epsilon)
 
 
 def experiment(c: Config, out: Path) -> dict[str, Any]:
     chain = problem(c)
-    methods, values = linear.run_methods(c, chain, lambda _, runs: runs["return"], minimise=False)
+    methods, runs = linear.run_methods(c, chain, lambda _, runs: runs["return"], minimise=False)
     turn, since = np.divmod(np.arange(c.episodes), c.episodes_per_task)
     windows = {
         "first_task": turn == 0,
+        "first_five_episodes_after_a_switch": (turn > 0) & (since < 5),
         "episodes_6_to_10_after_a_switch": (turn > 0) & (since >= 5) & (since < 10),
     }
     reached = {name: window for name, window in windows.items() if window.any()}
@@ -73,30 +71,21 @@ def experiment(c: Config, out: Path) -> dict[str, Any]:
         summary["methods"][name]["episodes_to_readapt"] = needed
         print(f"{name}: episodes after a switch before a mean return of {_ADAPTED}:", needed)
 
-    _draw_values(c, chain.env, values, out)
+    _draw_values(c, chain, runs["pt-separate"], out)
     return summary
 
 
-def _draw_values(
-    c: Config, env: ptq.envs.FiniteTasks, values: dict[str, np.ndarray], out: Path
-) -> None:
-    last = last_visits(c, num_tasks=2)
+def _draw_values(c: Config, chain: linear.Problem, runs: linear.Episodes, out: Path) -> None:
+    env = chain.env
     optimal = ptq.theory.optimal_action_values(env.transitions, env.expected_rewards, c.gamma)
-    permanent = values["theta"][list(last.values())]
-    transient = values["w"][list(last.values())]
-    rows = {
-        "True": optimal[list(last)],
-        "Permanent": permanent,
-        "Transient": transient,
-        "Their sum": permanent + transient,
-    }
-    maps = {
-        title: np.where(env.terminal, np.nan, row.transpose(0, 2, 1)) for title, row in rows.items()
-    }
-    columns = [f"Task {task + 1}, episode {episode + 1}" for task, episode in last.items()]
-    figure = plot_heatmaps(maps, columns, "state", "action")
+    figure = draw_values(
+        c,
+        true_values=optimal.transpose(0, 2, 1),
+        parts=linear.values_of(chain.learners["pt-separate"], runs, env.observations[0]),
+        as_maps=lambda values: np.where(env.terminal, np.nan, values),
+        axis_names=("state", "action"),
+    )
     figure.axes[0].set_yticks([0, 1], ["left", "right"])
-    figure.suptitle("Action values of pt-separate, mean over seeds.\nTerminal states are grey.")
     figure.savefig(out / "values.png")
 
 

@@ -1,103 +1,167 @@
-"""Predict values on a gridworld whose rewards change, with linear features."""
+"""Predict values that change with the task, on a gridworld or a chain, with linear features."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
 import ptq
-from ptq.analysis.plots import plot_heatmaps
 from ptq.cli import cli
 from ptq.cli.numbers import Bounds
 from ptq.recipes._shared import linear
-from ptq.recipes._shared.linear_report import last_visits, report
+from ptq.recipes._shared.linear_report import draw_values, report
 
 __all__ = ["Config", "main"]
 
 _Order = Annotated[int, Bounds(0, 4)]  # Five points a side tell no higher orders apart.
+_CHAIN = {"episodes": 750, "episodes_per_task": 75}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(linear.LinearConfig):
-    """The paper's prediction experiment: TD, TD with reset, and PT-TD with shared and with separate
+    """The paper's prediction experiments: TD baselines, and PT-TD with shared and with separate
     features, each tuned on some seeds and reported on others."""
 
+    task: Literal["grid", "chain"] = "grid"
+    """The 5x5 gridworld, or the chain of 20 states, which has 750 episodes in tasks of 75."""
     order: _Order = 2
-    """Order of the Fourier basis that every learner uses, except pt-separate's permanent."""
+    """For the grid: order of the Fourier basis of every learner but pt-separate's permanent."""
     permanent_order: _Order = 1
-    """Order of the Fourier basis of pt-separate's permanent."""
+    """For the grid: order of the Fourier basis of pt-separate's permanent."""
+
+    @classmethod
+    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        of_task = _CHAIN if chosen.get("task") == "chain" else {}
+        return of_task | super().defaults(chosen)
+
+    def check(self) -> None:
+        super().check()
+        has_orders = (self.order, self.permanent_order) != (Config.order, Config.permanent_order)
+        if self.task == "chain" and has_orders:
+            raise ptq.ConfigError("--order and --permanent-order are for --task grid")
 
 
-def problem(c: Config) -> linear.Problem:
+class Truth(NamedTuple):
+    """What predictions are scored against.
+
+    Attributes:
+        observations: `[states, obs]`.
+        visits: The weight of each state in an error, which is the same in every task.
+        mean_values: `[states]` values of the average task.
+        of_runs: Gives `[seeds, tasks, states]` true values, and each episode's index among them.
+    """
+
+    observations: Any
+    visits: np.ndarray
+    mean_values: np.ndarray
+    of_runs: Callable[[linear.Episodes], tuple[np.ndarray, np.ndarray]]
+
+
+def grid(c: Config) -> tuple[linear.Problem, Truth]:
     coarse = ptq.FourierFeatures(2, c.permanent_order)
     fine = ptq.FourierFeatures(2, c.order)
     env = ptq.envs.gridworld(c.episodes_per_task).under().seen_through(coarse, fine)
     fine_columns = ptq.ColumnFeatures(range(coarse.size, env.obs_size))
-    return linear.Problem(
-        env=env,
+    learners = linear.four_methods(
         features=fine_columns,
-        permanent_features=ptq.ColumnFeatures(range(coarse.size)),
-        transient_features=fine_columns,
-        gamma=c.gamma,
+        permanent=ptq.ColumnFeatures(range(coarse.size)),
+        transient=fine_columns,
     )
+    transitions, rewards = env.matrices()
+    values = ptq.theory.exact_values(transitions, rewards, c.gamma)
+    truth = Truth(
+        observations=env.observations[0],
+        visits=ptq.theory.visit_distribution(transitions, env.start, env.terminal)[0],
+        mean_values=values.mean(axis=0),
+        of_runs=lambda runs: (values[None], runs["task"][0]),
+    )
+    return linear.Problem(env=env, learners=learners, gamma=c.gamma), truth
+
+
+def chain(c: Config) -> tuple[linear.Problem, Truth]:
+    env = ptq.envs.FourierChain(c.episodes_per_task, gamma=c.gamma)
+    first_order = ptq.ColumnFeatures([0])
+    both = ptq.ColumnFeatures([0, 1])
+    learners = {
+        "td-first-order": linear.td(first_order),
+        "td-third-order": linear.td(ptq.ColumnFeatures([1])),
+        "td": linear.td(both),
+        "pt-shared": linear.Learner(both, both, decay=0.0),
+        "pt-separate": linear.Learner(first_order, both, decay=0.0),
+    }
+    first, third = np.asarray(env.features, np.float64).T
+
+    def of_runs(runs: linear.Episodes) -> tuple[np.ndarray, np.ndarray]:
+        weights = runs["weight"][:, :: c.episodes_per_task, None]
+        return first + weights * third, np.arange(c.episodes) // c.episodes_per_task
+
+    visits = np.full(env.num_states, 1 / env.num_states)
+    truth = Truth(observations=env.features, visits=visits, mean_values=first, of_runs=of_runs)
+    return linear.Problem(env=env, learners=learners, gamma=c.gamma), truth
 
 
 def experiment(c: Config, out: Path) -> dict[str, Any]:
-    grid = problem(c)
-    transitions, rewards = grid.env.matrices()
-    true_values = ptq.theory.exact_values(transitions, rewards, c.gamma)
-    visits = ptq.theory.visit_distribution(transitions, grid.env.start, grid.env.terminal)
+    problem, truth = grid(c) if c.task == "grid" else chain(c)
 
-    def score(method: str, episodes: dict[str, np.ndarray]) -> np.ndarray:
-        table = np.concatenate(grid.tables(method), axis=2)[0].astype(np.float64)
-        weights = np.concatenate([episodes["theta"], episodes["w"]], axis=4)[:, :, :, 0]
-        tasks = episodes["task"][0, 0]
+    def present_error(method: str, runs: linear.Episodes) -> np.ndarray:
+        permanent, transient = linear.values_of(problem.learners[method], runs, truth.observations)
+        values, tasks = truth.of_runs(runs)
         with np.errstate(invalid="ignore"):  # Weights that have diverged.
-            return np.stack(
-                [
-                    ptq.analysis.rmsve(w @ table.T, true_values[tasks], visits[tasks])
-                    for w in weights
-                ]
-            )
+            predicted = (permanent + transient)[:, :, 0]
+        return ptq.analysis.rmsve(predicted, values[:, tasks], truth.visits)
 
-    methods, values = linear.run_methods(c, grid, score, minimise=True)
+    methods, runs = linear.run_methods(c, problem, present_error, minimise=True)
+    retention: dict[str, dict[str, np.ndarray]] = {"other_tasks": {}, "average_task": {}}
+    for method, learner in problem.learners.items():
+        others, average = _retention_errors(learner, runs[method], truth)
+        retention["other_tasks"][method] = others
+        retention["average_task"][method] = average
+
     turn, since = np.divmod(np.arange(c.episodes), c.episodes_per_task)
+    _, tasks = truth.of_runs(runs["td"])
+    is_new = tasks == turn  # Tasks are numbered as they are first met.
     windows = {
-        "first_five_episodes_of_a_new_task": (since < 5) & (turn > 0) & (turn < len(rewards)),
-        "first_five_episodes_of_a_returning_task": (since < 5) & (turn >= len(rewards)),
+        "first_five_episodes_of_a_new_task": (since < 5) & (turn > 0) & is_new,
+        "first_five_episodes_of_a_returning_task": (since < 5) & ~is_new,
     }
     reached = {name: window for name, window in windows.items() if window.any()}
-    summary = report(c, methods, "RMSVE", reached, out)
-    _draw_values(c, grid.env, true_values, values, out)
+    summary = report(c, methods, "RMSVE", reached, out, retention)
+    if c.task == "grid":
+        _draw_grid(c, problem, truth, runs["pt-separate"], out)
     return summary
 
 
-def _draw_values(
-    c: Config,
-    env: ptq.envs.FiniteTasks,
-    true_values: np.ndarray,
-    values: dict[str, np.ndarray],
-    out: Path,
+def _retention_errors(
+    learner: linear.Learner, runs: linear.Episodes, truth: Truth
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each seed's mean RMSVE on the tasks that are not the present one, and on the average task.
+
+    A permanent-transient method is scored by its permanent part, and TD by its only weights.
+    """
+    permanent, transient = linear.values_of(learner, runs, truth.observations)
+    kept = (permanent if learner.permanent.size else transient)[:, :, 0]
+    values, tasks = truth.of_runs(runs)
+    on_each = ptq.analysis.rmsve(kept[:, :, None], values[:, None], truth.visits)
+    is_other = np.arange(values.shape[1]) != tasks[:, None]  # [episodes, tasks]
+    on_average = ptq.analysis.rmsve(kept, truth.mean_values, truth.visits)
+    return on_each[:, is_other].mean(axis=1), on_average.mean(axis=1)
+
+
+def _draw_grid(
+    c: Config, problem: linear.Problem, truth: Truth, runs: linear.Episodes, out: Path
 ) -> None:
-    last = last_visits(c, num_tasks=len(true_values))
-    permanent = values["theta"][list(last.values()), :, 0]
-    transient = values["w"][list(last.values()), :, 0]
-    rows = {
-        "True": true_values[list(last)],
-        "Permanent": permanent,
-        "Transient": transient,
-        "Their sum": permanent + transient,
-    }
-    maps = {
-        title: np.where(env.terminal, np.nan, row).reshape(-1, 5, 5) for title, row in rows.items()
-    }
-    columns = [f"Task {task + 1}, episode {episode + 1}" for task, episode in last.items()]
-    figure = plot_heatmaps(maps, columns, "column", "row")
-    figure.suptitle("State values of pt-separate, mean over seeds. Terminal states are grey.")
+    values, _ = truth.of_runs(runs)
+    figure = draw_values(
+        c,
+        true_values=values[0][:, None],
+        parts=linear.values_of(problem.learners["pt-separate"], runs, truth.observations),
+        as_maps=lambda values: np.where(problem.env.terminal, np.nan, values).reshape(-1, 5, 5),
+        axis_names=("column", "row"),
+    )
     figure.savefig(out / "values.png")
 
 

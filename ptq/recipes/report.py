@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import ptq
 from ptq._core.text import printable
@@ -23,11 +23,14 @@ class Config:
     their seed and length are taken as one method."""
 
     out: Path = Path("report")
-    """The folder to write in. An earlier report there is replaced."""
+    """The folder to write in. An earlier report's files are replaced, and no other is lost."""
     target: Real | None = None
     """The return that steps are counted to. By default, halfway up the best curve."""
     confidence: Annotated[float, Bounds(0.5, 0.999)] = 0.95
-    """Of the intervals."""
+    """The confidence level of the intervals."""
+    interval: Literal["student", "bootstrap"] = "student"
+    """student: t intervals, which hold their coverage from three seeds up. bootstrap: rliable's
+    percentile bootstrap, which needs about ten."""
     score: str | None = None
     """The figure that methods are compared by, as table.csv names it. By default that of the whole
     life if the world changes, and otherwise the final return."""
@@ -44,6 +47,7 @@ def report(c: Config, runs: Sequence[str | Path]) -> None:
             out=c.out,
             target=c.target,
             confidence=c.confidence,
+            interval=c.interval,
             score=c.score,
             reference=c.reference,
         )

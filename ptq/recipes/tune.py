@@ -49,6 +49,11 @@ def tune(c: Config, file: Path) -> None:
 
     searches = []
     for method in study.methods:
+        for name in trials.idle_flags(method):
+            raise ptq.ConfigError(
+                f"{file}: {name} has no effect on {method.label or 'this agent'}, so it cannot be "
+                "searched there: move it to the search of the variants that use it"
+            )
         so_far = trials.stored_trials(out / _folder(method), method, budget)
         ended = sum(trial["state"] != "running" for trial in so_far)
         names = ", ".join(dimension.name for dimension in method.search)

@@ -2,7 +2,7 @@
 
     python -m tests.compat.extensions FOLDER [NAME...]
 
-Each run is one archive, written by the release that FOLDER is named after. Beside the run, the
+Each run is one archive, written by the commit that added it, and never again. Beside the run, the
 archive holds `expected.json`: the agent's values as stored, and after a resume to `RESUMED` steps.
 """
 
@@ -45,6 +45,7 @@ COMMANDS = {
     "craftax-full": f"craftax_online --preset best --env craftax {SMALL} {SLOTS} {SEQUENCES} "
     "--landmarks 0.5",
     "craftax-mosaic": f"craftax_online {GENERAL} --env craftax-classic-pixels",
+    "componet": f"image_mdp {SMALL} --agent componet --data images.npz --pool 4 --switch-every 24",
     "craftax-patches": f"craftax_online --agent tm-only --period 16 {SLOTS} --num-envs 1 "
     "--env craftax-classic-pixels",
 }
@@ -76,7 +77,16 @@ def records():
     return ptq.PTQ(permanent, shifted, rule, 0.5, exploration=explore), env
 
 
-NAMES = [*COMMANDS, "script-records"]
+def fourier_chain():
+    features = ptq.ColumnFeatures([0, 1])
+    network = ptq.PermanentMLP(2, 1, 4, 1, key=jax.random.key(0))
+    rule = ptq.Consolidation(optax.sgd(0.1), 16, 2)
+    agent = ptq.PTQ(network, ptq.LinearTransient(features), rule, 0.1)
+    return agent, ptq.envs.FourierChain(episodes_per_task=2, num_states=5)
+
+
+SCRIPTS = {"script-records": records, "script-fourier-chain": fourier_chain}
+NAMES = [*COMMANDS, *SCRIPTS]
 
 
 def write_images():
@@ -90,7 +100,7 @@ def write_images():
 def start(name, out):
     options = {"out": out, "resume": True, "keep_checkpoints": 1, "progress": False}
     if name not in COMMANDS:
-        agent, env = records()
+        agent, env = SCRIPTS[name]()
         ptq.train(agent, env, steps=STEPS, **options)
         return env.obs_size
     recipe, *flags = COMMANDS[name].split()
@@ -103,7 +113,7 @@ def start(name, out):
 def resume(name, out):
     """Continue a run with its stored settings, as a user would."""
     if name not in COMMANDS:
-        ptq.train(*records(), steps=RESUMED, out=out, resume=True, progress=False)
+        ptq.train(*SCRIPTS[name](), steps=RESUMED, out=out, resume=True, progress=False)
         return
     recipe = COMMANDS[name].split()[0]
     main = importlib.import_module(f"ptq.recipes.{recipe}").main

@@ -31,7 +31,7 @@ NEVER_STORED = {
     "_View",
 }
 NEVER_STORED |= {"_State", "RunState", "Outcome", "Transition", "ReplayBatch", "Visits"}
-NEVER_STORED |= {"TDStep", "_Trail"}
+NEVER_STORED |= {"TDStep", "_Trail", "DriftState", "_AsIfPut"}
 
 
 def edited(run, name, change):

@@ -1,6 +1,7 @@
 import csv
 import json
 
+import jax
 import matplotlib.image
 import numpy as np
 import pytest
@@ -44,6 +45,7 @@ def test_a_learner_that_never_moves_has_the_error_of_zero_values(tmp_path):
     values = ptq.theory.exact_values(transitions, rewards, 0.9)[0]  # The tasks are rotations.
     visits = ptq.theory.visit_distribution(transitions, env.start, env.terminal)[0]
     assert summary["methods"]["td"]["mean"] == pytest.approx(np.sqrt(visits @ values**2))
+    assert summary["other_tasks"]["td"]["mean"] == pytest.approx(np.sqrt(visits @ values**2))
     assert summary["methods"]["td"]["low"] is None
 
 
@@ -70,3 +72,24 @@ def test_bad_settings(recipe, flags, cause, tmp_path, capsys):
         run(recipe, flags, tmp_path / "run")
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+def test_the_chains_rewards_make_its_values_exact():
+    env = ptq.envs.FourierChain(episodes_per_task=1)
+    key = jax.random.key(0)
+    state, _ = env.reset(key)
+    _, outcomes = jax.lax.scan(lambda state, _: env.step(state, 0, key), state, length=20)
+    assert outcomes.terminated.tolist() == [False] * 19 + [True]
+    returns = [0.9 ** np.arange(20 - start) @ outcomes.reward[start:] for start in range(20)]
+    x = np.linspace(0, np.pi, 20)
+    np.testing.assert_allclose(returns, np.cos(x) + state.weight * np.cos(3 * x), atol=1e-4)
+
+
+def test_the_chain_needs_both_features_and_its_permanent_keeps_the_average(tmp_path):
+    rates = "--td-lrs 0.1 --transient-lrs 0.1 --permanent-lrs 0.01"
+    summary = run(linear_prediction, f"--task chain {SMALL} {rates}", tmp_path)
+    errors = {name: entry["mean"] for name, entry in summary["methods"].items()}
+    assert errors["td"] < min(errors["td-first-order"], errors["td-third-order"])
+    kept = summary["average_task"]
+    assert kept["pt-separate"]["mean"] < kept["pt-shared"]["mean"]
+    assert summary["other_tasks"]["pt-separate"]["mean"] > kept["pt-separate"]["mean"]

@@ -10,6 +10,21 @@ _SMALL = {
     "depth": 2,
     "transient_width": 256,
 }
+# What the tuned agents share. Each one's own hyperparameters are in `_TUNED_PAPER_AGENTS`.
+_TUNED_PAPER = {
+    "steps": 1_000_000,
+    "width": 128,
+    "depth": 2,
+    "input_norm": "running",
+    "minibatches": 2,
+    "lr_end": 2e-5,
+    "lr_horizon": 1_000_000,
+    "epsilon_end": 0.005,
+    "epsilon_horizon": 700_000,
+    "transient_width": 32,
+    "band_length": 16,
+}
+_TUNED_PAPER_AGENTS = {}
 _BASIC = {
     "steps": 1_000_000,
     "num_envs": 1,
@@ -40,9 +55,9 @@ _QUICK = _BASIC | {
 
 _IN_EVERY_PRESET = {
     "ptq-iht": {"num_bins": 65_536, "transient_lr": 0.8, "decay": 0.85},
-    "ptq-neurips": {"transient_lr": 0.003, "decay": 0.95},
+    "ptq-neurips": {"transient_lr": 1e-4, "decay": 0.99},
     "pt-dqn": {"transient_lr": 1e-4, "decay": 0.75},
-    "nec": {"transient_lr": 0.3},
+    "nec": {"transient_lr": 0.1, "nec_threshold": 0.9},
 }
 _TUNED = {
     "ptq-memory": {
@@ -118,6 +133,7 @@ _FOR_THE_FULL_GAME = {"own_cell": True, "tries": 3, "gain_weight": 0.25, "survey
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "small": _SMALL,
+    "tuned": _TUNED_PAPER,
     "quick": _QUICK,
     "best": _BASIC,
     "basic": _BASIC,
@@ -125,6 +141,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 AGENT_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
     "": _IN_EVERY_PRESET,
+    "tuned": _TUNED_PAPER_AGENTS,
     "quick": _TUNED | {"ptq-memory": _STRONGEST},
     "best": _TUNED | {"ptq-memory": _STRONGEST},
     "basic": _TUNED,

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import ptq
-from ptq.system.progress import notice
 
 
 def sticky_env(
@@ -15,10 +13,7 @@ def sticky_env(
     """Atari repeats actions frame by frame, and any other environment step by step."""
     options = options or {}
     if name.startswith("ALE/"):
-        game = ptq.envs.make(name, sticky=sticky, **options)
-        if name.endswith("-v5") and not sticky:
-            _say_not_sticky(name)
-        return game
+        return ptq.envs.make(name, sticky=sticky, **options)
     env = ptq.envs.make(name, action_levels=action_levels, **options)
     return ptq.envs.StickyActions(env, sticky) if sticky else env
 
@@ -30,6 +25,6 @@ def check_options(options: dict[str, Any] | None) -> None:
             raise ptq.ConfigError(f"--env-options cannot set {name}: see the flags in --help")
 
 
-@functools.lru_cache(maxsize=256)  # Once for each game, though it is built for each seed.
-def _say_not_sticky(name: str) -> None:
-    notice(f"{name} has no sticky actions here. ALE's own has those of --sticky 0.25")
+def sticky_by_name(name: str) -> dict[str, float]:
+    """The default of `--sticky`, for a name that means sticky actions, as ALE's `-v5` names do."""
+    return {"sticky": 0.25} if name.startswith("ALE/") and name.endswith("-v5") else {}

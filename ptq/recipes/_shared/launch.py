@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import ptq
 from ptq._core.text import printable
 from ptq.analysis.curves import plot_learning_curve
+from ptq.analysis.labels import label_of
 from ptq.analysis.summary import format_summary
 from ptq.cli import cli
 from ptq.cli.config import RunConfig
+from ptq.store.format import read_config
 from ptq.system import hosts
 
 if TYPE_CHECKING:
@@ -49,6 +51,6 @@ def launch(
             print(format_summary(result.summary))
             if finish is not None:
                 finish(c, result)
-            title = f"{c.label or getattr(c, 'agent', recipe)} on {c.task_name}"
+            title = f"{label_of(read_config(result.out))} on {c.task_name}"
             curve = plot_learning_curve(result.out, result.summary, title)
             print(printable(f"Learning curve: {curve}"))

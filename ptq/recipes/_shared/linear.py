@@ -1,4 +1,4 @@
-"""The four methods of the linear experiments, and how they are swept."""
+"""The methods of the linear experiments, and how they are swept."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,9 @@ from ptq.cli.numbers import Bounds, Count, Fraction
 from ptq.system.machine import require_memory
 from ptq.system.progress import notice
 
-METHODS = ("td", "td-reset", "pt-shared", "pt-separate")
 Rates = tuple[Annotated[float, Bounds(1e-12, 1e3)], ...]
 Seeds = Annotated[int, Bounds(1, 100_000)]
+Episodes = dict[str, np.ndarray]  # A sweep's columns for one setting, as `[seeds, episodes, ...]`.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +58,8 @@ class LinearConfig(RecipeConfig):
         if self.seeds[-1] >= 2**32:
             raise ptq.ConfigError("--seed is too large: the last seed must be below 2^32")
         # Every episode's weights are kept, and scored on every state.
-        runs = len(self.seeds) * max(len(self.rates(method)["transient_lr"]) for method in METHODS)
+        settings = max(len(self.td_lrs), len(self.transient_lrs) * len(self.permanent_lrs))
+        runs = len(self.seeds) * settings
         kept = jax.ShapeDtypeStruct((runs, self.episodes, 32), np.float32)
         require_memory({"runs x --episodes": kept}, jax.devices("cpu")[0])
 
@@ -74,32 +75,59 @@ class LinearConfig(RecipeConfig):
         return {"transient_lr": grid[:, 0], "permanent_lr": grid[:, 1]}
 
 
+class Learner(NamedTuple):
+    """A method: PTQ with linear parts. TD is PTQ with no permanent features.
+
+    Attributes:
+        permanent: The permanent's features.
+        transient: The transient's.
+        decay: The factor applied to the transient's weights at a task boundary.
+    """
+
+    permanent: ptq.AbstractFeatures
+    transient: ptq.AbstractFeatures
+    decay: float
+
+    def tables(self, observations: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Φ and Z, as `[states, features]`, from the `[states, obs]` observations."""
+        permanent = np.asarray(jax.vmap(self.permanent)(observations), np.float64)
+        transient = np.asarray(jax.vmap(self.transient)(observations), np.float64)
+        return permanent, transient
+
+
+def td(features: ptq.AbstractFeatures, reset: bool = False) -> Learner:
+    return Learner(ptq.ColumnFeatures(()), features, decay=0.0 if reset else 1.0)
+
+
+def four_methods(
+    features: ptq.AbstractFeatures,
+    permanent: ptq.AbstractFeatures,
+    transient: ptq.AbstractFeatures,
+) -> dict[str, Learner]:
+    """The paper's comparison. Only `pt-separate` has features of its own for each part."""
+    return {
+        "td": td(features),
+        "td-reset": td(features, reset=True),
+        "pt-shared": Learner(features, features, decay=0.0),
+        "pt-separate": Learner(permanent, transient, decay=0.0),
+    }
+
+
 @dataclass(frozen=True)
 class Problem:
-    """An environment, with all its features and with the two sets that pt-separate uses."""
+    """An environment, and the methods that are compared in it."""
 
-    env: ptq.envs.FiniteTasks
-    features: ptq.AbstractFeatures
-    permanent_features: ptq.AbstractFeatures
-    transient_features: ptq.AbstractFeatures
+    env: Any
+    learners: dict[str, Learner]
     gamma: float
     epsilon: Fraction = 0.0
 
-    def split(self, method: str) -> tuple[ptq.AbstractFeatures, ptq.AbstractFeatures]:
-        """A method's permanent and transient features. TD is PTQ with no permanent ones."""
-        if method == "pt-separate":
-            return self.permanent_features, self.transient_features
-        if method == "pt-shared":
-            return self.features, self.features
-        return ptq.ColumnFeatures(()), self.features
-
     def agent(self, method: str, transient_lr: Any, permanent_lr: Any = 0.0) -> ptq.PTQ:
-        permanent_features, transient_features = self.split(method)
-        decay = 1.0 if method == "td" else 0.0  # Only td keeps its weights at a switch.
+        learner = self.learners[method]
         return ptq.PTQ(
-            permanent=ptq.LinearPermanent(permanent_features, self.env.num_actions),
-            transient=ptq.LinearTransient(transient_features, self.env.num_actions),
-            consolidation=ptq.BoundaryConsolidation(permanent_lr, decay=decay),
+            permanent=ptq.LinearPermanent(learner.permanent, self.env.num_actions),
+            transient=ptq.LinearTransient(learner.transient, self.env.num_actions),
+            consolidation=ptq.BoundaryConsolidation(permanent_lr, decay=learner.decay),
             transient_lr=transient_lr,
             gamma=self.gamma,
             exploration=ptq.EpsilonGreedy(self.epsilon),
@@ -116,11 +144,6 @@ class Problem:
             max_steps=1e4 * config.episodes,
         )
 
-    def tables(self, method: str) -> tuple[np.ndarray, ...]:
-        """Φ and Z, as `[tasks, states, features]`."""
-        observations = self.env.observations
-        return tuple(np.asarray(jax.vmap(jax.vmap(f))(observations)) for f in self.split(method))
-
 
 def weights(agent: ptq.PTQ) -> dict[str, Any]:
     parts: Any = agent
@@ -130,26 +153,37 @@ def weights(agent: ptq.PTQ) -> dict[str, Any]:
 def run_methods(
     config: LinearConfig,
     problem: Problem,
-    score: Callable[[str, dict[str, np.ndarray]], np.ndarray],
+    score: Callable[[str, Episodes], np.ndarray],
     minimise: bool,
-) -> tuple[dict[str, comparison.Tuned], dict[str, np.ndarray]]:
-    """Sweep and tune every method. Also returns pt-separate's mean values for the heatmaps.
+) -> tuple[dict[str, comparison.Tuned], dict[str, Episodes]]:
+    """Sweep and tune every method. `score` gives `[seeds, episodes]` for one setting's runs.
 
-    Those are `[episodes, states, actions]` for the permanent and for the transient part.
+    Also returns each method's runs at its best setting, on the reported seeds.
     """
     methods = {}
-    values = {}
-    for method in METHODS:
+    best_runs = {}
+    for method in problem.learners:
         notice(f"Sweeping {method}...")
-        episodes = problem.sweep(method, config).episodes
-        # Weights are [rates, seeds, episodes, actions, features]. Too high a rate diverges.
-        finite = np.isfinite(episodes["w"]).all((3, 4)) & np.isfinite(episodes["theta"]).all((3, 4))
-        scores = np.where(finite, score(method, episodes), np.nan)
+        swept = problem.sweep(method, config).episodes
+        by_setting = [_indexed(swept, index) for index in range(len(swept["w"]))]
+        scores = np.stack([_unless_diverged(score(method, runs), runs) for runs in by_setting])
         tuned = comparison.tune(method, config.rates(method), scores, config.tuning_seeds, minimise)
         methods[method] = tuned
-        if method == "pt-separate":
-            tasks = episodes["task"][0, 0]  # Every run meets the tasks in the same order.
-            for name, table in zip(("theta", "w"), problem.tables(method), strict=True):
-                mean = episodes[name][tuned.best, config.tuning_seeds :].mean(axis=0)
-                values[name] = np.einsum("esf,eaf->esa", table[tasks], mean)
-    return methods, values
+        best_runs[method] = _indexed(by_setting[tuned.best], slice(config.tuning_seeds, None))
+    return methods, best_runs
+
+
+def values_of(learner: Learner, runs: Episodes, observations: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The permanent's and the transient's values, as `[seeds, episodes, actions, states]`."""
+    permanent, transient = learner.tables(observations)
+    with np.errstate(invalid="ignore"):  # Weights that have diverged.
+        return runs["theta"] @ permanent.T, runs["w"] @ transient.T
+
+
+def _indexed(episodes: Episodes, index: int | slice) -> Episodes:
+    return {name: column[index] for name, column in episodes.items()}
+
+
+def _unless_diverged(scores: np.ndarray, runs: Episodes) -> np.ndarray:
+    finite = np.isfinite(runs["w"]).all(axis=(2, 3)) & np.isfinite(runs["theta"]).all(axis=(2, 3))
+    return np.where(finite, scores, np.nan)

@@ -15,6 +15,7 @@ from ptq.recipes._shared.names import load_recipe, recipe_names
 from ptq.run.plan import trained_in
 from ptq.store import blueprint
 from ptq.store.description import describe
+from ptq.store.retained import as_stored
 from ptq.store.stored import StoredRun
 from ptq.system.progress import notice
 
@@ -45,7 +46,7 @@ def load(
 def load_agent(stored: StoredRun, seed: int, like: AbstractAgent | None = None) -> Any:
     if like is None:
         like = structure(stored, "agent", seed)
-    return stored.fill(like, "agent", seed)
+    return stored.fill(as_stored(like, stored.stored), "agent", seed)
 
 
 def load_env(stored: StoredRun, seed: int) -> AbstractEnvironment:
@@ -56,7 +57,7 @@ def load_env(stored: StoredRun, seed: int) -> AbstractEnvironment:
 def _whole_env(stored: StoredRun, seed: int) -> AbstractEnvironment:
     start = _recipe_start(stored)
     if start is not None:
-        return start(seed).env
+        return as_stored(start(seed).env, stored.stored)
     env = structure(stored, "env", seed)
     if named_arrays(env):
         raise ConfigError(
@@ -72,6 +73,7 @@ def structure(stored: StoredRun, name: str, seed: int) -> Any:
     if start is not None:
         try:
             built = getattr(configured.outline(functools.partial(start, seed)), name)
+            built = as_stored(built, stored.stored)
             _require_as_stored(stored, name, built)
             return built
         except ConfigError as error:  # Its data or an extra is missing here, or it has changed.

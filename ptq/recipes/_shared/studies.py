@@ -7,8 +7,9 @@ from typing import Any
 
 import ptq
 from ptq._core.text import printable
+from ptq.analysis.measures import measure
 from ptq.analysis.runs import find_runs
-from ptq.analysis.transfer import tests_by_seed
+from ptq.analysis.transfer import Tests
 from ptq.cli.grid import Job, Study
 from ptq.cli.jobs import is_finished, run_jobs
 from ptq.recipes import report
@@ -55,6 +56,14 @@ def waiting(jobs: Sequence[Job], out: Path) -> list[Job]:
     return [job for job in jobs if not is_finished(job, out)]
 
 
+def _tests_of(folder: Path) -> list[Tests]:
+    try:
+        (method,) = measure(find_runs([folder]))
+    except ptq.ConfigError:  # No episode has ended.
+        return []
+    return [tests for tests in method.tests if tests is not None]
+
+
 def _from_scratch(study: Study, jobs: Sequence[Job], out: Path) -> list[Job]:
     """For each finished job and each task that it met, a run on that task alone.
 
@@ -64,9 +73,8 @@ def _from_scratch(study: Study, jobs: Sequence[Job], out: Path) -> list[Job]:
     for job in jobs if study.from_scratch else ():
         if not is_finished(job, out):
             continue
-        (run,) = find_runs([out / job.folder])
         lengths: dict[int, int] = {}
-        for tests in tests_by_seed(run.read("evaluations"), finished=True).values():
+        for tests in _tests_of(out / job.folder):
             for task, phase in tests.first_phases.items():
                 length = int(tests.steps[phase.last] - tests.steps[phase.first])
                 lengths[task] = max(lengths.get(task, 0), length)

@@ -21,7 +21,7 @@ import ptq
 from ptq.analysis import tables
 from ptq.analysis.measures import measure
 from ptq.analysis.runs import find_runs
-from ptq.cli import cli
+from ptq.cli import cli, declared
 from ptq.cli.config import settings_of
 from ptq.cli.grid import Method, read_study
 from ptq.cli.search import Budget, Choice
@@ -72,6 +72,30 @@ def stored_trials(folder: Path, method: Method, budget: Budget) -> list[Trial]:
     return trials[: budget.trials]
 
 
+def idle_flags(method: Method) -> list[str]:
+    """The searched flags with which the method builds the same parts at every value."""
+    from ptq.cli import configured  # Slow to import.
+
+    def config_at(point: dict[str, Any]) -> Any:
+        chosen = method.chosen | settings_at(method, point)
+        return cli.make_config(method.cls, method.cls.defaults(chosen) | chosen)
+
+    # One flag may switch another on, so each is tried with each choice of every other.
+    ends = {each.name: each.ends for each in method.search}
+    first = {name: own[0] for name, own in ends.items()}
+    points = [first | {name: value} for name, own in ends.items() for value in own]
+    points.append({name: own[-1] for name, own in ends.items()})
+    unused = set.intersection(*(declared.unused_flags(config_at(point)) for point in points))
+
+    idle = []
+    for dimension in method.search:
+        if dimension.flags <= unused:  # A script's own `build` may read it all the same.
+            configs = [config_at(first | {dimension.name: value}) for value in dimension.ends]
+            if configured.build_alike(configs, method.build):
+                idle += sorted(dimension.flags)
+    return idle
+
+
 def is_done(trials: list[Trial], budget: Budget) -> bool:
     return len(trials) == budget.trials and trials[-1]["state"] != "running"
 
@@ -95,7 +119,7 @@ class _Search:
         while not is_done(self._trials, self._budget):
             if not self._trials or self._trials[-1]["state"] != "running":
                 shutil.rmtree(self._run_folder, ignore_errors=True)
-                point = self._suggest()
+                point = self._untried(self._suggest())
                 settings = to_json(settings_at(self._method, point))
                 trial = {"state": "running", "point": point, "settings": settings}
                 self._trials.append(trial | {"score": None, "steps": 0, "checks": {}})
@@ -125,9 +149,15 @@ class _Search:
         try:
             config = self._config(trial)
             config.check()
+            if config.steps <= getattr(config, "learn_after", 0):
+                raise ptq.ConfigError(
+                    f"a trial has {config.steps:,} steps, and learning starts after "
+                    f"{config.learn_after:,}: raise percent"
+                )
 
             def prune(step: int, agent: Any, seed: int) -> None:
-                if seed == config.seed and self._is_poor(trial, step, config.steps):
+                has_learned = step > getattr(config, "learn_after", 0)
+                if seed == config.seed and has_learned and self._is_poor(trial, step, config.steps):
                     raise ptq.StopTraining
 
             callbacks = [prune] if self._budget.prune else []
@@ -180,6 +210,12 @@ class _Search:
         score = float(np.mean(figures[self._budget.score or usual]))
         return score if math.isfinite(score) else None
 
+    def _tested_score(self, after: int) -> float | None:
+        """The mean return in the latest test, unless that is from before this step."""
+        tests = ptq.analysis.load_evaluations(self._run_folder)
+        latest = tests[tests["step"] == tests["step"].max()]
+        return float(latest["return"].mean()) if latest["step"].max() > after else None
+
     def _is_poor(self, trial: Trial, step: int, steps: int) -> bool:
         """At the first call in some quarters: is it below the finished trials' median there?"""
         quarter = 4 * step // steps
@@ -190,7 +226,8 @@ class _Search:
             or checks.get(str(quarter), {}).get("step", step) != step
         ):
             return False
-        score = self._score()
+        is_tested = self._budget.score == "average_performance"
+        score = self._tested_score(after=step - steps // 4) if is_tested else self._score()
         if score is None:
             return False
         checks[str(quarter)] = {"step": step, "score": score}
@@ -198,6 +235,22 @@ class _Search:
         live = self._study(self._trials[:-1]).ask()
         live.report(score, quarter)
         return live.should_prune()
+
+    def _untried(self, point: dict[str, Any]) -> dict[str, Any]:
+        """The point, or if it has been tried and some have not, one of those at random."""
+        tried = [trial["point"] for trial in self._trials]
+        search = self._method.search
+        values = [dimension.values for dimension in search]
+        is_finite = all(own is not None for own in values)
+        distinct = len({json.dumps(each, sort_keys=True) for each in tried})
+        if is_finite and distinct >= math.prod(len(own or ()) for own in values):
+            return point
+        rng = np.random.default_rng(len(tried))
+        while point in tried:
+            for dimension, own in zip(search, values, strict=True):
+                drawn = dimension.at(rng.random()) if own is None else own[rng.integers(len(own))]
+                point = point | {dimension.name: drawn}
+        return point
 
     def _suggest(self) -> dict[str, Any]:
         number = len(self._trials)
@@ -216,9 +269,13 @@ class _Search:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.WARNING)
+        # Optuna 4 calls `multivariate` experimental. Its default differs between versions.
+        warnings.filterwarnings("ignore", "Argument ``multivariate``")
         study = optuna.create_study(
             direction="maximize",
-            sampler=optuna.samplers.TPESampler(n_startup_trials=0, seed=len(trials)),
+            sampler=optuna.samplers.TPESampler(
+                n_startup_trials=0, multivariate=True, seed=len(trials)
+            ),
             pruner=optuna.pruners.MedianPruner(n_startup_trials=_UNPRUNED_TRIALS),
         )
         states = optuna.trial.TrialState
