@@ -1,0 +1,164 @@
+"""Redraw the tables and plots of the docs from the CSV files beside the studies.
+
+    python benchmarks/results/redraw.py
+
+A page marks each with a comment that holds a TOML table, and `<!-- end -->` after it:
+
+    <!-- table: study = "gem/gem_minatar", columns = {final_return = "Final return"} -->
+    <!-- plot: study = "gem/gem_minatar", file = "figures/gem.png", title = "Return" -->
+
+`study` is a path under `recipes/studies/`. Either may also have `methods`, a list of the labels to
+show, and `statistic`, which is `iqm` or `mean`. A table may have `digits`, and a `reference`
+method, whose paired difference in the first column's figure it then adds.
+"""
+
+import hashlib
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import EngFormatter
+from PIL import Image
+
+import ptq
+from ptq.analysis.plots import line_style, plot_intervals, with_legend
+
+ROOT = Path(__file__).parents[2]
+PAGES = ("README.md", "docs/*.md", "benchmarks/README.md")
+
+_BLOCK = re.compile(r"(<!-- (table|plot): (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
+_DRAWN_FROM = "Drawn from"  # The entry of a PNG's text that holds the digest of its data.
+
+
+class Plot(NamedTuple):
+    """A plot that a page shows."""
+
+    path: Path
+    options: dict[str, Any]
+
+    @property
+    def digest(self) -> str:
+        curves = _read(self.options, "curves").to_csv(lineterminator="\n")
+        return hashlib.sha256(f"{self.options}{curves}".encode()).hexdigest()
+
+    @property
+    def is_current(self) -> bool:
+        if not self.path.exists():
+            return False
+        with Image.open(self.path) as image:
+            return image.info.get(_DRAWN_FROM) == self.digest
+
+
+def pages() -> list[Path]:
+    return [page for pattern in PAGES for page in sorted(ROOT.glob(pattern))]
+
+
+def redrawn(page: Path) -> str:
+    """The page's text, with its tables as the data give them."""
+
+    def block(match: re.Match[str]) -> str:
+        options = _options(match[3])
+        if match[2] == "table":
+            body = _table(options)
+        else:
+            body = f"![{options['title']}]({options['file']})"
+        return f"{match[1]}\n{body}\n\n{match[4]}"
+
+    return _BLOCK.sub(block, page.read_text(encoding="utf-8"))
+
+
+def plots(page: Path) -> Iterator[Plot]:
+    for _, kind, text, _ in _BLOCK.findall(page.read_text(encoding="utf-8")):
+        if kind == "plot":
+            options = _options(text)
+            yield Plot(page.parent / options["file"], options)
+
+
+def draw(plot: Plot) -> None:
+    curves = _read(plot.options, "curves")
+    methods = dict(list(curves.groupby("label", sort=False)))
+    windows = [name.split() for name in curves.columns[2:]]
+    x = [int(centre) for _, centre in windows]
+    statistic = plot.options.get("statistic", "iqm")
+
+    figure, (axes,) = with_legend(list(methods), count=1, columns=1, size=(8, 3.8))
+    for index, runs in enumerate(methods.values()):
+        values = runs.iloc[:, 2:].to_numpy(float)
+        if statistic == "iqm":
+            interval = ptq.analysis.iqm_interval(values)
+        else:
+            interval = ptq.analysis.mean_interval(values, confidence=0.95)
+        plot_intervals(axes, x, {"": interval}, **line_style(index))
+    axes.set(xlabel=f"{windows[0][0].capitalize()}s", ylabel=plot.options["title"], xlim=(0, None))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3)
+    figure.savefig(plot.path, metadata={_DRAWN_FROM: plot.digest})
+
+
+def _options(text: str) -> dict[str, Any]:
+    return tomllib.loads(f"options = {{{' '.join(text.split())}}}")["options"]
+
+
+def _read(options: dict[str, Any], kind: str) -> Any:
+    table: Any = pd.read_csv(ROOT / "recipes" / "studies" / f"{options['study']}.{kind}.csv")
+    if "methods" not in options:
+        return table
+    return table.set_index("label").loc[options["methods"]].reset_index()
+
+
+def _table(options: dict[str, Any]) -> str:
+    methods = dict(list(_read(options, "seeds").groupby("label", sort=False)))
+    columns = options["columns"]
+    statistic = options.get("statistic", "iqm")
+    digits = options.get("digits", 2)
+    reference = options.get("reference")
+
+    header = ["Method", *columns.values()]
+    if reference:
+        header.append(f"Difference from {reference}")
+    lines = [header, ["---"] * len(header)]
+    for label, runs in methods.items():
+        cells = [label]
+        for name in columns:
+            interval = ptq.analysis.aggregate_interval(runs[name], statistic)
+            cells.append(_cell(interval, digits, name))
+        if reference and label != reference:
+            name = next(iter(columns))
+            paired = runs.merge(methods[reference], on="seed", suffixes=("", " of reference"))
+            difference = ptq.analysis.difference_interval(
+                paired[name], paired[f"{name} of reference"], statistic, paired=True
+            )
+            cells.append(_cell(difference, digits, name=""))
+        lines.append(cells + [""] * (len(header) - len(cells)))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _cell(interval: ptq.analysis.Interval, digits: int, name: str) -> str:
+    counts_steps = name.startswith("steps")
+
+    def number(value: Any) -> str:
+        text = f"{max(value, 0):,.0f}" if counts_steps else f"{value:z,.{digits}f}"
+        return text.replace("-", "−")
+
+    if not np.isfinite(interval.mean):
+        return "not reached" if interval.mean > 0 else "unknown"
+    if np.isnan(interval.low):
+        return number(interval.mean)
+    return f"{number(interval.mean)} ({number(interval.low)} to {number(interval.high)})"
+
+
+def main() -> None:
+    for page in pages():
+        page.write_text(redrawn(page), encoding="utf-8")
+        for plot in plots(page):
+            if not plot.is_current:
+                draw(plot)
+                print(plot.path.resolve().relative_to(ROOT.resolve()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""The tables and plots of the docs are those of the data beside the studies."""
+
+import pytest
+
+from benchmarks.results import redraw
+
+REMEDY = "run python benchmarks/results/redraw.py"
+
+
+@pytest.mark.parametrize(
+    "page", redraw.pages(), ids=lambda page: str(page.relative_to(redraw.ROOT))
+)
+def test_a_page_agrees_with_the_data(page):
+    assert page.read_text(encoding="utf-8") == redraw.redrawn(page), REMEDY
+    assert [plot.path for plot in redraw.plots(page) if not plot.is_current] == [], REMEDY
+
+
+def test_a_change_of_the_data_shows(tmp_path, monkeypatch):
+    monkeypatch.setattr(redraw, "ROOT", tmp_path)
+    folder = tmp_path / "recipes/studies"
+    folder.mkdir(parents=True)
+    (folder / "a.seeds.csv").write_text("label,seed,score\nA,0,1\nA,1,2\nA,2,3\n")
+    (folder / "a.curves.csv").write_text("label,seed,step 5,step 15\nA,0,1,2\n")
+    page = tmp_path / "README.md"
+    page.write_text(
+        '<!-- table: study = "a", columns = {score = "Score"} -->\n<!-- end -->\n'
+        '<!-- plot: study = "a", file = "a.png", title = "Return" -->\n<!-- end -->\n'
+    )
+    redraw.main()
+    assert "| A | 2.00 (−0.48 to 4.48) |" in page.read_text(encoding="utf-8")
+    (plot,) = redraw.plots(page)
+    assert plot.is_current
+    (folder / "a.curves.csv").write_text("label,seed,step 5,step 15\nA,0,1,3\n")
+    assert not plot.is_current
