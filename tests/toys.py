@@ -16,6 +16,8 @@ from ptq.cli import cli, configured
 from ptq.cli.config import Count, Rate, RunConfig
 from ptq.envs import AbstractEnvironment, Layout, OneHot, Outcome
 from ptq.run import loop
+from ptq.store.description import describe
+from ptq.store.identity import function_paths
 
 RADAM = optax.radam(1.0)  # One object, so that agents share compiled programs.
 SGD = optax.sgd(1.0)
@@ -288,3 +290,9 @@ def main(args=None):
 
 if __name__ == "__main__":
     main()
+
+
+def without_functions(part):
+    """A part's description, less what a blueprint cannot bring back."""
+    described = describe("", part)
+    return {path: described[path] for path in described.keys() - function_paths(described)}

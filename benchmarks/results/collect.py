@@ -6,7 +6,6 @@
 `NAME.curves.csv` has the same rows, and a column for the middle of each window of the curve.
 """
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,34 +13,20 @@ import numpy as np
 import pandas as pd
 import tyro
 
-import ptq
-from ptq.cli.grid import read_study
-from ptq.recipes._shared.names import recipe_loaders
-
 MOST_WINDOWS = 150
 
 
 def collect(study: Path, runs: Path, /) -> None:
     """Write the results of the STUDY file, whose runs are in the folder RUNS."""
-    planned = read_study(study, recipe_loaders())
-    folders = [runs / job.folder for job in planned.jobs]
-    if planned.jobs[0].trains:
-        finished = [folder for folder in folders if (folder / "summary.json").exists()]
-        with tempfile.TemporaryDirectory() as report:
-            ptq.analysis.write_report(*finished, out=report, target=planned.target)
-            seeds, curves = _read(Path(report))
-    else:  # An experiment compares its methods itself.
-        (folder,) = folders
-        seeds, curves = _read(folder)
+    # The study's report has them, or else the one run of an experiment that compares its methods.
+    (found,) = [*runs.glob("report/seeds.csv")] or [*runs.glob("*/seed-*/seeds.csv")]
+    seeds = pd.read_csv(found)
+    curves = pd.read_csv(found.with_name("seed_curves.csv"))
 
     for name, table in (("seeds", seeds.dropna(axis=1, how="all")), ("curves", _wide(curves))):
         path = study.with_suffix(f".{name}.csv")
         table.to_csv(path, index=False, float_format="%.5g", lineterminator="\n")
         print(path)
-
-
-def _read(folder: Path) -> tuple[Any, Any]:
-    return pd.read_csv(folder / "seeds.csv"), pd.read_csv(folder / "seed_curves.csv")
 
 
 def _wide(curves: Any) -> Any:

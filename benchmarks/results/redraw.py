@@ -21,11 +21,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from PIL import Image
 
 import ptq
-from ptq.analysis.plots import line_style, plot_intervals, with_legend
 
 ROOT = Path(__file__).parents[2]
 PAGES = ("README.md", "docs/*.md", "benchmarks/README.md")
@@ -85,14 +85,17 @@ def draw(plot: Plot) -> None:
     x = [int(centre) for _, centre in windows]
     statistic = plot.options.get("statistic", "iqm")
 
-    figure, (axes,) = with_legend(list(methods), count=1, columns=1, size=(8, 3.8))
-    for index, runs in enumerate(methods.values()):
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for label, runs in methods.items():
         values = runs.iloc[:, 2:].to_numpy(float)
         if statistic == "iqm":
             interval = ptq.analysis.iqm_interval(values)
         else:
             interval = ptq.analysis.mean_interval(values, confidence=0.95)
-        plot_intervals(axes, x, {"": interval}, **line_style(index))
+        (line,) = axes.plot(x, interval.mean, label=label)
+        axes.fill_between(x, interval.low, interval.high, color=line.get_color(), alpha=0.2, lw=0)
+    figure.legend(loc="outside right upper", frameon=False)
     axes.set(xlabel=f"{windows[0][0].capitalize()}s", ylabel=plot.options["title"], xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)

@@ -22,7 +22,8 @@ def drift_figures(episodes: _Log, steps: int, drifts: bool) -> dict[str, float]:
     if drifts:
         edges = np.linspace(steps / 2, steps, _TENTHS // 2 + 1)
         tenths = np.searchsorted(edges, episodes["step"]) - 1
-        by_tenth = _bin_means(tenths, episodes, len(edges) - 1)
+        means = _bin_means(tenths, episodes, len(edges) - 1)
+        by_tenth = [mean for tenth, mean in enumerate(means) if tenth in tenths]
         levels, returns = returns_by_level(episodes, steps)
         met = zip(levels, returns, strict=True)
         by_level = [mean for level, mean in met if not math.isnan(level)]

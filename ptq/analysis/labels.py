@@ -67,7 +67,7 @@ def labels(configs: list[dict[str, Any]]) -> list[str]:
 
     named = {}
     for method in methods:
-        _warn_of_corrections(method.label, [configs[index] for index in method.runs])
+        _warn_of_unknown_optimizers(method.label, [configs[index] for index in method.runs])
         named |= dict.fromkeys(method.runs, method.label)
     return [named[index] for index in range(len(configs))]
 
@@ -95,6 +95,8 @@ def _method(stored: dict[str, Any]) -> _Method:
         for name, value in (effective_parts(stored["parts"]) | stored["config"]).items()
         if name not in left_out
     }
+    # A correction changes what an agent learns, though no setting shows it.
+    settings["uncorrected"] = "; ".join(migrations.corrections(stored)) or "nothing"
     return _Method(
         label=label_of(stored),
         settings=settings,
@@ -128,7 +130,7 @@ def _tell_apart(methods: list[_Method], name: str, only_if_used: bool) -> None:
                 method.label += f", {name}={method.settings.get(name) or 'unset'}"
 
 
-def _warn_of_corrections(label: str, configs: list[dict[str, Any]]) -> None:
+def _warn_of_unknown_optimizers(label: str, configs: list[dict[str, Any]]) -> None:
     unchecked = [
         stored
         for stored in configs
@@ -140,12 +142,4 @@ def _warn_of_corrections(label: str, configs: list[dict[str, Any]]) -> None:
             f"the runs of {label} are from a version that did not store what is inside an optax "
             "transformation, so they are taken to have had the same optimiser",
             stacklevel=2,
-        )
-    newest = max(migrations.revision_of(stored) for stored in configs)
-    subjects = set()
-    for stored in configs:
-        subjects.update(migrations.corrections(stored, until=newest))
-    for subject in sorted(subjects):
-        warnings.warn(
-            f"{label} pools runs from before and after a correction to {subject}", stacklevel=2
         )

@@ -177,17 +177,20 @@ def _named_columns(path: Path, table: Any, names: Sequence[str], line: int) -> A
 
 
 def _in_order(path: Path, table: Any) -> pd.DataFrame:
+    """The rows as a run writes them. One that was pasted twice counts once."""
     keys = [name for name in _ORDER if name in table]
-    table = table.iloc[np.lexsort([table[name] for name in reversed(keys)])]
+    if path.stem == "evaluations":
+        keys.append("task")
     # Two environments may end an episode at one step, and only `env` tells them apart.
-    if "env" in keys or path.stem == "metrics":
-        repeats = np.all([np.diff(table[name]) == 0 for name in keys], axis=0)
-        if repeats.any():
-            first = repeats.argmax()
-            _warn(
-                f"{path}, line {table.index[first + 1]} has the same {', '.join(keys)} as line "
-                f"{table.index[first]}, and both count"
+    if "env" in keys or path.stem != "episodes":
+        table = table[~table.duplicated()]
+        clashes = table[table.duplicated(keys, keep=False)].sort_values(keys, kind="stable")
+        if len(clashes):
+            raise ConfigError(
+                f"{path}, line {clashes.index[1]} has the same {', '.join(keys)} as line "
+                f"{clashes.index[0]}, but other figures: delete the one that is wrong"
             )
+    table = table.iloc[np.lexsort([table[name] for name in reversed(keys)])]
     return table.reset_index(drop=True)
 
 

@@ -13,7 +13,7 @@ from ptq.analysis.statistics import Interval, Statistic, middle_half, t_interval
 
 
 class _Spread(NamedTuple):
-    """An estimate, whose variance is the sum of squares of `deviations`, a row for each seed."""
+    """An estimate, whose variance comes from the squares of `deviations`, a row for each seed."""
 
     estimate: np.ndarray
     deviations: np.ndarray
@@ -21,7 +21,10 @@ class _Spread(NamedTuple):
 
     @property
     def variance(self) -> np.ndarray:
-        return np.square(self.deviations).sum(axis=0)
+        # As published, the 95% interval of a trimmed mean covers 93% to 94% of the time.
+        is_trimmed = self.freedom < len(self.deviations) - 1
+        widening = 1 + 1 / self.freedom if is_trimmed else 1
+        return widening * np.square(self.deviations).sum(axis=0)
 
 
 def aggregate(table: np.ndarray, statistic: Statistic, confidence: float) -> Interval:
@@ -29,12 +32,7 @@ def aggregate(table: np.ndarray, statistic: Statistic, confidence: float) -> Int
     if statistic == "median":
         return _median(table, confidence)
     spread = _spread(table, statistic)
-    variance = spread.variance
-    seeds, tasks = table.shape[:2]
-    if tasks == 1 and spread.freedom < seeds - 1:
-        # As published, the 95% interval of a trimmed mean covers 93% to 94% of the time.
-        variance = variance * (1 + 1 / spread.freedom)
-    return t_interval(spread.estimate, variance, spread.freedom, confidence)
+    return t_interval(spread.estimate, spread.variance, spread.freedom, confidence)
 
 
 def difference(
@@ -47,8 +45,8 @@ def difference(
     second = _spread(theirs, statistic)
     estimate = first.estimate - second.estimate
     if paired:
-        variance = np.square(first.deviations - second.deviations).sum(axis=0)
-        return t_interval(estimate, variance, first.freedom, confidence)
+        pairs = first._replace(deviations=first.deviations - second.deviations)
+        return t_interval(estimate, pairs.variance, first.freedom, confidence)
 
     variance = first.variance + second.variance
     shares = first.variance**2 / first.freedom + second.variance**2 / second.freedom

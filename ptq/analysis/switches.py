@@ -73,7 +73,9 @@ def _inferred(seen: Sightings, turn_steps: int | None, steps: int) -> list[tuple
     before = np.flatnonzero(np.diff(seen.tasks))  # The last sighting of each task but the last.
     starts = np.append(0, seen.steps[before])
     gaps = seen.steps[before + 1] - seen.steps[before]
-    if len(before) and gaps.max() > EXACT_ENOUGH * np.diff(starts).min():
+    # Rows that show phases of just one length fall on the switches, however far apart they are.
+    is_regular = np.ptp(np.diff(starts, append=steps)) == 0
+    if len(before) and not is_regular and gaps.max() > EXACT_ENOUGH * np.diff(starts).min():
         return None
     return list(zip(starts.tolist(), seen.tasks[np.append(0, before + 1)].tolist(), strict=True))
 

@@ -119,6 +119,7 @@ class Method:
     Attributes:
         label: Its name in reports.
         chosen: The settings that the study gives it.
+        axes: The names of those that its grid varies.
         search: What is left for tuning to choose.
         recipe: The recipe's name, or its script as the study gives it.
         cls: The recipe's `Config`.
@@ -129,12 +130,18 @@ class Method:
 
     label: str
     chosen: dict[str, Any]
+    axes: list[str]
     search: list[Dimension]
     recipe: str
     cls: Any
     build: Any
     command: list[str]
     folder: str = ""
+
+    def config(self, changes: Mapping[str, Any]) -> Any:
+        """Its recipe's `Config`, with these settings too."""
+        chosen = self.chosen | dict(changes)
+        return make_config(self.cls, self.cls.defaults(chosen) | chosen)
 
 
 class Study(NamedTuple):
@@ -327,6 +334,7 @@ def _methods(
         yield Method(
             label=", ".join(words),
             chosen=chosen,
+            axes=[axis[0].name for axis in axes if len(axis) > 1],
             search=search,
             recipe=recipe.name,
             cls=cls,

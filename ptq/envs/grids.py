@@ -65,7 +65,7 @@ def is_grid(low: np.ndarray, high: np.ndarray, declared: Declared) -> bool:
     if declared != Declared():
         return is_bounded or declared.values not in (None, "scaled")
     # A stack of vectors has a scale for each column, which one scale for all would flatten.
-    has_one_scale = is_bounded and np.ptp(low) == 0 and np.ptp(high) == 0
+    has_one_scale = is_bounded and not (np.ptp(low) or np.ptp(high))
     return is_bounded and (low.ndim > 2 or has_one_scale)
 
 

@@ -23,7 +23,6 @@ _WATCHERS = (
     "RecordVideo",
     "RenderCollection",
 )
-NORMALIZER = re.compile("Norm|Standardi|Running|Whiten")  # In the name of such a wrapper.
 _NOT_THE_TASK = ("render_mode", "disable_env_checker", "max_episode_steps")
 
 
@@ -59,7 +58,7 @@ def other_normalizers(env: Any) -> list[str]:
     """The wrappers that normalise, to go by their names, with statistics that cannot be found."""
     known = [wrapper for wrapper, _ in statistics(env)]
     names = [type(wrapper).__name__ for wrapper in wrappers(env) if wrapper not in known]
-    return [name for name in names if NORMALIZER.search(name)]
+    return [name for name in names if re.search("Norm|Standardi|Running|Whiten", name)]
 
 
 def named_options(env: Any, options: dict[str, Any]) -> str:

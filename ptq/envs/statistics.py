@@ -10,9 +10,9 @@ from ptq._core.errors import ConfigError
 from ptq.envs.base import AbstractEnvironment
 from ptq.envs.gymnasium import Gymnasium
 from ptq.envs.gymnasium_host import Host
-from ptq.envs.gymnasium_layers import NORMALIZER
 from ptq.envs.gymnax import Gymnax
 from ptq.envs.gymnax_layers import stateful_wrappers
+from ptq.envs.lasting_state import remembers_earlier_episodes
 
 
 @contextlib.contextmanager
@@ -57,10 +57,12 @@ def untouched(env: AbstractEnvironment) -> Iterator[None]:
 
 def _refuse_fresh_statistics(env: AbstractEnvironment) -> None:
     for adapter in _adapters(env, Gymnax):
-        for name in filter(NORMALIZER.search, stateful_wrappers(adapter.game, adapter.params)):
+        names = stateful_wrappers(adapter.game, adapter.params)
+        if names and remembers_earlier_episodes(adapter):
             raise ConfigError(
-                f"the statistics of {name} would start afresh in an evaluation, so the agent would "
-                'see other values than it learned on: normalise with input_norm="running" instead'
+                f"the state of {' or '.join(names)} outlives episodes, and would start afresh in "
+                "an evaluation, so the agent would see other values than it learned on: normalise "
+                'with input_norm="running" instead'
             )
 
 

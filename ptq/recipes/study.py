@@ -13,6 +13,7 @@ from ptq.cli import cli
 from ptq.cli.flags import asks_for_help, read_flags
 from ptq.cli.grid import read_study
 from ptq.cli.numbers import Bounds, Count
+from ptq.recipes._shared.idle import refuse_idle_flags
 from ptq.recipes._shared.names import recipe_loaders
 from ptq.recipes._shared.studies import run_study, waiting
 from ptq.store.folder import RunFolder
@@ -43,6 +44,7 @@ def study(c: Config, file: Path) -> None:
     planned = read_study(file, recipe_loaders())
     if planned.budget is not None:
         raise ptq.ConfigError(f"{file} has settings to search: run it with ptq.recipes.tune")
+    refuse_idle_flags(planned)
     out = c.out or Path("runs", file.stem)
     RunFolder(out).require_writable()
     shard = slice(c.shard, None, c.num_shards)

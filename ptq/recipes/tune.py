@@ -18,6 +18,7 @@ from ptq.cli.numbers import Count
 from ptq.cli.options import write_options
 from ptq.cli.search import Budget
 from ptq.recipes._shared import trials
+from ptq.recipes._shared.idle import refuse_idle_flags
 from ptq.recipes._shared.names import recipe_loaders
 from ptq.recipes._shared.studies import run_study, waiting
 from ptq.store.folder import RunFolder
@@ -44,16 +45,12 @@ def tune(c: Config, file: Path) -> None:
     if budget is None:
         raise ptq.ConfigError(f"{file} has no [tune] table or search: run it with study")
     require_extra("Tuning", "tune")
+    refuse_idle_flags(study)
     out = c.out or Path("runs", file.stem)
     RunFolder(out).require_writable()
 
     searches = []
     for method in study.methods:
-        for name in trials.idle_flags(method):
-            raise ptq.ConfigError(
-                f"{file}: {name} has no effect on {method.label or 'this agent'}, so it cannot be "
-                "searched there: move it to the search of the variants that use it"
-            )
         so_far = trials.stored_trials(out / _folder(method), method, budget)
         ended = sum(trial["state"] != "running" for trial in so_far)
         names = ", ".join(dimension.name for dimension in method.search)

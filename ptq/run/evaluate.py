@@ -21,7 +21,6 @@ from ptq.run.play import play
 from ptq.run.program import Start
 from ptq.run.scores import score
 from ptq.system import caches
-from ptq.system.progress import notice
 
 _EVALUATION = 0x6576616C  # Folded into the seed, so that no world is one that training saw.
 
@@ -103,32 +102,30 @@ def as_played(
     act: Act,
     num_envs: int,
 ) -> AbstractAgent:
-    """The agent as it is evaluated: through its own `act`, if that is wanted and can be done."""
-    if act == "own" and mode == "frozen":
-        act = usable_act(agent, env, epsilon, num_envs)
-    return for_evaluation(agent, mode, epsilon, act)
+    """The agent as it is evaluated.
 
-
-def usable_act(
-    agent: AbstractAgent, env: AbstractEnvironment, epsilon: float | None, num_envs: int
-) -> Act:
-    """`own`, or with a notice `preferences`, if a frozen agent cannot act for itself."""
+    Raises:
+        ConfigError: It is to act for itself, and cannot do so without learning.
+    """
     learner = learner_of(agent)
-    if type(learner).__module__.startswith("ptq."):
-        return "own"
+    is_users = not type(learner).__module__.startswith("ptq.")
+    if not (is_users and act == "own" and mode == "frozen"):
+        return for_evaluation(agent, mode, epsilon, act)
+
     # A user's agent is tried first. The default `observe` borrows `learn`, which may suit only the
     # training's environments, and the agent may use that name for something else.
-    for_evaluation(agent, "frozen", epsilon, act="preferences")  # Refuses what neither could take.
+    for_evaluation(agent, mode, epsilon, act="preferences")  # Refuses what neither could take.
     try:
-        _trace_step(for_evaluation(agent, "frozen", epsilon, act="own"), env, num_envs)
+        played = for_evaluation(agent, mode, epsilon, act)
+        _trace_step(played, env, num_envs)
     except (TypeError, ValueError, LookupError, AttributeError, AssertionError) as error:
         cause = str(error).partition("\n")[0]
-        notice(
-            f"Note: {type(learner).__name__} is played from its `preferences`, and its `act` is "
-            f"unused ({cause}). Give it `observe_first`, `observe` and `with_exploration`"
-        )
-        return "preferences"
-    return "own"
+        raise ConfigError(
+            f"{type(learner).__name__} cannot be evaluated through its own act ({cause}): give it "
+            "the methods observe_first, observe and with_exploration, or evaluate it with act set "
+            "to preferences, which scores its preferences for each observation alone"
+        ) from error
+    return played
 
 
 def _trace_step(agent: AbstractAgent, env: AbstractEnvironment, num_envs: int) -> None:

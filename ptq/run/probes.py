@@ -53,7 +53,7 @@ class Plasticity:
     ) -> dict[str, float]:
         tasks = env.held_tasks()
         steps = ceil_div(self._count, _PLAYERS * len(tasks))
-        with evaluating(env, quietly=True):
+        with evaluating(env, untrained=step == 0):
             seen = [
                 np.asarray(_random_play(task, steps, jax.random.key(number)))
                 for number, task in enumerate(tasks)

@@ -18,7 +18,7 @@ from ptq.agents.inside import layers_of
 from ptq.envs.base import AbstractEnvironment
 from ptq.envs.holding import still_drifts
 from ptq.envs.statistics import evaluating
-from ptq.run.evaluate import evaluation_key, usable_act
+from ptq.run.evaluate import as_played, evaluation_key
 from ptq.run.logs import cells_of
 from ptq.run.loop import initial_state, rollout
 from ptq.run.options import Options
@@ -83,8 +83,14 @@ class TaskTests:
         self._numbers = range(len(tasks)) if only_task is None else [only_task]
         # What is being trained, if the environment does not say.
         self._unlogged = self._numbers[0] if len(self._numbers) == 1 else NO_TASK
-        self._act = usable_act(first.agent, first.env, self._epsilon, self._episodes)
-        self._as_played(first.agent)  # So that a setting which the agent cannot take is refused.
+        as_played(  # So that an agent which cannot be tested is refused before it is trained.
+            first.agent,
+            first.env,
+            mode="frozen",
+            epsilon=self._epsilon,
+            act="own",
+            num_envs=self._episodes,
+        )
         alone = eqx.filter_eval_shape(without_transient, first.agent, first.agent)
         self._has_transient = alone is not None
 
@@ -124,7 +130,7 @@ class TaskTests:
                 yield [seed, step, training, number, *cells_of(np.array(figures))]
 
     def _as_played(self, agent: AbstractAgent) -> AbstractAgent:
-        return for_evaluation(agent, "frozen", self._epsilon, self._act)
+        return for_evaluation(agent, "frozen", self._epsilon)
 
     def _permanent_as_played(
         self, agent: AbstractAgent, built: AbstractAgent

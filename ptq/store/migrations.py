@@ -127,7 +127,12 @@ def with_explicit_options(stored: dict[str, Any]) -> dict[str, Any]:
     given = config.get("env_options") or {}
     if not options or not isinstance(given, dict):
         return stored
-    return stored | {"config": config | {"env_options": dict(sorted((options | given).items()))}}
+    parts = dict(stored["parts"])
+    if "aperture_size" in options.keys() - given.keys():
+        for path in [f"{path}.options" for path, text in parts.items() if text == "Gymnax"]:
+            parts[path] = ", ".join(filter(None, ["aperture_size=5", parts.get(path)]))
+    config = config | {"env_options": dict(sorted((options | given).items()))}
+    return stored | {"config": config, "parts": parts}
 
 
 def _grid_options(parts: Mapping[str, str]) -> dict[str, str]:
@@ -152,13 +157,13 @@ def revision_of(stored: Mapping[str, Any]) -> int:
     return stored.get("revision", 1)
 
 
-def corrections(stored: Mapping[str, Any], until: int = REVISION) -> list[str]:
-    """What was corrected in this run's agent after the run was started, up to a revision."""
+def corrections(stored: Mapping[str, Any]) -> list[str]:
+    """What was corrected in this run's agent after the run was started."""
     started_with = revision_of(stored)
     return [
         correction.subject
         for correction in _CORRECTIONS
-        if started_with < correction.revision <= until and correction.concerns(stored)
+        if started_with < correction.revision and correction.concerns(stored)
     ]
 
 

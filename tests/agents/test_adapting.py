@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 
 import ptq
-from ptq.agents.frozen import value_parts
-from ptq.store.description import describe
 from tests.grove import Grove
-from tests.toys import RADAM, Aim, Probe, assert_close, make_agent, rows
+from tests.toys import RADAM, Aim, Probe, assert_close, make_agent, rows, without_functions
 
 KEY = jax.random.key(0)
 
@@ -77,8 +75,8 @@ def test_an_adapter_learns_from_every_environment():
     assert agent.adapter.steps == 5
 
 
-@pytest.mark.parametrize("mode", ["frozen", "cleared", "transient"])
-def test_in_evaluation_an_adapter_goes_on_inferring_and_no_runs_are_made(mode):
+@pytest.mark.parametrize("mode", ["frozen", "transient"])
+def test_in_evaluation_an_adapter_goes_on_inferring(mode):
     class Noticing(ptq.AbstractAdapter):
         """Swaps the two actions after any step that does not pay."""
 
@@ -98,15 +96,14 @@ def test_in_evaluation_an_adapter_goes_on_inferring_and_no_runs_are_made(mode):
     learner = ptq.PTQ(*parts, 0.0, exploration=ptq.EpsilonGreedy(0.0))
     adapting = ptq.Adapting(Noticing(jnp.int32(0)), learner)
     agent = ptq.Restless(adapting, 2, patience=0, chance=1.0, key=KEY)
-    assert ptq.evaluate(agent, env, episodes=3, mode=mode).episodes["return"].tolist() == [
-        9,
-        10,
-        10,
-    ]
 
-    swapped = ptq.Adapting(Noticing(jnp.int32(1)), learner)
-    obs = jnp.eye(2)[:1]
-    assert value_parts(swapped, obs[0], swapped.observe_first(obs))["permanent"].tolist() == [0, 1]
+    def returns(**options):
+        return ptq.evaluate(agent, env, episodes=3, **options).episodes["return"].tolist()
+
+    assert returns(mode=mode, epsilon=0) == [9, 10, 10]
+    assert sum(returns(mode=mode)) < 20  # It explores as in training.
+    with pytest.raises(ptq.ConfigError, match="cannot take the regimes out of an adapter"):
+        returns(mode="cleared")
 
 
 def test_runs_start_only_after_the_patience_and_end_at_a_gain():
@@ -171,6 +168,6 @@ def test_every_wrapper_together_resumes_exactly_loads_and_is_evaluated(tmp_path)
     assert long.summary["lifetime_return"] == pytest.approx(np.mean(returns))
 
     loaded = ptq.load(long.out)
-    assert describe("", loaded) == describe("", long.agent)
+    assert without_functions(loaded) == without_functions(long.agent)
     assert_close(loaded, long.agent, 0)
-    assert len(ptq.evaluate(loaded, env, episodes=3).episodes["return"]) == 3
+    assert len(ptq.evaluate(loaded, env, episodes=3, task=0).episodes["return"]) == 3

@@ -12,9 +12,8 @@ import pytest
 import ptq
 from ptq.catalog.table import all_agents
 from ptq.store import blueprint
-from ptq.store.description import describe
 from tests.catalog.tiny import spec_id, tiny_config
-from tests.toys import Aim, assert_close, make_agent, play, rows, switching
+from tests.toys import Aim, assert_close, make_agent, play, rows, switching, without_functions
 
 KEY = jax.random.key(0)
 SPECS = {spec_id(spec): spec for spec in all_agents()}
@@ -82,7 +81,7 @@ def test_an_extended_run_equals_one_started_long_and_loads_as_it_ended(case, tmp
     assert [row["task"] for row in rows(long.out / "metrics.csv")] == [1, 0, 1, 1]
 
     loaded = ptq.load(long.out)  # Through its blueprint.
-    assert describe("", loaded) == describe("", long.agent)
+    assert without_functions(loaded) == without_functions(long.agent)
     assert_close(loaded, long.agent, 0)
 
 

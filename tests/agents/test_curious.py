@@ -49,7 +49,7 @@ def test_environments_that_make_the_same_try_leave_the_others_owed():
     assert not actions[-2:].any()
 
 
-def test_evaluation_makes_no_tries():
+def test_evaluation_makes_the_tries_that_are_owed_unless_it_is_given_an_epsilon():
     env = Probe(successors=[[0, 0], [0, 0]], rewards=[[0.0, 1.0], [0.0, 1.0]], limit=10)
     network = ptq.PermanentMLP(2, 2, depth=0, input_norm="none", key=KEY)
     head = ptq.replace(network.head, weight=jnp.array([[0.0, 1.0], [0.0, 1.0]]))
@@ -57,7 +57,8 @@ def test_evaluation_makes_no_tries():
     learner = ptq.PTQ(*parts, 0.0, exploration=ptq.EpsilonGreedy(0.0))
     agent = ptq.Curious(learner, [FIRST], num_actions=2, tries=100)
     scores = ptq.evaluate(agent, env, episodes=2, mode="transient")
-    assert scores.episodes["return"].tolist() == [10, 10]
+    assert scores.episodes["return"].tolist() == [5, 5]
+    assert ptq.evaluate(agent, env, episodes=2, epsilon=0).summary["mean_return"] == 10
     assert agent.act(agent.observe_first(jnp.eye(2)), KEY).tolist() == [1, 1]
 
 

@@ -292,7 +292,9 @@ def test_evaluation_uses_an_agents_own_act_or_says_that_it_cannot(capsys):
     assert wins(Ticking()) > 0.9
     assert wins(Ticking(), act="preferences") == 0
     assert not capsys.readouterr().err
-    assert wins(Ticking(ptq.Replay(7, 16, num_envs=4))) == 0
-    assert "`act` is unused (the Replay was built for num_envs=4" in capsys.readouterr().err
-    assert wins(Ticking(), epsilon=0) == 0
-    assert "has no field `exploration`" in capsys.readouterr().err
+    with pytest.raises(ptq.ConfigError, match=r"own act \(the Replay was built for num_envs=4"):
+        wins(Ticking(ptq.Replay(7, 16, num_envs=4)))
+    with pytest.raises(ptq.ConfigError, match="has no field `exploration`"):
+        wins(Ticking(), epsilon=0)
+    with pytest.raises(ptq.ConfigError, match="has no field `exploration`"):
+        ptq.train(Ticking(), Walk(), steps=8, eval_every=8, eval_epsilon=0)

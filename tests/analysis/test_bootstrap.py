@@ -43,7 +43,7 @@ def test_each_task_is_resampled_apart(name):
     def pooled(*tasks, axis):
         return STATISTICS[name](np.concatenate(tasks, axis=axis), axis)
 
-    assert_like_scipy(aggregate_interval(OURS, name), list(OURS.T), pooled)
+    assert_like_scipy(aggregate_interval(OURS, name, method="bootstrap"), list(OURS.T), pooled)
 
 
 def test_the_median_is_of_the_seeds_or_of_the_tasks_means():
@@ -57,7 +57,7 @@ def test_a_difference(paired):
         return STATISTICS["iqm"](ours, axis) - STATISTICS["iqm"](theirs, axis)
 
     samples = (OURS[:, 0], THEIRS[:, 0])
-    interval = difference_interval(*samples, paired=paired)
+    interval = difference_interval(*samples, paired=paired, method="bootstrap")
     assert_like_scipy(interval, samples, difference, paired=paired)
 
 
@@ -67,13 +67,13 @@ def test_the_probability_of_improvement_is_mann_and_whitneys():
         return stats.mannwhitneyu(ours, theirs, axis=axis, method="asymptotic").statistic / pairs
 
     samples = (OURS[:, 0].round(), THEIRS[:15, 0].round())  # With ties.
-    assert_like_scipy(probability_of_improvement(*samples), samples, chance)
+    assert_like_scipy(probability_of_improvement(*samples, method="bootstrap"), samples, chance)
     by_task = chance(OURS, THEIRS, axis=0)
     assert probability_of_improvement(OURS, THEIRS).mean == pytest.approx(by_task.mean())
 
 
 def test_a_profile():
-    profile = performance_profile([[1, 4], [2, 4], [3, 0]], [-1, 2, 4])
+    profile = performance_profile([[1, 4], [2, 4], [3, 0]], [-1, 2, 4], method="bootstrap")
     assert profile.mean.tolist() == [1, 0.5, 0]
     assert profile.low.tolist() == pytest.approx([1, 1 / 6, 0])
 

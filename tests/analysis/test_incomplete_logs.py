@@ -26,7 +26,8 @@ def test_switches_are_recorded_or_follow_from_the_turns_or_are_unknown():
     assert find_spans(sightings((0, 0), (100, 1), (200, 0)), NONE, None, 210) == whole
     assert find_spans(NONE, coarse, 100, 210) == whole
     assert find_spans(sightings((140, 1), (200, 0)), coarse, 100, 210) == whole  # From a resume.
-    assert find_spans(NONE, coarse, None, 210) is None
+    assert find_spans(NONE, sightings((70, 0), (140, 0), (210, 1)), None, 210) is None
+    assert find_spans(NONE, sightings((50, 0), (100, 0), (200, 1)), None, 200) == whole[:2]
     assert find_spans(NONE, sightings((70, 0), (210, 0)), 100, 210) is None
 
 
@@ -93,3 +94,11 @@ def test_methods_are_compared_at_equal_steps(tmp_path):
     assert (row["difference"], row["steps"]) == (0, 5000)
     assert "first 5,000 steps" in text
     assert pd.read_csv(tmp_path / "out/table.csv")["steps"].tolist() == [5000, 10_000]
+
+
+@pytest.mark.parametrize("name", ["Permanent Return", "permanent-return"])
+def test_a_reworded_header_of_the_tests_is_read(name, tmp_path):
+    run = write_run(tmp_path / "a", 0, STEPS / 1000)
+    header = f"Seed,Step,Training,Task,Return,Length,Cut,{name}"
+    (run / "evaluations.csv").write_text(f"{header}\n0,0,-1,0,1,5,0,1\n0,{STEPS[-1]},0,0,4,5,0,3\n")
+    assert ptq.analysis.load_results(run)["permanent_performance"].tolist() == [3]

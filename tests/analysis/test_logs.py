@@ -100,11 +100,15 @@ def test_a_log_that_is_ambiguous_or_damaged_is_refused_with_its_line(text, cause
         load(tmp_path, text)
 
 
-def test_notes_and_repeated_rows_are_named(tmp_path):
+def test_a_column_of_notes_is_named(tmp_path):
     with pytest.warns(UserWarning, match="column notes holds no number"):
         assert load(tmp_path, CLEAN.replace("Wood", "Wood,notes").strip() + ",best").shape == (3, 6)
-    with pytest.warns(UserWarning, match="line 5 has the same step, seed, env as line 2"):
-        assert len(load(tmp_path, CLEAN + LINES[0])) == 4
+
+
+def test_a_repeated_row_counts_once_unless_it_disagrees(tmp_path):
+    assert load(tmp_path, CLEAN + LINES[0]).equals(load(tmp_path, CLEAN))
+    with pytest.raises(ptq.ConfigError, match="line 5 has the same step, seed, env as line 2"):
+        load(tmp_path, CLEAN + LINES[0] + "7")
 
 
 def test_rows_that_stray_quotes_join_are_named(tmp_path):

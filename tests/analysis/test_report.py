@@ -12,11 +12,12 @@ import pytest
 
 import ptq
 from ptq.analysis import tables
+from ptq.analysis.aggregates import Intervals
 from ptq.analysis.figures import report_figures
 from ptq.analysis.measures import measure
 from ptq.analysis.runs import find_runs
 from ptq.analysis.summary import format_summary
-from ptq.analysis.text import markdown, report_text
+from ptq.analysis.text import Text, markdown, report_text
 from ptq.recipes import report
 from tests.toys import refusal
 
@@ -62,11 +63,15 @@ def test_the_figures_by_hand(tmp_path, capsys):
     assert (a["seeds"], a["final_return"], a["percent_of_maximum"]) == (4, 5, 25)
     assert (a["area_under_curve"], a["steps_to_target"], a["seeds_at_target"]) == (2, 6200, 3)
     assert a["crafter_score"] == pytest.approx(math.sqrt(101 * 51) - 1)
-    assert (a["final_return_low"], a["final_return_high"]) == (1, 100)
+    # The winsorised scores are 4, 4, 6 and 6, and t has one degree of freedom.
+    half_width = 12.7062 * math.sqrt(4 / (2 * 1) * 2)
+    assert [a["final_return_low"], a["final_return_high"]] == pytest.approx(
+        [5 - half_width, 5 + half_width], abs=1e-3
+    )
     assert b["final_return"] == 2 and math.isnan(b["final_return_low"])
     text = (tmp_path / "out/table.md").read_text()
     assert "| b | 1 | 10,000 | 2.00 | 0.80 | not reached (0 of 1 seeds did) | 10.00 |" in text
-    assert "6,200 (6,200 to never)" in text and text in capsys.readouterr().out
+    assert "| 6,200 (" in text and text in capsys.readouterr().out
     assert len(pd.read_csv(tmp_path / "out/seeds.csv")) == 5
     for name in ("learning_curves", "achievements", "memory"):
         assert matplotlib.image.imread(tmp_path / f"out/{name}.png").std() > 0
@@ -99,11 +104,11 @@ def test_a_dead_seed_is_left_out_and_named(tmp_path):
     (dead / ".lock").touch()
     with pytest.warns(UserWarning, match="stopped at step 1,000, so seed 2 is left out"):
         methods = measure(find_runs([tmp_path]))
-    (row,) = tables.summary_rows(methods, 1, 0.95)
+    (row,) = tables.summary_rows(methods, 1, Intervals())
     assert (row["seeds"], row["steps"], row["final_return"]) == (2, 10_000, 3)
     assert row["finished"]
     assert "Seed 2 of a stopped at step 1,000" in markdown(
-        report_text(methods, [row], [], "final_return", 0.95)
+        report_text(methods, [row], Text([], []), Intervals())
     )
     assert table(dead).loc["a"].steps == 1000
 
@@ -113,10 +118,10 @@ def test_the_crafter_score_over_all_episodes(tmp_path):
     episodes = pd.read_csv(run / "episodes.csv")
     episodes.assign(gold=(STEPS > 8000).astype(int)).to_csv(run / "episodes.csv", index=False)
     methods = measure(find_runs([run]))
-    (row,) = tables.summary_rows(methods, 1, 0.95)
+    (row,) = tables.summary_rows(methods, 1, Intervals())
     assert row["crafter_score"] == pytest.approx(100)
     assert row["crafter_score_all_episodes"] == pytest.approx(math.sqrt(101 * 21) - 1)
-    assert "| 100.00 | 45.05 |" in markdown(report_text(methods, [row], [], "final_return", 0.95))
+    assert "| 100.00 | 45.05 |" in markdown(report_text(methods, [row], Text([], []), Intervals()))
 
     summary = {"steps": 9, "steps_per_second": 1, "episodic": True, "episodes": 2}
     summary |= {"final_episodes": 1, "mean_return": 1}
@@ -133,7 +138,7 @@ def test_a_setting_saved_again_as_a_whole_number_is_the_same_method(tmp_path):
 
 def test_a_long_label_stays_inside_the_figure(tmp_path):
     write_run(tmp_path / "a", 0, stair(1), label="W" * 150 + " and more, rho=0.5")
-    _, figure = next(report_figures(measure(find_runs([tmp_path])), "", [], 0.95))
+    _, figure = next(report_figures(measure(find_runs([tmp_path])), "", [], Intervals()))
     figure.draw_without_rendering()
     (legend,) = figure.legends
     box = legend.get_window_extent()

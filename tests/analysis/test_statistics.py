@@ -34,14 +34,14 @@ def test_tuning_sees_only_its_own_seeds_and_skips_what_diverged():
 
 
 def test_differences_are_paired_by_seed():
-    scores = np.array([[[0.0], [10.0], [20.0]]])
-    methods = {"a": comparison.Tuned({}, scores, 0), "b": comparison.Tuned({}, scores + 1, 0)}
+    scores = np.array([0.0, 10.0, 20.0])
+    methods = {"a": scores, "b": scores + 1}
     assert comparison.compare(methods, "a")["b"]["minus_a"] == {"mean": 1, "low": 1, "high": 1}
 
 
 def test_the_interquartile_mean_and_its_interval_agree_with_scipy():
     samples = np.random.default_rng(0).exponential(size=(13, 3))
-    ours = ptq.analysis.iqm_interval(samples)
+    ours = ptq.analysis.iqm_interval(samples, method="bootstrap")
 
     def iqm(x, axis):
         return scipy.stats.trim_mean(x, 0.25, axis)
@@ -54,7 +54,7 @@ def test_the_interquartile_mean_and_its_interval_agree_with_scipy():
 
 def test_bootstrap_edges():
     def interval(*samples):
-        return np.array(ptq.analysis.iqm_interval(samples))
+        return np.array(ptq.analysis.iqm_interval(samples, method="bootstrap"))
 
     np.testing.assert_equal(interval(3), [3, np.nan, np.nan])
     np.testing.assert_equal(interval(1, 2, 3, 4, np.nan), [np.nan] * 3)

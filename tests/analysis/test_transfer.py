@@ -26,6 +26,10 @@ def as_tests(steps, training, returns):
     return transfer.Tests(np.array(steps), np.array(training), curves, {})
 
 
+def figures_of(tests):
+    return {name: value for name, (value,) in transfer.method_figures([tests]).items()}
+
+
 def write_run(folder, seed, steps, training, returns, **config):
     folder.mkdir(parents=True)
     stored = {"format_version": 1, "config": {"seed": seed} | config, "parts": {"agent": "A"}}
@@ -44,7 +48,7 @@ def write_run(folder, seed, steps, training, returns, **config):
 
 
 def test_the_measures_of_one_run():
-    figures = transfer.seed_figures(as_tests(STEPS, TRAINING, RETURNS))
+    figures = figures_of(as_tests(STEPS, TRAINING, RETURNS))
     assert figures["average_performance"] == pytest.approx((20 + 40 + 10) / 3)
     assert figures["tested_forgetting"] == pytest.approx((80 + 10 + 0) / 3)
     assert figures["isolated_forgetting"] == pytest.approx((60 / 100 + 20 / 100 + 10 / 50) / 3)
@@ -54,7 +58,7 @@ def test_the_measures_of_one_run():
 
 def test_a_task_that_returns_counts_for_each_phase_and_transfers_once():
     tests = as_tests([0, 10, 20, 30], [-1, 0, 1, 0], {0: [0, 8, 2, 10], 1: [0, 0, 5, 1]})
-    figures = transfer.seed_figures(tests)
+    figures = figures_of(tests)
     assert figures["tested_forgetting"] == pytest.approx((-2 + 4 + 0) / 3)
     assert figures["isolated_forgetting"] == pytest.approx((6 / 10 + 4 / 5) / 2)
     assert tests.first_phases == {0: (0, 0, 1), 1: (1, 1, 2)}
@@ -102,13 +106,13 @@ def test_a_report_joins_runs_from_scratch_to_their_method(tmp_path):
         ptq.analysis.write_report(tmp_path / "runs", out=out, score="final")
 
 
-def test_a_test_that_is_half_written_is_left_out(tmp_path):
+def test_a_test_that_is_half_written_leaves_the_final_performance_unknown(tmp_path):
     write_run(tmp_path / "run", 0, STEPS, TRAINING, RETURNS)
     (tmp_path / "run/summary.json").unlink()
     path = tmp_path / "run/evaluations.csv"
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
     table = ptq.analysis.load_results(tmp_path / "run")
-    assert table["average_performance"][0] == pytest.approx((30 + 45 + 8) / 3)
+    assert math.isnan(table["average_performance"][0])
 
 
 def test_the_measures_of_a_drift():

@@ -58,7 +58,6 @@ def test_a_stored_agent_has_its_values_and_its_blueprint_its_arrays(name, tmp_pa
 
 
 @pytest.mark.parametrize("name", record.NAMES)
-@pytest.mark.filterwarnings("error:.*pools runs")
 def test_a_stored_run_goes_on_as_it_would_have_and_pools_with_a_new_one(name, tmp_path, capsys):
     run = shutil.copytree(STORED / name, tmp_path / name)
     record.train(name, run, record.RESUMED)

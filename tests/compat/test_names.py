@@ -120,12 +120,12 @@ def test_a_users_new_flag_and_field_split_no_method(tmp_path):
         ptq.train(agent, env, steps=8, out=old, resume=True)
 
 
-def test_a_report_says_when_it_pools_runs_across_a_correction(tmp_path):
+def test_a_report_keeps_runs_apart_across_a_correction(tmp_path):
     new = shutil.copytree(STORED / "pt-dqn", tmp_path / "new")
     edited(new, "config.json", lambda stored: stored.update(revision=2))
-    with pytest.warns(UserWarning, match="before and after a correction to the size of PT-DQN"):
-        old, new = find_runs([STORED / "pt-dqn", new])
-    assert old.label == new.label
+    old, new = find_runs([STORED / "pt-dqn", new])
+    assert old.label == "pt-dqn, uncorrected=the size of PT-DQN's permanent step"
+    assert new.label == "pt-dqn, uncorrected=nothing"
 
 
 @pytest.mark.parametrize("name", ["script-own-parts", "ptq-iht", "q-learning", "tabular-gem"])

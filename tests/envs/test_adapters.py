@@ -62,7 +62,7 @@ def test_foragax_never_ends():
     pytest.importorskip("foragax")
     env = ptq.envs.make("ForagaxNeverEndingRelearning-v1")
     outcome = jax.eval_shape(lambda: env.step(env.reset(KEY)[0], 0, KEY))[1]
-    assert not env.episodic and outcome.obs.shape == (env.obs_size,) == (75,)
+    assert not env.episodic and outcome.obs.shape == (env.obs_size,) == (9 * 9 * 3,)
 
 
 def test_a_missing_extra_names_its_command(monkeypatch):
@@ -128,5 +128,5 @@ def test_an_episode_that_cannot_be_replayed_is_truncated_with_a_warning():
         return gymnasium.wrappers.TransformObservation(plain, lambda x: x + next(counter), None)
 
     state = episode(Gymnasium(unseeded), [0, 1])[0]
-    with pytest.warns(UserWarning, match="does not resume exactly"):
+    with pytest.warns(UserWarning, match="gave another observation, so it is truncated"):
         assert Gymnasium(unseeded).step(state, 0, KEY)[1].truncated

@@ -27,7 +27,9 @@ def test_chain_by_hand(look):
     transitions, rewards = env.matrices(policy=[1, 0])
     np.testing.assert_allclose(transitions[0, 3, [2, 4]], [0.9, 0.1], rtol=1e-6)
     np.testing.assert_allclose(rewards[:, [1, 5]], [[0.9, 0.01], [0.09, 0.1]], rtol=1e-6)
-    colour_changes, light_changes = np.split(env.observations[0] != env.observations[1], [3], 1)
+    np.testing.assert_array_equal(*env.observations)
+    first, second = chain(look=look, moving_light=True).observations
+    colour_changes, light_changes = np.split(first != second, [3], 1)
     assert light_changes.any() and not colour_changes.any()
 
 

@@ -174,7 +174,7 @@ def test_options_and_wrappers_tell_tasks_apart_and_nothing_else_does():
     assert Gymnasium("FrozenLake-v1", is_slippery=False).options == "is_slippery=False"
 
 
-def test_statistics_are_shared_held_in_evaluation_and_missed_aloud():
+def test_statistics_are_shared_held_in_evaluation_and_needed_for_it():
     made = []
 
     def normalised():
@@ -182,7 +182,7 @@ def test_statistics_are_shared_held_in_evaluation_and_missed_aloud():
         return made[-1]
 
     env = Gymnasium(normalised, time_limit=3)
-    states, _ = jax.block_until_ready(env.reset_batch(2, KEY))
+    jax.block_until_ready(env.reset_batch(2, KEY))
     assert [round(wrapper.obs_rms.count) for wrapper in made] == [2, 2]
 
     before = copy.deepcopy(vars(made[0].obs_rms))
@@ -191,20 +191,15 @@ def test_statistics_are_shared_held_in_evaluation_and_missed_aloud():
         warnings.filterwarnings("error", ".*statistics")
         ptq.evaluate(agent, env, episodes=1, max_steps=1)
     np.testing.assert_equal(vars(made[-1].obs_rms), before)
-    with env.host.evaluating():
+    with env.host.evaluating(untrained=False):
         play(env, [0, 0])
         assert made[-1].obs_rms.count == before["count"]
 
-    fresh = Gymnasium(normalised, time_limit=3)
-    with pytest.warns(UserWarning, match="not those of training"), fresh.host.evaluating():
-        pass
-    with pytest.warns(UserWarning) as said:
-        jax.block_until_ready(fresh.step(jax.tree.map(lambda x: x[0], states), 0, KEY))
-    assert "a resume does not restore them" in str(said[0].message)
+    with pytest.raises(ptq.ConfigError, match="has no statistics in this environment object"):
+        ptq.evaluate(agent, Gymnasium(normalised, time_limit=3), episodes=1)
 
 
-def test_an_atari_name_warns_that_it_is_not_sticky():
-    with pytest.warns(UserWarning, match="pass sticky=0.25"):
-        assert ptq.envs.make("ALE/Pong-v5").env.name == "ALE/pong, sticky 0"
+def test_an_atari_name_means_what_it_does_in_ale():
+    assert ptq.envs.make("ALE/Pong-v5").env.name == "ALE/pong, sticky 0.25"
     with pytest.raises(ptq.ConfigError, match="no option frameskip, only sticky"):
         ptq.envs.make("ALE/Pong-v5", frameskip=2)

@@ -17,7 +17,6 @@ from ptq.envs import Gymnax, OneHot
 from ptq.envs.spaces import Observations
 from ptq.envs.statistics import evaluating
 from ptq.recipes import gem_continuous, gem_discrete, gymnax_online
-from ptq.recipes._shared import envs as recipe_envs
 
 KEY = jax.random.key(0)
 
@@ -80,8 +79,29 @@ def test_a_wrapper_acts_on_last_observations_and_keeps_its_state_across_episodes
     assert steps.truncated.tolist() == [0, 1, 0, 1]
     assert steps.reached_obs.tolist() == [[2, 1], [2, 3], [4, 3], [4, 5]]
     assert steps.next_obs.tolist() == [[2, 1], [2, 2], [4, 3], [4, 4]]
-    with pytest.warns(UserWarning, match="Counting starts afresh"), evaluating(env):
+
+
+def test_only_a_wrapper_that_remembers_earlier_episodes_cannot_be_evaluated():
+    class Timed(Counting):
+        def step(self, key, state, action, params=None):
+            obs, (inner, count), reward, ended, cut, info = super().step(key, state, action, params)
+            return obs, (inner, jnp.where(ended | cut, 0, count)), reward, ended, cut, info
+
+    with evaluating(Gymnax(Timed(Clock()))):
         pass
+    refused = pytest.raises(ptq.ConfigError, match="Counting outlives episodes")
+    with refused, evaluating(Gymnax(Counting(Clock()))):
+        pass
+
+
+def test_another_librarys_simulator_is_not_taken_for_a_wrapped_environment():
+    class Simulator:
+        def step(self, moment, action):
+            return moment
+
+    adapter = Clock()
+    adapter.env = Simulator()
+    assert play(Gymnax(adapter), [1, 2]).reward.tolist() == [1, 2]
 
 
 def test_an_episode_cut_from_outside_restarts_a_wrapped_environment():
@@ -182,9 +202,14 @@ def test_options_arrive_from_the_command_line(recipe, flags, limit):
     assert env.params.max_steps_in_episode == limit
 
 
-def test_a_recipe_says_that_an_atari_name_is_not_sticky(capsys):
-    recipe_envs._say_not_sticky.cache_clear()  # A process says it once, perhaps in another test.
-    recipe_envs.sticky_env("ALE/Pong-v5", sticky=0.25)
-    assert "sticky" not in capsys.readouterr().err
-    recipe_envs.sticky_env("ALE/Pong-v5", sticky=0.0)
-    assert "--sticky 0.25" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("recipe", "flags", "sticky"),
+    [
+        (gymnax_online, "", 0.25),
+        (gymnax_online, "--sticky 0", 0),
+        (gem_discrete, "--preset quick", 0.25),
+        (gem_discrete, "--preset paper", 0),
+    ],
+)
+def test_an_atari_name_is_sticky_unless_a_flag_or_the_papers_preset_says_not(recipe, flags, sticky):
+    assert cli.parse(recipe.Config, "any", f"--env ALE/Pong-v5 {flags}".split()).sticky == sticky

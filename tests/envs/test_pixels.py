@@ -71,3 +71,10 @@ def test_the_recipe_reads_pixels_a_tile_at_a_time(capsys):
     eqx.filter_eval_shape(lambda: loop.rollout(loop.initial_state(agent, env, 2, KEY), env))
     line = "--preset best --env craftax-pixels"
     assert "no hand-made features" in refusal(craftax_online.main, line, capsys)
+
+
+def test_a_craftax_without_the_known_renderer_is_refused(monkeypatch):
+    renderer = importlib.import_module("craftax.craftax_classic.renderer")
+    monkeypatch.delattr(renderer, "make_craftax_pixel_renderer")
+    with pytest.raises(ptq.ConfigError, match="lacks the renderer"):
+        craftax_pixels._renderer.__wrapped__("craftax_classic", 7)

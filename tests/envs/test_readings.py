@@ -18,10 +18,10 @@ KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
 
 
-def read(values, **declared):
-    space = gymnasium.spaces.Box(0, 255, values.shape, np.uint8)
-    reading = Observations(space, lambda _: values[None], Declared(**declared))
-    return np.reshape(reading(values), reading.layout.grid_shape)
+def read(seen, **declared):
+    space = gymnasium.spaces.Box(0, 255, seen.shape, np.uint8)
+    reading = Observations(space, lambda _: seen[None], Declared(**declared))
+    return np.reshape(reading(seen), reading.layout.grid_shape)
 
 
 @pytest.mark.parametrize(

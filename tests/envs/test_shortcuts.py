@@ -1,7 +1,6 @@
 """The faster steps of Craftax and Foragax are the packages' own, leaf for leaf."""
 
 import importlib
-import importlib.metadata
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from craftax.craftax_env import make_craftax_env_from_name
 import ptq
 from ptq._core.trees import strongly_typed
 from ptq.envs import craftax_shortcuts, foragax_shortcuts
+from ptq.envs.checked_source import source_digest
 
 KEY = jax.random.key(0)
 
@@ -139,8 +139,21 @@ def test_foragax_steps_as_its_package_does():
     assert np.count_nonzero(rewards) > 10
 
 
-def test_an_unknown_version_gets_the_packages_plain_step(monkeypatch):
+def test_a_source_that_was_not_checked_gets_the_packages_plain_step(monkeypatch):
     game = make_craftax_env_from_name("Craftax-Classic-Symbolic-v1", auto_reset=False)
-    monkeypatch.setattr(importlib.metadata, "version", lambda name: "99.0")
+    for shortcuts, package in ((craftax_shortcuts, "craftax"), (foragax_shortcuts, "foragax")):
+        assert source_digest(package) in shortcuts.CHECKED_SOURCES
+        monkeypatch.setattr(shortcuts, "CHECKED_SOURCES", ())
     assert craftax_shortcuts.step_with_shortcuts(game, "craftax_classic") == game.step_env
     assert foragax_shortcuts.step_with_shortcuts(game) == game.step_env
+
+
+def test_an_edit_of_a_package_changes_its_digest(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    sources = {"plain": b"A = 1\n", "windows": b"A = 1\r\n", "edited": b"A = 2\n"}
+    for name, source in sources.items():
+        (tmp_path / f"rules_{name}/logic").mkdir(parents=True)
+        (tmp_path / f"rules_{name}/__init__.py").touch()
+        (tmp_path / f"rules_{name}/logic/step.py").write_bytes(source)
+    plain, windows, edited = (source_digest(f"rules_{name}") for name in sources)
+    assert plain == windows != edited

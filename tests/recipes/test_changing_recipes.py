@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import ptq
+from ptq.analysis.aggregates import Intervals
 from ptq.analysis.figures import report_figures
 from ptq.analysis.measures import measure
 from ptq.analysis.runs import find_runs
@@ -59,7 +60,7 @@ def test_a_short_life_resumes_and_is_reported_by_the_kind_of_switch(tmp_path, ca
 
     def titles(**curves):
         changed = dataclasses.replace(method, after_switches=method.after_switches | curves)
-        figure = dict(report_figures([changed], "", [np.zeros(1)], 0.95))["regimes"]
+        figure = dict(report_figures([changed], "", [np.zeros(1)], Intervals()))["regimes"]
         return None if figure is None else [axes.get_title() for axes in figure.axes]
 
     assert titles() == ["A new regime", "A known regime"]

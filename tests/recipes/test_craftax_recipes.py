@@ -72,9 +72,10 @@ def test_each_agent_has_its_published_settings():
     )
     assert isinstance(alone.permanent, ptq.ZeroPermanent)
     assert alone.transient.tables.values.shape == (2, 2048, 32, 17)
-    assert alone.consolidation.decay == neurips.consolidation.decay == pytest.approx(0.95)
+    assert alone.consolidation.decay == pytest.approx(0.95)
+    assert neurips.consolidation.decay == pytest.approx(0.99)
     assert [layer.bias.size for layer in neurips.transient.network.layers] == [1024, 1024]
-    assert neurips.transient.optimizer.lr(0) == pytest.approx(0.003)
+    assert neurips.transient.optimizer.lr(0) == pytest.approx(1e-4)
     assert (neurips.transient_lr, pqn.lambda_, pqn.minibatches) == (1, None, 8)
 
     for recipe, tables in ((craftax_online, 2), (craftax_benchmark, 16)):

@@ -168,3 +168,29 @@ def test_the_winner_lives_on_new_seeds_and_the_report_gives_its_budget(capsys):
 
     tune.main(["s.toml", "--out", "out"])
     assert "1 runs, of which 1 are finished" in capsys.readouterr().out
+
+
+def test_no_point_is_repeated_while_another_is_untried():
+    text = STUDY.replace("{ low = -2, high = 8 }", "[1, 2, 3, 4, 5, 6, 7]")
+    tried = search(text.replace("trials = 6", "trials = 7\nprune = false"), "all")
+    assert sorted(trial["settings"]["pay"] for trial in tried) == [1, 2, 3, 4, 5, 6, 7]
+
+
+def test_a_trial_is_not_pruned_for_a_test_from_before_it_trained():
+    text = STUDY.replace("eval_every = 40", "eval_every = 80").replace("low = -2", "low = 0")
+    tried = search(text.replace("trials = 6", 'trials = 5\nscore = "average_performance"'), "out")
+    assert [(trial["state"], trial["checks"]) for trial in tried] == [("finished", {})] * 5
+
+
+@pytest.mark.parametrize(
+    ("main", "table", "cause"),
+    [
+        (tune.main, "search", "rho has no effect on this agent"),
+        (study.main, "grid", "rho is in a grid, but has no effect"),
+    ],
+)
+def test_a_flag_without_effect_cannot_be_varied(main, table, cause, capsys):
+    settings = 'recipe = "gymnax_online"\nseeds = [100]\n[settings]\nagent = "pqn"\nwidth = 4'
+    read(f"{settings}\n[{table}]\nrho = [0.5, 0.9]")
+    assert cause in refusal(main, "s.toml", capsys)
+    assert not Path("runs").exists()

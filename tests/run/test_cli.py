@@ -76,7 +76,7 @@ def test_flags_beat_the_file_which_beats_the_preset(encoding, tmp_path):
         ("--loggers tensorbored", "tensorboard, wandb"),
         ("--coordinator somewhere", "HOST:PORT"),
         ("--agent sarsa", "ptq-memory"),
-        ("--preset fast", "paper, small, quick, best"),
+        ("--preset fast", "paper, small, tuned, quick, best"),
         ("--rhoo 1", "did you mean --rho?"),
         ("quick", "quick"),
         ("--resume", "needs --out"),

@@ -168,7 +168,7 @@ def test_an_exported_policy_remembers_its_episode_and_needs_no_ptq(tmp_path):
     )
     rule = ptq.DecayOnly(period=8, decay=1.0)
     agent = ptq.PTQ(permanent, ptq.ZeroTransient(5), rule, transient_lr=0.0)
-    ptq.export_policy(agent, env, tmp_path / "policy.bin")
+    ptq.export_policy(agent, env, tmp_path / "policy.bin", epsilon=0.0)
 
     places = [0, 3, 3, 3, 5, 1, 3, 3, 6, 2, 3, 0] * 2
     expected = []

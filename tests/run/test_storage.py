@@ -134,11 +134,13 @@ def test_errors_name_arguments_as_their_caller_spells_them(plain, capsys):
 def test_each_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(caches, "LIMITS", dict.fromkeys(caches.LIMITS, 25))
+    used, stale, new = (digit * 32 for digit in "abc")
+    entries = [(used, 9, 1), (stale, 2, 2), (new, 3, 3), ("notes.txt", 1, 1)]
     for kind in caches.LIMITS:
         (tmp_path / "ptq" / kind).mkdir(parents=True)
-        for name, read, written in (("read", 9, 1), ("stale", 2, 2), ("new", 3, 3)):
+        for name, read, written in entries:
             (tmp_path / "ptq" / kind / name).write_bytes(bytes(10))
             os.utime(tmp_path / "ptq" / kind / name, (read, written))
     folder = caches.cache_folder()
     for kind in ("xla", "traces", "classifiers"):
-        assert sorted(path.name for path in (folder / kind).iterdir()) == ["new", "read"]
+        assert sorted(path.name for path in (folder / kind).iterdir()) == [used, new, "notes.txt"]

@@ -21,7 +21,7 @@ import ptq
 from ptq.analysis import tables
 from ptq.analysis.measures import measure
 from ptq.analysis.runs import find_runs
-from ptq.cli import cli, declared
+from ptq.cli import cli
 from ptq.cli.config import settings_of
 from ptq.cli.grid import Method, read_study
 from ptq.cli.search import Budget, Choice
@@ -70,30 +70,6 @@ def stored_trials(folder: Path, method: Method, budget: Budget) -> list[Trial]:
                 f"{now}: choose another --out"
             )
     return trials[: budget.trials]
-
-
-def idle_flags(method: Method) -> list[str]:
-    """The searched flags with which the method builds the same parts at every value."""
-    from ptq.cli import configured  # Slow to import.
-
-    def config_at(point: dict[str, Any]) -> Any:
-        chosen = method.chosen | settings_at(method, point)
-        return cli.make_config(method.cls, method.cls.defaults(chosen) | chosen)
-
-    # One flag may switch another on, so each is tried with each choice of every other.
-    ends = {each.name: each.ends for each in method.search}
-    first = {name: own[0] for name, own in ends.items()}
-    points = [first | {name: value} for name, own in ends.items() for value in own]
-    points.append({name: own[-1] for name, own in ends.items()})
-    unused = set.intersection(*(declared.unused_flags(config_at(point)) for point in points))
-
-    idle = []
-    for dimension in method.search:
-        if dimension.flags <= unused:  # A script's own `build` may read it all the same.
-            configs = [config_at(first | {dimension.name: value}) for value in dimension.ends]
-            if configured.build_alike(configs, method.build):
-                idle += sorted(dimension.flags)
-    return idle
 
 
 def is_done(trials: list[Trial], budget: Budget) -> bool:
@@ -178,8 +154,7 @@ class _Search:
 
     def _config(self, trial: Trial) -> Any:
         """The method's settings at this point, for the first part of its life."""
-        chosen = self._method.chosen | settings_at(self._method, trial["point"])
-        whole = cli.make_config(self._method.cls, self._method.cls.defaults(chosen) | chosen)
+        whole = self._method.config(settings_at(self._method, trial["point"]))
         steps = math.ceil(whole.steps * self._budget.percent / 100)
         is_tested = self._budget.score == "average_performance"
         return dataclasses.replace(
