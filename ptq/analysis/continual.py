@@ -94,7 +94,8 @@ def _returns_within(span: Span, episodes: _Log, window: float) -> tuple[np.ndarr
     length = span.end - span.start
     times = np.linspace(0, length, round(length / window) + 1)[1:]
     # An episode that ends with the turn was most likely cut short by it.
-    counted = (episodes["task"] == span.task) & (episodes["step"] < span.end)
+    tasks = np.nan_to_num(episodes["task"], nan=span.task)  # The step places one with a blank task.
+    counted = (tasks == span.task) & (episodes["step"] < span.end)
     rows = {"step": episodes["step"][counted] - span.start, "return": episodes["return"][counted]}
     return times, window_means(rows, edges=np.append(0, times))["return"]
 

@@ -224,7 +224,7 @@ def _read(run: Run) -> dict[tuple[int, str], _Seed]:
 
     achievements = run.task["achievements"]
     names = ["step", "return", *achievements]
-    if "task" in metrics:
+    if "task" in metrics or "task" in episodes:
         names.append("task")
     if run.task["episodic"] and "since_switch" in episodes:
         names += [name for name in regimes.COLUMNS if name in episodes]
@@ -299,7 +299,7 @@ def _spans(seed: _Seed, steps: int) -> list[Span] | None:
 def _tests(run: Run) -> dict[int, Tests]:
     if not (run.path / "evaluations.csv").exists():
         return {}
-    log: Any = run.read("evaluations")
+    log: Any = run.read("evaluations").replace([math.inf, -math.inf], math.nan)
     if "cut" in log and run.task["episodic"] and run.stored["config"].get("eval_steps") is None:
         # Nobody asked for that limit, so these are the returns of unfinished episodes.
         returns = [name for name in ("return", "permanent_return") if name in log]

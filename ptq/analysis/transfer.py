@@ -160,7 +160,7 @@ def method_figures(seeds: Sequence[Tests | None]) -> dict[str, np.ndarray]:
     scales = collections.defaultdict(float)
     for tests in filter(None, seeds):
         for task, curve in tests.returns.items():
-            scales[task] = max(scales[task], float(np.nanmax(np.abs(curve), initial=0)))
+            scales[task] = float(np.max(np.abs(curve), initial=scales[task]))
     by_seed = [_seed_figures(tests, scales) for tests in seeds]
     return {name: np.array([figures[name] for figures in by_seed]) for name in by_seed[0]}
 

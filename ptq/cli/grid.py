@@ -9,6 +9,7 @@ import math
 import re
 import runpy
 import sys
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -192,11 +193,21 @@ def read_study(path: Path, built_in: Loaders) -> Study:
     if "tune" in content or any(method.search for method in methods):
         budget = read_budget(content.get("tune", {}), f"{path}, tune")
     jobs = _jobs(path, methods, scalars.seeds)
+    if scalars.reference is not None:
+        labels = [method.label for method in methods]
+        scalars = dataclasses.replace(
+            scalars, reference=spelled(_composed(scalars.reference), labels)
+        )
     study = Study(jobs=jobs, budget=budget, methods=methods, path=path, **vars(scalars))
     _check_report(study)
     if budget is not None:
         _check_tuning(study, budget)
     return study
+
+
+def _composed(name: str) -> str:
+    """One spelling of accents, which some editors save as separate characters."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _jobs(path: Path, methods: Sequence[Method], seeds: Sequence[int]) -> list[Job]:
@@ -299,7 +310,9 @@ def _variants(path: Path, content: Mapping[str, Any], num_seeds: int) -> list[_V
                 "shrink the grid, or split the study"
             )
         variants.append(
-            _Variant(name=name, recipe=recipe, settings=settings, axes=axes, search=search)
+            _Variant(
+                name=_composed(name), recipe=recipe, settings=settings, axes=axes, search=search
+            )
         )
     return variants
 

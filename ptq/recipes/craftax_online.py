@@ -43,10 +43,11 @@ _WITHOUT_MUON = {"optimizer": "radam", "lr": 1e-3, "lr_end": 1e-4, "minibatches"
 @dataclass(frozen=True, kw_only=True)
 class Config(AgentConfig):
     """Learn Craftax-Classic online. With no flags it is the paper's experiment, which takes about a
-    day on a CPU. `--preset small` is the same with 2x256 networks and 1M steps. `--preset best` is
-    our strongest agent for 1M steps of one environment, and `--preset quick` is the same for 400k
-    steps, which take a few minutes. `--preset basic` is a simpler learner of its features.
-    `--preset general` has no hand-made features."""
+    day on a CPU. `--preset tuned` is the paper's algorithm with hyperparameters that learn in a few
+    minutes. `--preset small` has the published ones, with 2x256 networks and 1M steps. The other
+    presets extend the algorithm: `best` is our strongest agent for 1M steps of one environment,
+    `quick` is the same for 400k steps, `basic` is a simpler learner of its hand-made features, and
+    `general` has none of those."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = AGENT_DEFAULTS

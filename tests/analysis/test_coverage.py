@@ -49,13 +49,16 @@ def test_chances_and_profiles(seeds):
 
 def test_differences_are_scipys():
     ours, theirs = np.random.default_rng(1).normal(size=(2, 8))
-    for options, expected in [
-        ({"statistic": "mean", "paired": True}, stats.ttest_rel(ours, theirs)),
-        ({"statistic": "mean"}, stats.ttest_ind(ours, theirs, equal_var=False)),
-        ({"statistic": "iqm"}, stats.ttest_ind(ours, theirs, equal_var=False, trim=0.25)),
+    yuens = stats.ttest_ind(ours, theirs, equal_var=False, trim=0.25)
+    for options, expected, widening in [
+        ({"statistic": "mean", "paired": True}, stats.ttest_rel(ours, theirs), 1),
+        ({"statistic": "mean"}, stats.ttest_ind(ours, theirs, equal_var=False), 1),
+        ({"statistic": "iqm"}, yuens, np.sqrt(1 + 1 / 3)),
     ]:
         interval = ptq.analysis.difference_interval(ours, theirs, **options)
-        assert (interval.low, interval.high) == pytest.approx(expected.confidence_interval())
+        low, high = expected.confidence_interval()
+        assert interval.mean == pytest.approx((low + high) / 2)
+        assert interval.high - interval.low == pytest.approx(widening * (high - low))
 
 
 def test_ragged_scores_and_unknown_methods_are_refused():

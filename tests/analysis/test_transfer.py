@@ -125,3 +125,13 @@ def test_the_measures_of_a_drift():
     values, returns = drift.returns_by_level(episodes, 100)
     np.testing.assert_array_equal(values, [10.5, np.nan, 15, np.nan, 20])
     np.testing.assert_array_equal(returns, [3, np.nan, 6, np.nan, 7.5])
+
+
+def test_an_infinite_test_or_a_lost_log_gives_no_wrong_figure(tmp_path):
+    returns = RETURNS | {0: [math.inf, *RETURNS[0][1:]]}
+    write_run(tmp_path / "run", 0, STEPS, TRAINING, returns)
+    (tmp_path / "run/metrics.csv").write_text("")
+    with pytest.warns(UserWarning):
+        (row,) = ptq.analysis.load_results(tmp_path / "run").to_dict("records")
+    assert math.isnan(row["isolated_forgetting"])
+    assert row["tested_forgetting"] == pytest.approx((80 + 10 + 0) / 3)

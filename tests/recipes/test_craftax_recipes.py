@@ -11,8 +11,11 @@ import pytest
 
 import ptq
 from ptq.agents.inside import layers_of
+from ptq.analysis.labels import label_of
+from ptq.analysis.method import method_in_words
 from ptq.cli import cli
 from ptq.recipes import craftax_benchmark, craftax_online
+from ptq.store.description import describe
 from ptq.store.weights import with_weights
 from tests.recipes.classes import assert_classes
 from tests.toys import Blank, play, refusal
@@ -168,3 +171,14 @@ def test_only_the_best_agent_gets_aids_in_the_full_game():
         parsed(craftax_benchmark, "--preset quick --env craftax"),
     ):
         assert (other.survey, other.tries, other.gain_weight) == (None, None, None)
+
+
+def test_the_tuned_preset_is_the_papers_algorithm_and_an_addition_is_named():
+    config = cli.parse(craftax_online.Config, "any", ["--preset", "tuned", "--width", "8"])
+    agent, env = craftax_online.build(config, KEY)
+    assert agent.permanent.obs_size == env.obs_size == 1345
+    parts = describe("agent", agent)
+    assert method_in_words(parts) == "PTQ-Memory, which is Algorithm 6 of Anand and Precup (2026)"
+    parts["agent.gap"] = "0.8"
+    assert method_in_words(parts) == "PTQ-Memory, extended with advantage learning"
+    assert label_of({"config": {"agent": "ptq-memory"}, "parts": parts}) == "ptq-memory extended"

@@ -175,3 +175,10 @@ def test_jobs_that_run_together_get_cores_of_their_own(tmp_path):
     assert not run_jobs(jobs, tmp_path, 2)
     a, b = ({*map(int, (tmp_path / name / "log.txt").read_text().split())} for name in "ab")
     assert not a & b and a | b == cores == os.sched_getaffinity(0)
+
+
+def test_a_name_means_the_same_with_separate_accents_and_a_reference_in_any_case():
+    text = 'recipe = "gem_tabular"\nreference = "dE\u0301but"\n[[variants]]\nname = "De\u0301but"'
+    Path("s.toml").write_text(text, encoding="utf-8")
+    planned = read_study(Path("s.toml"), recipe_loaders())
+    assert planned.reference == planned.jobs[0].folder.parts[0] == "D\u00e9but"

@@ -17,14 +17,24 @@ _TUNED_PAPER = {
     "depth": 2,
     "input_norm": "running",
     "minibatches": 2,
+    "gamma": 0.8,
+    "lr": 1e-3,
     "lr_end": 2e-5,
     "lr_horizon": 1_000_000,
+    "epsilon_start": 0.2,
     "epsilon_end": 0.005,
     "epsilon_horizon": 700_000,
     "transient_width": 32,
     "band_length": 16,
 }
-_TUNED_PAPER_AGENTS = {}
+# The winners of recipes/studies/tuning/online.toml, to three digits.
+_TUNED_PAPER_AGENTS = {
+    "ptq-memory": {"gamma": 0.754, "epsilon_start": 0.282, "lr": 1.15e-3, "transient_lr": 1.97},
+    "ptq-iht": {"gamma": 0.754, "epsilon_start": 0.282, "lr": 1.15e-3, "transient_lr": 0.98},
+    "ptq-neurips": {"gamma": 0.864, "epsilon_start": 0.283, "lr": 1.98e-3, "transient_lr": 1.21e-4},
+    "tm-only": {"gamma": 0.864, "epsilon_start": 0.283, "transient_lr": 1.95, "decay": 0.999},
+    "pqn": {"gamma": 0.834, "epsilon_start": 0.111, "lr": 1.5e-3, "minibatches": 1},
+}
 _BASIC = {
     "steps": 1_000_000,
     "num_envs": 1,

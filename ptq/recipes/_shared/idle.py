@@ -58,4 +58,4 @@ def _build_alike(method: Method, configs: Sequence[Any]) -> bool:
     """A script's own `build` may read a flag that its agent is declared not to use."""
     from ptq.cli import configured  # Slow to import.
 
-    return callable(method.build) and configured.build_alike(configs, method.build)
+    return method.build is not None and configured.build_alike(configs, method.build)

@@ -187,7 +187,7 @@ class _Search:
 
     def _tested_score(self, after: int) -> float | None:
         """The mean return in the latest test, unless that is from before this step."""
-        tests = ptq.analysis.load_evaluations(self._run_folder)
+        tests: Any = ptq.analysis.load_evaluations(self._run_folder)
         latest = tests[tests["step"] == tests["step"].max()]
         return float(latest["return"].mean()) if latest["step"].max() > after else None
 
