@@ -110,7 +110,7 @@ def _read(options: dict[str, Any], kind: str) -> Any:
     table: Any = pd.read_csv(ROOT / "recipes" / "studies" / f"{options['study']}.{kind}.csv")
     if "methods" not in options:
         return table
-    return table.set_index("label").loc[options["methods"]].reset_index()
+    return pd.concat([table[table["label"] == label] for label in options["methods"]])
 
 
 def _table(options: dict[str, Any]) -> str:
@@ -122,7 +122,7 @@ def _table(options: dict[str, Any]) -> str:
 
     header = ["Method", *columns.values()]
     if reference:
-        header.append(f"Difference from {reference}")
+        header.insert(2, f"Its difference from {reference}")
     lines = [header, ["---"] * len(header)]
     for label, runs in methods.items():
         cells = [label]
@@ -135,8 +135,10 @@ def _table(options: dict[str, Any]) -> str:
             difference = ptq.analysis.difference_interval(
                 paired[name], paired[f"{name} of reference"], statistic, paired=True
             )
-            cells.append(_cell(difference, digits, name=""))
-        lines.append(cells + [""] * (len(header) - len(cells)))
+            cells.insert(2, _cell(difference, digits, name=""))
+        elif reference:
+            cells.insert(2, "")
+        lines.append(cells)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 

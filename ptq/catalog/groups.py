@@ -60,7 +60,7 @@ class NetworkSettings:
     """Channels of each 3x3 convolution before the dense layers, for tasks with a grid."""
     input_norm: InputNorm = "running-affine"
     """How observations are normalised. running-affine adds a learned gain and bias to running.
-    batch-renorm is the paper's, and needs minibatches of 8 or more."""
+    batch-renorm is the paper's, and inflates the permanent values in small minibatches."""
     layer_norm: bool = True
     """Give each hidden layer a LayerNorm."""
     crelu: bool = False

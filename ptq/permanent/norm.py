@@ -74,10 +74,9 @@ class BatchRenorm(AbstractNorm):
     The first is the one that Anand and Precup (2026) use. An input that is constant in a minibatch
     trains as 0 in it, and as d in the second.
 
-    In small minibatches the clips bind, so training and acting see different inputs. The paper's
-    consolidation adds that difference to its targets again and again, which inflates the values:
-    with the first form below about 8 examples, and with the second at 8 too. `RunningNorm` has no
-    such difference.
+    In small minibatches, training and acting see different inputs. The paper's consolidation adds
+    that difference to its targets again and again, which inflates the values in either form.
+    `RunningNorm` has no such difference.
 
     Args:
         size: Length of an input.
