@@ -15,14 +15,9 @@ from ptq._core.errors import ConfigError
 from ptq._core.fields import field_defaults
 from ptq._core.text import MAX_DEPTH, read_text, within_depth
 from ptq.cli import nested
-from ptq.cli.numbers import Bounds, Count, Fraction, Rate, Real, Seed, StepCount
+from ptq.cli.numbers import Bounds, Count, Fraction, Seed, StepCount
 from ptq.cli.values import from_raw, is_supported, spelled, to_json
 from ptq.store.format import check_format, read_json
-
-# Users' recipes import the types of flags from here, by way of `ptq.run.config`.
-__all__ = ["Bounds", "Count", "Fraction", "Rate", "Real", "Seed", "StepCount", "Steps"]
-
-Steps = StepCount
 
 MAX_TOML_BYTES = 1_000_000
 _LONG_DOTTED_KEY = re.compile(r"(?:\.[^.,=#\n]*){256}")

@@ -43,7 +43,6 @@ class Config(AgentConfig):
     presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = AGENT_DEFAULTS
     extra_agents: ClassVar[tuple[AgentSpec, ...]] = (_PTQ_ADAPTERS,)
-    flag_aliases: ClassVar[dict[str, str]] = {"count_bonus": "novelty"}
 
     preset: str = "best"
     """A named set of defaults."""

@@ -52,7 +52,6 @@ class Config(AgentConfig):
     presets: ClassVar[dict[str, dict[str, Any]]] = PRESETS
     agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = AGENT_DEFAULTS
     cpu_presets: ClassVar[tuple[str, ...]] = ("tuned", "quick", "small")
-    flag_aliases: ClassVar[dict[str, str]] = {"features": "view", "count_bonus": "novelty"}
 
     steps: StepCount = 16_000_000
     num_envs: Count = 2

@@ -40,11 +40,6 @@ class RolloutOutcome(NamedTuple):
     gap_penalty: Float[Array, "*batch"]
     backup: Backup | None = None
 
-    @property
-    def shortfall(self) -> Float[Array, "*batch"]:
-        """Another name for `gap_penalty`."""
-        return self.gap_penalty
-
 
 class Visits(eqx.Module):
     """A rollout: state-action pairs as they were met. Every array begins `period envs`.

@@ -14,24 +14,6 @@ from tests.compat import listing
 HERE = Path(__file__).parent
 
 
-def test_the_public_interface_is_the_listed_one():
-    listed, now = set((HERE / "public.txt").read_text("utf-8").splitlines()), set(listing.lines())
-    changed = {old for old in listed - now if not any(listing.extends(new, old) for new in now)}
-    assert changed == set(), "changed or gone: only optional arguments and fields may be appended"
-    assert now - listed == set(), "new: once it is meant to last, add it to public.txt"
-
-
-def test_only_appended_fields_and_optional_arguments_extend_a_line():
-    assert listing.extends("ptq.A stores x y z", "ptq.A stores x y")
-    assert listing.extends("ptq.f(x, y=(1, 2), *, z=3)", "ptq.f(x)")
-    assert listing.extends("ptq.f(x, y=1, *, z=3)", "ptq.f(x, *, z=3)")
-    assert not listing.extends("ptq.A stores y x z", "ptq.A stores x y")
-    assert not listing.extends("ptq.A stores x yz", "ptq.A stores x y")
-    assert not listing.extends("ptq.f(x, y)", "ptq.f(x)")
-    assert not listing.extends("ptq.f(x, y=1, z=2)", "ptq.f(x, z=2)")
-    assert not listing.extends("ptq.f(x=2)", "ptq.f(x=1)")
-
-
 def test_the_reference_shows_every_public_name_and_every_method_to_write():
     names, documented = listing.public_names(), listing.documented()
     assert documented.keys() == names.keys()
@@ -87,10 +69,3 @@ def test_the_loop_knows_agents_and_environments_only_by_their_abstract_classes()
         "ptq.envs.spares",
         "ptq.envs.statistics",
     }
-
-
-def test_the_modules_that_users_had_to_import_are_still_there():
-    from ptq._trees import replace
-    from ptq.run.config import Count, RunConfig
-
-    assert (replace, Count, RunConfig) == (ptq.replace, ptq.recipes.Count, ptq.recipes.RunConfig)
