@@ -24,6 +24,7 @@ from .agents.pt_dqn import PTDQN as PTDQN
 from .agents.restless import Restless as Restless
 from .agents.stream_q import StreamQ as StreamQ
 from .agents.tabular import QLearning as QLearning, QTables as QTables, TabularGEM as TabularGEM
+from .agents.wrapper import AbstractAgentWrapper as AbstractAgentWrapper
 from .features.effects import Effects as Effects
 from .features.history import History as History
 from .features.images import EncoderTokens as EncoderTokens, PixelTokens as PixelTokens

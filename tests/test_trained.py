@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import ptq
-from ptq.agents.frozen import for_evaluation
+from ptq.agents.evaluated import for_evaluation
 from ptq.recipes import evaluate
 from tests.toys import Probe, Walk, assert_close, contents, make_agent, refusal
 

@@ -1,6 +1,6 @@
 """An agent with an adapter between it and a changing world."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -13,8 +13,8 @@ from ptq._core.mesh import replicated
 from ptq._core.trees import replace, scan
 from ptq.adapters.base import AbstractAdapter, Experience
 from ptq.agents.base import AbstractAgent
+from ptq.agents.wrapper import AbstractAgentWrapper
 from ptq.envs.base import Transition
-from ptq.rules.exploration import AbstractExploration
 
 
 class _View(eqx.Module):
@@ -22,7 +22,7 @@ class _View(eqx.Module):
     obs: Float[Array, "envs obs"]
 
 
-class Adapting(AbstractAgent):
+class Adapting(AbstractAgentWrapper):
     """Puts an adapter before a learner. Nest it for several.
 
     The adapter learns from each step first, and the learner is then given the step as the adapter
@@ -40,26 +40,26 @@ class Adapting(AbstractAgent):
         ```
     """
 
+    has_own_view: ClassVar[bool] = True
+    learns_in_evaluation: ClassVar[bool] = True
+
     adapter: AbstractAdapter
     agent: AbstractAgent
 
     def __init__(self, adapter: AbstractAdapter, agent: AbstractAgent) -> None:
         if agent.continuous:
-            raise ConfigError("an adapter is for numbered actions, and these are continuous")
+            raise ConfigError("an adapter is for discrete actions, and these are continuous")
         self.adapter = adapter
         self.agent = agent
 
-    @property
-    def period(self) -> int:
-        return self.agent.period
+    def inner_obs(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " inner"]:
+        return self.adapter.show(jnp.asarray(obs, jnp.float32))
 
-    def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
-        shown = self.adapter.show(jnp.asarray(obs, jnp.float32))
-        return self.by_outer_action(self.agent.values(shown))
-
-    def preferences(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
-        shown = self.adapter.show(jnp.asarray(obs, jnp.float32))
-        return self.by_outer_action(self.agent.preferences(shown))
+    def outer_values(
+        self, obs: Shaped[ArrayLike, "..."], values: Float[Array, " actions"]
+    ) -> Float[Array, " actions"]:
+        actions = self.adapter.actions
+        return values if actions is None else values[jnp.argsort(actions)]
 
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["Adapting", _View]:
         obs = jnp.asarray(obs, jnp.float32)
@@ -87,7 +87,7 @@ class Adapting(AbstractAgent):
         # Each device holds the whole adapter, and so must give it every environment's step.
         adapter, _ = scan(learn, self.adapter, replicated(steps))
         adapted = replace(self, adapter=adapter)
-        agent, own_view, record = self.agent.learn(view.view, adapted._shown(transition))
+        agent, own_view, record = self.agent.learn(view.view, adapted.inner_transition(transition))
         return replace(adapted, agent=agent), _View(view=own_view, obs=steps.next_obs), record
 
     def end_rollout(
@@ -98,19 +98,11 @@ class Adapting(AbstractAgent):
         adapted = replace(self, adapter=adapter, agent=agent)
         return adapted, replace(view, view=own_view), metrics | adapter_metrics
 
-    def observe_first(self, obs: Shaped[ArrayLike, "envs ..."]) -> _View:
-        obs = jnp.asarray(obs, jnp.float32)
-        return _View(view=self.agent.observe_first(jax.vmap(self.adapter.show)(obs)), obs=obs)
-
     def observe(self, view: _View, transition: Transition) -> _View:
-        own_view = self.agent.observe(view.view, self._shown(transition))
+        own_view = self.agent.observe(view.view, self.inner_transition(transition))
         return _View(view=own_view, obs=transition.next_obs.astype(jnp.float32))
 
-    def with_exploration(self, rule: AbstractExploration) -> "Adapting":
-        return replace(self, agent=self.agent.with_exploration(rule))
-
-    def _shown(self, transition: Transition) -> Transition:
-        """The step in the learner's terms."""
+    def inner_transition(self, transition: Transition) -> Transition:
         action = transition.action
         actions = self.adapter.actions
         if actions is not None:
@@ -124,8 +116,3 @@ class Adapting(AbstractAgent):
             lambda: reached_obs,
         )
         return replace(transition, action=action, reached_obs=reached_obs, next_obs=next_obs)
-
-    def by_outer_action(self, values: Float[Array, " actions"]) -> Float[Array, " actions"]:
-        """Values of the learner's actions, in the order of the outer ones."""
-        actions = self.adapter.actions
-        return values if actions is None else values[jnp.argsort(actions)]

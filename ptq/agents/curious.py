@@ -1,21 +1,21 @@
 """Exploration that tries each action in each context."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, Shaped
 
 from ptq._core.checks import Size, as_size
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
+from ptq.agents.wrapper import AbstractAgentWrapper
 from ptq.envs.base import Transition
 from ptq.features.tokens import AbstractTokenizer
 from ptq.rules.contexts import context_bins
-from ptq.rules.exploration import AbstractExploration
 
 
 class _View(eqx.Module):
@@ -23,7 +23,7 @@ class _View(eqx.Module):
     rows: Int[Array, "envs tokenizers"] | None  # Of `owed`. `observe` has none.
 
 
-class Curious(AbstractAgent):
+class Curious(AbstractAgentWrapper):
     """In a new context, tries every action before it lets the learner choose.
 
     A rare context may answer to one action in dozens, which random actions would need hundreds of
@@ -44,6 +44,10 @@ class Curious(AbstractAgent):
         ```
     """
 
+    has_own_view: ClassVar[bool] = True
+    learns_in_evaluation: ClassVar[bool] = True
+    only_explores: ClassVar[bool] = True
+
     agent: AbstractAgent
     tokenizers: tuple[AbstractTokenizer, ...]
     owed: Int[Array, "tokenizers*bins actions"]  # The tries that are left.
@@ -63,16 +67,6 @@ class Curious(AbstractAgent):
         count = as_size("the number of tokenizers", len(self.tokenizers))
         shape = (count * as_size("num_bins", num_bins), as_size("num_actions", num_actions))
         self.owed = jnp.full(shape, as_size("tries", tries, high=2**16), jnp.int32)
-
-    @property
-    def period(self) -> int:
-        return self.agent.period
-
-    def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
-        return self.agent.values(obs)
-
-    def preferences(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
-        return self.agent.preferences(obs)
 
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["Curious", _View]:
         agent, view = self.agent.start(obs)
@@ -95,20 +89,11 @@ class Curious(AbstractAgent):
         next_view = _View(own_view, rows=self._rows(transition.next_obs))
         return replace(self, agent=agent, owed=owed), next_view, record
 
-    def end_rollout(
-        self, view: _View, records: Any, key: PRNGKeyArray
-    ) -> tuple["Curious", _View, dict[str, Float[Array, ""]]]:
-        agent, own_view, metrics = self.agent.end_rollout(view.view, records, key)
-        return replace(self, agent=agent), replace(view, view=own_view), metrics
-
     def observe_first(self, obs: Shaped[ArrayLike, "envs ..."]) -> _View:
         return _View(self.agent.observe_first(obs), rows=None)
 
     def observe(self, view: _View, transition: Transition) -> _View:
         return _View(self.agent.observe(view.view, transition), rows=None)
-
-    def with_exploration(self, rule: AbstractExploration) -> "Curious":
-        return replace(self, agent=self.agent.with_exploration(rule))
 
     def _rows(self, obs: Shaped[Array, "envs ..."]) -> Int[Array, "envs tokenizers"]:
         num_bins = len(self.owed) // len(self.tokenizers)

@@ -5,19 +5,16 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Shaped
 
-from ptq.agents.adapting import Adapting
 from ptq.agents.base import AbstractAgent
 from ptq.agents.continuous import TD3, ContinuousGEM
-from ptq.agents.curious import Curious
 from ptq.agents.discrete_gem import DiscreteGEM
-from ptq.agents.perceiving import Perceiving
-from ptq.agents.restless import Restless
+from ptq.agents.wrapper import AbstractAgentWrapper
 
 
 def layers_of(agent: AbstractAgent) -> list[AbstractAgent]:
     """The agent's wrappers from the outside in, and last its learner."""
     layers = [agent]
-    while isinstance(agent, Perceiving | Adapting | Restless | Curious):
+    while isinstance(agent, AbstractAgentWrapper):
         agent = agent.agent
         layers.append(agent)
     return layers
@@ -31,10 +28,8 @@ def as_shown(agent: AbstractAgent, obs: Shaped[ArrayLike, "..."]) -> Shaped[Arra
     """What the learner is shown of an observation that starts an episode."""
     shown = jnp.asarray(obs)
     for layer in layers_of(agent):
-        if isinstance(layer, Perceiving):
-            shown = layer.perception(shown, layer.perception.blank())
-        elif isinstance(layer, Adapting):
-            shown = layer.adapter.show(shown.astype(jnp.float32))
+        if isinstance(layer, AbstractAgentWrapper):
+            shown = layer.inner_obs(shown)
     return shown
 
 

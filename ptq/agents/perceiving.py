@@ -1,6 +1,6 @@
 """An agent that learns from features of its observations."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -11,9 +11,9 @@ from ptq._core.branches import choose
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
+from ptq.agents.wrapper import AbstractAgentWrapper
 from ptq.envs.base import Transition, where_done
 from ptq.features.perception import AbstractPerception
-from ptq.rules.exploration import AbstractExploration
 
 
 class Percept(eqx.Module):
@@ -25,7 +25,7 @@ class Percept(eqx.Module):
     actions: Int[Array, "envs actions"]  # The environment's number for each of the learner's.
 
 
-class Perceiving(AbstractAgent):
+class Perceiving(AbstractAgentWrapper):
     """Puts an observation preprocessor before a learner, which sees only the features.
 
     `values` and `preferences` have one observation to go by, and so take the memory as blank.
@@ -35,26 +35,26 @@ class Perceiving(AbstractAgent):
         agent: The learner, built for `perception.layout`.
     """
 
+    has_own_view: ClassVar[bool] = True
+    learns_in_evaluation: ClassVar[bool] = True
+
     perception: AbstractPerception
     agent: AbstractAgent
 
     def __init__(self, perception: AbstractPerception, agent: AbstractAgent) -> None:
         if agent.continuous:
-            raise ConfigError("a perception is for numbered actions, and these are continuous")
+            raise ConfigError("a perception is for discrete actions, and these are continuous")
         self.perception = perception
         self.agent = agent
 
-    @property
-    def period(self) -> int:
-        return self.agent.period
-
-    def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
+    def inner_obs(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " features"]:
         _, features = self._first(obs)
-        return self.agent.values(features)[self._learners_numbers(obs)]
+        return features
 
-    def preferences(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
-        _, features = self._first(obs)
-        return self.agent.preferences(features)[self._learners_numbers(obs)]
+    def outer_values(
+        self, obs: Shaped[ArrayLike, "..."], values: Float[Array, " actions"]
+    ) -> Float[Array, " actions"]:
+        return values[jnp.argsort(self.perception.actions(obs))]
 
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["Perceiving", Percept]:
         percept = self._perceive_first(jnp.asarray(obs))
@@ -69,23 +69,6 @@ class Perceiving(AbstractAgent):
         percept, seen = self._perceive(view, transition)
         agent, own_view, record = self.agent.learn(view.view, seen)
         return replace(self, agent=agent), replace(percept, view=own_view), record
-
-    def end_rollout(
-        self, view: Percept, records: Any, key: PRNGKeyArray
-    ) -> tuple["Perceiving", Percept, dict[str, Float[Array, ""]]]:
-        agent, own_view, metrics = self.agent.end_rollout(view.view, records, key)
-        return replace(self, agent=agent), replace(view, view=own_view), metrics
-
-    def observe_first(self, obs: Shaped[ArrayLike, "envs ..."]) -> Percept:
-        percept = self._perceive_first(jnp.asarray(obs))
-        return replace(percept, view=self.agent.observe_first(percept.features))
-
-    def observe(self, view: Percept, transition: Transition) -> Percept:
-        percept, seen = self._perceive(view, transition)
-        return replace(percept, view=self.agent.observe(view.view, seen))
-
-    def with_exploration(self, rule: AbstractExploration) -> "Perceiving":
-        return replace(self, agent=self.agent.with_exploration(rule))
 
     def _perceive_first(self, obs: Shaped[Array, "envs ..."]) -> Percept:
         """The first percept, still without the learner's view."""
@@ -116,7 +99,3 @@ class Perceiving(AbstractAgent):
         """The memory and the features, if `obs` starts an episode."""
         memory = self.perception.blank()
         return memory, self.perception(obs, memory)
-
-    def _learners_numbers(self, obs: Shaped[ArrayLike, "..."]) -> Int[Array, " actions"]:
-        """The learner's number for each of the environment's actions."""
-        return jnp.argsort(self.perception.actions(obs))

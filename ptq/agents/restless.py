@@ -1,6 +1,6 @@
 """Exploration that answers to disappointment."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -12,8 +12,8 @@ from ptq._core.errors import ConfigError
 from ptq._core.keys import HOLDS_KEY, KeyWords, held_like, to_key, to_words
 from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
+from ptq.agents.wrapper import AbstractAgentWrapper
 from ptq.envs.base import Transition
-from ptq.rules.exploration import AbstractExploration
 
 
 class _View(eqx.Module):
@@ -23,7 +23,7 @@ class _View(eqx.Module):
     remaining: Int[Array, " envs"]  # Steps of the run.
 
 
-class Restless(AbstractAgent):
+class Restless(AbstractAgentWrapper):
     """When no reward has come for a while, now and then repeats a random action.
 
     After a change, a learner may settle for nothing: it has learned that its old place is bad, and
@@ -44,6 +44,10 @@ class Restless(AbstractAgent):
         agent = ptq.Restless(agent, env.num_actions, key=jax.random.key(0))
         ```
     """
+
+    has_own_view: ClassVar[bool] = True
+    learns_in_evaluation: ClassVar[bool] = True
+    only_explores: ClassVar[bool] = True
 
     agent: AbstractAgent
     chance: Float[Array, ""]
@@ -70,16 +74,6 @@ class Restless(AbstractAgent):
         self.key = to_words(key)
         self.num_actions = as_size("num_actions", num_actions)
         self.longest = as_size("longest", longest, high=2**20)
-
-    @property
-    def period(self) -> int:
-        return self.agent.period
-
-    def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
-        return self.agent.values(obs)
-
-    def preferences(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
-        return self.agent.preferences(obs)
 
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["Restless", _View]:
         agent, view = self.agent.start(obs)
@@ -108,20 +102,8 @@ class Restless(AbstractAgent):
         restless = replace(self, agent=agent, key=held_like(key, self.key))
         return restless, next_view, record
 
-    def end_rollout(
-        self, view: _View, records: Any, key: PRNGKeyArray
-    ) -> tuple["Restless", _View, dict[str, Float[Array, ""]]]:
-        agent, own_view, metrics = self.agent.end_rollout(view.view, records, key)
-        return replace(self, agent=agent), replace(view, view=own_view), metrics
-
-    def observe_first(self, obs: Shaped[ArrayLike, "envs ..."]) -> _View:
-        return _first_view(self.agent.observe_first(obs), num_envs=jnp.shape(obs)[0])
-
     def observe(self, view: _View, transition: Transition) -> _View:
         return replace(view, view=self.agent.observe(view.view, transition))
-
-    def with_exploration(self, rule: AbstractExploration) -> "Restless":
-        return replace(self, agent=self.agent.with_exploration(rule))
 
 
 def _first_view(view: Any, num_envs: int) -> _View:

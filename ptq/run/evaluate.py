@@ -11,7 +11,7 @@ import numpy as np
 from ptq._core.checks import as_size
 from ptq._core.errors import ConfigError
 from ptq.agents.base import AbstractAgent
-from ptq.agents.frozen import Act, Mode, for_evaluation
+from ptq.agents.evaluated import Act, Mode, for_evaluation
 from ptq.agents.inside import learner_of
 from ptq.envs.base import AbstractEnvironment, host_errors
 from ptq.envs.holding import held

@@ -14,7 +14,7 @@ from ptq._core.checks import as_size
 from ptq._core.errors import ArgumentError
 from ptq._core.trees import strongly_typed
 from ptq.agents.base import AbstractAgent
-from ptq.agents.frozen import Act, Mode
+from ptq.agents.evaluated import Act, Mode
 from ptq.agents.inside import layers_of
 from ptq.envs.base import AbstractEnvironment, Transition
 from ptq.run.evaluate import as_played

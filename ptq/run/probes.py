@@ -13,7 +13,7 @@ from ptq._core.errors import ConfigError
 from ptq._core.integers import ceil_div
 from ptq._core.trees import replace, split_trainable
 from ptq.agents.base import AbstractAgent
-from ptq.agents.frozen import value_parts
+from ptq.agents.evaluated import value_parts
 from ptq.agents.inside import as_shown, learner_of, network_of
 from ptq.agents.permanent_transient import PTQ
 from ptq.envs.base import AbstractEnvironment

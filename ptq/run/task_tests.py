@@ -13,7 +13,8 @@ from ptq._core.errors import ArgumentError
 from ptq._core.integers import ceil_div
 from ptq.agents.adapting import Adapting
 from ptq.agents.base import AbstractAgent
-from ptq.agents.frozen import Frozen, for_evaluation, without_transient
+from ptq.agents.evaluated import for_evaluation, without_transient
+from ptq.agents.frozen import Frozen
 from ptq.agents.inside import layers_of
 from ptq.envs.base import AbstractEnvironment
 from ptq.envs.holding import still_drifts

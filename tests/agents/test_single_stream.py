@@ -8,7 +8,7 @@ import pytest
 
 import ptq
 from ptq._core.trees import replace
-from ptq.agents.frozen import for_evaluation, value_parts
+from ptq.agents.evaluated import for_evaluation, value_parts
 from ptq.envs import Transition
 from tests.toys import Probe, make_agent, one_hot_layout, play
 

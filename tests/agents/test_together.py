@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import ptq
-from ptq.agents.frozen import for_evaluation
+from ptq.agents.evaluated import for_evaluation
 from ptq.run import loop
 from tests.toys import SGD, Probe, Walk, play, switching
 

@@ -31,7 +31,7 @@ NEVER_STORED = {
     "_View",
 }
 NEVER_STORED |= {"_State", "RunState", "Outcome", "Transition", "ReplayBatch", "Visits"}
-NEVER_STORED |= {"TDStep", "_Trail", "DriftState", "_AsIfPut"}
+NEVER_STORED |= {"TDStep", "_Trail", "DriftState", "_AsIfPut", "_FixedWrapper"}
 
 
 def edited(run, name, change):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ptq
-from ptq.agents.frozen import without_transient
+from ptq.agents.evaluated import without_transient
 from ptq.run.options import Options
 from ptq.run.probes import effective_rank
 from ptq.run.program import Program, Start

@@ -9,7 +9,7 @@ import equinox as eqx
 
 import ptq
 from ptq._core.text import printable
-from ptq.agents.frozen import value_parts
+from ptq.agents.evaluated import value_parts
 from ptq.analysis.animation import write_gif
 from ptq.analysis.statistics import mean_interval
 from ptq.analysis.summary import format_scores
