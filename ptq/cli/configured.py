@@ -21,11 +21,10 @@ from ptq.cli import declared
 from ptq.cli.config import RunConfig, flag, from_file, settings_of
 from ptq.envs.base import AbstractEnvironment
 from ptq.run.callbacks import Callback
-from ptq.run.ledger import Summarize
 from ptq.run.loggers import TensorBoardLogger, WandbLogger
+from ptq.run.options import RecipeSettings, Summarize
 from ptq.run.probes import Plasticity
 from ptq.run.program import Start
-from ptq.run.settings import RecipeSettings
 from ptq.run.train import RunResult, train
 from ptq.store.description import describe
 from ptq.store.folder import RunFolder
@@ -118,7 +117,6 @@ def run(
         loggers=loggers,
         config=settings,
         summarize=summarize,
-        cache_trace=True,
         deterministic_ops=config.deterministic_ops,
         float32_matmul=config.float32_matmul,
         progress=progress,

@@ -7,8 +7,8 @@ from typing import NoReturn
 
 from ptq._core.arrays import Arrays
 from ptq._core.integers import round_up
+from ptq.run.hooks import Hooks
 from ptq.run.ledger import Ledger
-from ptq.run.pauses import Pauses
 from ptq.run.program import Program
 from ptq.system import hosts, machine
 from ptq.system.progress import notice
@@ -23,7 +23,7 @@ def drive(
     program: Program,
     state: Arrays,
     ledger: Ledger,
-    pauses: Pauses,
+    hooks: Hooks,
     total: int,
     checkpoint_every: int | None,
     show: Callable[[], None],
@@ -35,7 +35,7 @@ def drive(
         program: The compiled loop.
         state: Its state at `ledger.step`. It is used up.
         ledger: Takes the logs and the checkpoints.
-        pauses: The callbacks and the tests. A callback may end the run sooner.
+        hooks: The callbacks and the tests. A callback may end the run sooner.
         total: The last step, which is at the end of a rollout.
         checkpoint_every: Steps between checkpoints, or `None` to go by the clock.
         show: Called after each call of the program.
@@ -51,21 +51,21 @@ def drive(
         while ledger.step < total and not ledger.stopped and stop_signal == _NO_SIGNAL:
             still_to_keep = [step for step in ledger.kept if step > ledger.step]
             next_checkpoint = min(total, round_up(ledger.step + 1, interval), *still_to_keep)
-            next_stop = int(min(next_checkpoint, pauses.next_step()))
+            next_stop = int(min(next_checkpoint, hooks.next_step()))
             rollouts_left = (next_stop - ledger.step) // program.rollout_steps
             rollouts = min(rollouts_per_call, rollouts_left)
 
-            paused_before = pauses.seconds
-            pauses.before_call(state)
+            hook_seconds_before = hooks.seconds
+            hooks.before_call(state)
             began = time.monotonic()
             state, traces = program.advance(state, rollouts)
             rollouts_per_call = _next_call_size(program, rollouts, time.monotonic() - began)
-            pauses.before_logging(state, traces, ledger.step + rollouts * program.rollout_steps)
+            hooks.before_logging(state, traces, ledger.step + rollouts * program.rollout_steps)
             ledger.record(traces)
-            pauses.after_logging(state)
+            hooks.after_logging(state)
 
             now = time.monotonic()
-            ledger.seconds["training"] += now - last_call_at - (pauses.seconds - paused_before)
+            ledger.seconds["training"] += now - last_call_at - (hooks.seconds - hook_seconds_before)
             last_call_at = now
             show()
 

@@ -1,6 +1,6 @@
 """A run's logs and checkpoints, kept in step with each other."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,14 +18,10 @@ from ptq.run.plan import Plan
 from ptq.run.scores import over_seeds, score
 from ptq.store import files
 from ptq.store.checkpoints import Checkpoint, Checkpoints
-from ptq.store.folder import RunFolder
 from ptq.store.format import seeds_of
 from ptq.system import hosts
 from ptq.system.placement import place
 from ptq.system.progress import notice
-
-# `summarize(agent, env)` gives more figures for the summary.
-Summarize = Callable[[Any, Any], Mapping[str, float]]
 
 _BLOCK_BYTES = 2**20
 
@@ -52,15 +48,16 @@ class Ledger:
         kept: The steps whose checkpoints are never deleted.
     """
 
-    def __init__(self, folder: RunFolder, plan: Plan, allow_inexact: bool = False) -> None:
+    def __init__(self, plan: Plan) -> None:
+        folder = plan.folder
         program = plan.program
         config = plan.settings
         self.folder = folder
         self._total = plan.total
         self._has_callbacks = plan.callbacks is not None
-        self._has_tests = plan.tests is not None
+        self._evaluates = plan.evaluator is not None
         self._envs = [start.env for start in plan.starts]
-        self._allow_inexact = allow_inexact
+        self._allow_inexact = plan.options.allow_inexact_resume
         self._program = program
         self._seeds = seeds_of(config)
         self.logs = Logs(folder.path, program.trace, self._seeds, config["log_every"])
@@ -68,7 +65,7 @@ class Ledger:
         self.saved_step: int | None = None
         self.seconds = {"training": 0.0, "compiling": 0.0}
         self.stopped = False
-        self.kept = {round_up(step, program.rollout_steps) for step in plan.keep_at}
+        self.kept = {round_up(step, program.rollout_steps) for step in plan.options.keep_at or ()}
         self._checkpoints = Checkpoints(folder.path / "checkpoints")
         self._keep = config["keep_checkpoints"]
         self._summary = folder.path / "summary.json"
@@ -248,7 +245,7 @@ class Ledger:
         self.logs.has_evaluations = (checkpoint.path / self.logs.evaluations.name).exists()
         self.logs.has_switches = (checkpoint.path / self.logs.switches.name).exists()
         # The last test follows the last checkpoint, and a call without tests would not repeat it.
-        is_left_alone = checkpoint.step == self._total and not self._has_tests
+        is_left_alone = checkpoint.step == self._total and not self._evaluates
         for path in self.logs.paths:
             if not (is_left_alone and path == self.logs.evaluations and path.exists()):
                 self._restore_log(path, checkpoint)

@@ -1,32 +1,104 @@
-"""The arguments of `train` that a run stores only if they are given."""
+"""The arguments of `train`, checked, and the settings that a run stores of them."""
 
-from collections.abc import Sequence
+import dataclasses
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ptq._core.checks import as_rate, as_size, optional_size
+from ptq._core.errors import ArgumentError
+from ptq.run.callbacks import Callback
+from ptq.run.loggers import AbstractLogger
 
-EPISODES = 10
+# `summarize(agent, env)` returns more metrics for the summary.
+Summarize = Callable[[Any, Any], Mapping[str, float]]
+
+EVAL_EPISODES = 10
+# These are stored only if they differ from this value. A user's `config` may have the same names.
+UNSET = {
+    "callback_every": None,
+    "eval_every": None,
+    "eval_episodes": EVAL_EPISODES,
+    "eval_steps": None,
+    "eval_epsilon": None,
+    "only_task": None,
+    "fork": None,
+    "keep_at": None,
+}
 
 
-class Options(NamedTuple):
-    """A user's own `config` may use these names too, so the run reads them only from here."""
+class RecipeSettings(dict[str, Any]):
+    """A recipe's settings, as the `config` of `train`, with what `config.json` says about them.
 
-    callback_every: Any = None
-    eval_every: Any = None
-    eval_episodes: Any = EPISODES
-    eval_steps: Any = None
-    eval_epsilon: float | None = None
-    only_task: int | None = None
-    fork: str | Path | None = None
-    keep_at: Sequence[Any] | None = None
+    Attributes:
+        defaults: For each flag, the value assumed for a run that did not store it.
+        unused: The flags that have no effect with this agent and task.
+    """
+
+    def __init__(
+        self, settings: Mapping[str, Any], defaults: dict[str, Any], unused: list[str]
+    ) -> None:
+        super().__init__(settings)
+        self.defaults = defaults
+        self.unused = unused
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments of `train`, whose docstring describes them."""
+
+    agent: Any
+    env: Any
+    key: Any
+    steps: int
+    num_envs: int
+    seed: int
+    num_seeds: int | None
+    num_devices: int | None
+    out: str | Path | None
+    resume: bool
+    init_from: str | Path | None
+    checkpoint_every: int | None
+    keep_checkpoints: int
+    log_every: int
+    loggers: Sequence[AbstractLogger]
+    config: Mapping[str, Any] | None
+    summarize: Summarize | None
+    progress: bool
+    deterministic_ops: bool
+    float32_matmul: bool
+    callbacks: Sequence[Callback]
+    callback_every: int | None
+    eval_every: int | None
+    eval_episodes: int
+    eval_steps: int | None
+    eval_epsilon: float | None
+    only_task: int | None
+    fork: str | Path | None
+    keep_at: Sequence[int] | None
+    allow_inexact_resume: bool
 
     def checked(self) -> "Options":
-        """The same, with each value in the form in which JSON holds it."""
+        """The options with each value checked, and in the form in which JSON holds it."""
+        if self.fork is not None and self.init_from is not None:
+            raise ArgumentError(
+                "give `fork` or `init_from`, and not both", fork="--fork", init_from="--init-from"
+            )
         if self.eval_epsilon is not None:
             as_rate("eval_epsilon", self.eval_epsilon, high=1)
         keep_at = () if self.keep_at is None else self.keep_at
-        return Options(
+        return dataclasses.replace(
+            self,
+            steps=as_size("steps", self.steps),
+            num_envs=as_size("num_envs", self.num_envs),
+            seed=as_size("seed", self.seed, low=0),
+            num_devices=optional_size("num_devices", self.num_devices),
+            init_from=None if self.init_from is None else str(self.init_from),
+            checkpoint_every=optional_size("checkpoint_every", self.checkpoint_every),
+            keep_checkpoints=as_size("keep_checkpoints", self.keep_checkpoints),
+            log_every=as_size("log_every", self.log_every),
             callback_every=optional_size("callback_every", self.callback_every, high=2**62),
             eval_every=optional_size("eval_every", self.eval_every, high=2**62),
             eval_episodes=as_size("eval_episodes", self.eval_episodes, high=2**16),
@@ -37,8 +109,23 @@ class Options(NamedTuple):
             keep_at=[as_size("keep_at", step, low=0) for step in keep_at] or None,
         )
 
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in self._asdict().items() if value != UNSET[name]}
-
-
-UNSET = Options()._asdict()
+    def settings(self, num_seeds: int) -> dict[str, Any]:
+        """The `config` section of `config.json`."""
+        # By way of JSON, so that a resume compares like with like.
+        settings = json.loads(json.dumps(dict(self.config or {}), default=str, allow_nan=False))
+        settings |= {
+            "steps": self.steps,
+            "num_envs": self.num_envs,
+            "seed": self.seed,
+            "num_seeds": num_seeds,
+            "init_from": self.init_from,
+            "checkpoint_every": self.checkpoint_every,
+            "keep_checkpoints": self.keep_checkpoints,
+            "log_every": self.log_every,
+            "deterministic_ops": bool(self.deterministic_ops),
+            "float32_matmul": bool(self.float32_matmul),
+        }
+        for name, unset in UNSET.items():
+            if getattr(self, name) != unset:
+                settings[name] = getattr(self, name)
+        return settings

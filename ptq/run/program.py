@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,11 +12,10 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from ptq._core.arrays import Arrays, from_named_arrays, named_arrays
-from ptq._core.branches import on_cpu
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 from ptq.run.loop import Trace, initial_state, rollout
-from ptq.system import caches, hosts, machine, trace_cache
+from ptq.system import hosts, machine
 from ptq.system.placement import Placement, place
 
 _STEPS_PER_CALL = 16_384  # This sizes the buffers of a call's trace.
@@ -45,8 +44,6 @@ class Program:
         starts: One for each seed. They differ only in the contents of their arrays.
         num_envs: Parallel environments of each seed.
         num_devices: As in `Placement`. A run on one device stays on its agent's.
-        identity: If given, a JSON value that with the source code decides the agent's and the
-            environment's structure. The traced loop is then kept on disk under it.
         deterministic_ops: As in `train`.
         float32_matmul: As in `train`.
 
@@ -62,7 +59,6 @@ class Program:
         starts: Sequence[Start],
         num_envs: int,
         num_devices: int | None = None,
-        identity: Any = None,
         *,
         deterministic_ops: bool = False,
         float32_matmul: bool = False,
@@ -89,7 +85,9 @@ class Program:
         described = self.placement.describe(self._env_shapes, shared=True)
         self._env_arrays = place(self.placement.stack(env_arrays), described)
 
-        loop, shapes, self.trace = self._stored_loop(identity) or self._fresh_loop()
+        loop, shapes = self._define()
+        with self.placement.active():
+            shapes, self.trace = jax.eval_shape(loop, shapes, self._env_shapes, _ANY_COUNT)
         self.state: Arrays = self.placement.describe(shapes)
         shardings = {name: like.sharding for name, like in self.state.items()}
         # With the state donated and returned in the same layout, XLA updates the tables in place.
@@ -155,36 +153,6 @@ class Program:
             # This also turns off the choice of kernels by timing, which differs between runs.
             return {"xla_gpu_deterministic_ops": True}
         return {}
-
-    def _fresh_loop(self) -> tuple[_Loop, Arrays, Trace]:
-        """One seed's loop, with the shapes of its state and of its trace."""
-        loop, shapes = self._define()
-        with self.placement.active():
-            shapes, trace = jax.eval_shape(loop, shapes, self._env_shapes, _ANY_COUNT)
-        return loop, shapes, trace
-
-    def _stored_loop(self, identity: Any) -> tuple[_Loop, Arrays, Trace] | None:
-        """The same through the cache of traces, if this program can be kept there."""
-        # A stored trace can be called, but no longer batched or laid out, and cannot call Python.
-        needs_python = (
-            self.placement.vectorized or self.placement.splits_envs or self._first.env.on_host
-        )
-        if identity is None or needs_python:
-            return None
-        cache = caches.cache_folder()
-        if cache is None:
-            return None
-        platform = self.placement.home.platform
-        identity = [identity, self._num_envs, platform, on_cpu(), self._float32_matmul]
-        exported = trace_cache.exported(cache / "traces", identity, self._export)
-        shapes, trace = exported.out_tree.unflatten(exported.out_avals)
-        self._require_memory(shapes)
-        return cast(_Loop, exported.call), shapes, trace
-
-    def _export(self) -> jax.export.Exported:
-        loop, shapes = self._define()
-        export = jax.export.export(jax.jit(loop))
-        return export(shapes, self._env_shapes, _ANY_COUNT)
 
     def _define(self) -> tuple[_Loop, Arrays]:
         """One seed's loop, and the shapes of its state."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ptq._core.deferred import compilation_cache, jax
 
-LIMITS = {"xla": 2 * 2**30, "traces": 2**28, "classifiers": 2**28}  # In bytes.
+LIMITS = {"xla": 2 * 2**30, "classifiers": 2**28}  # In bytes.
 _DIGEST = re.compile(r"[0-9a-f]{16}")
 
 

@@ -75,12 +75,12 @@ def test_saving_takes_at_most_a_twentieth_of_a_run(seconds_per_save, monkeypatch
     ledger = types.SimpleNamespace(
         step=0, stopped=False, kept=(), seconds={"training": 0}, record=record, save=save
     )
-    pauses = types.SimpleNamespace(
+    hooks = types.SimpleNamespace(
         seconds=0,
         next_step=lambda: 10_000,
         before_call=nothing,
         before_logging=nothing,
         after_logging=nothing,
     )
-    drive.drive(program, {}, ledger, pauses, total=10_000, checkpoint_every=None, show=nothing)
+    drive.drive(program, {}, ledger, hooks, total=10_000, checkpoint_every=None, show=nothing)
     assert 0 < clock.saving <= clock.training / 20 + seconds_per_save

@@ -142,5 +142,5 @@ def test_each_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
             (tmp_path / "ptq" / kind / name).write_bytes(bytes(10))
             os.utime(tmp_path / "ptq" / kind / name, (read, written))
     folder = caches.cache_folder()
-    for kind in ("xla", "traces", "classifiers"):
+    for kind in ("xla", "classifiers"):
         assert sorted(path.name for path in (folder / kind).iterdir()) == [used, new, "notes.txt"]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from ptq._core.checks import as_size
 from ptq._core.errors import ArgumentError
 from ptq._core.integers import ceil_div
 from ptq.agents.adapting import Adapting
@@ -40,7 +41,7 @@ class _Episodes(NamedTuple):
     ended: Bool[Array, " envs"]
 
 
-class TaskTests:
+class Evaluator:
     """Plays copies of the agents on each of the environment's `held_tasks`.
 
     It keeps no state, and every test of a seed and a task is in the same worlds.
@@ -59,7 +60,7 @@ class TaskTests:
         self._starts = starts
         self._seeds = seeds
         self._rollout_steps = program.rollout_steps
-        self._every = options.eval_every
+        self._every = as_size("eval_every", options.eval_every)
         self._episodes = options.eval_episodes
         self._epsilon = options.eval_epsilon
         usual_steps = _STEPS_IF_EPISODIC if first.env.episodic else _STEPS_IF_ENDLESS

@@ -1,6 +1,7 @@
 """Tests on every task during training, and callbacks."""
 
 import json
+import types
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +10,9 @@ import pytest
 
 import ptq
 from ptq.agents.evaluated import without_transient
-from ptq.run.options import Options
+from ptq.run.evaluations import Evaluator
 from ptq.run.probes import effective_rank
 from ptq.run.program import Program, Start
-from ptq.run.task_tests import TaskTests
 from tests.toys import Probe, Walk, contents, make_agent, rows, switching
 
 KEY = jax.random.key(0)
@@ -105,8 +105,10 @@ def test_a_new_observation_takes_its_neighbours_values_as_in_training():
     assert ptq.ValueProbes([[1, 0]])(0, agent)["probe_0_transient"] == 3
 
     program = Program([Start(agent, env, KEY)], num_envs=1)
-    options = Options(eval_every=8, eval_episodes=40, eval_epsilon=0.0)
-    tests = TaskTests([Start(agent, env, KEY)], range(1), program, options)
+    options = types.SimpleNamespace(
+        eval_every=8, eval_episodes=40, eval_epsilon=0.0, eval_steps=None, only_task=None
+    )
+    tests = Evaluator([Start(agent, env, KEY)], range(1), program, options)
     (row,) = tests.rows([agent], step=0, tasks=[[]])
     figures = dict(zip(tests.header, map(float, row), strict=True))
     assert figures["return"] == 1 > figures["permanent_return"]

@@ -16,7 +16,7 @@ from ptq.store.format import seeds_of
 from ptq.system import hosts
 
 
-class Pauses:
+class Hooks:
     """Both are given copies of the agents, so neither can alter the run. The leader does the work.
 
     Their steps depend on the settings alone, so a resumed run pauses where one left alone would.
@@ -34,7 +34,7 @@ class Pauses:
     def next_step(self) -> int | float:
         """The step that the loop may not pass in its next call."""
         steps: list[int | float] = [math.inf]
-        for schedule in (self._plan.callbacks, self._plan.tests):
+        for schedule in (self._plan.callbacks, self._plan.evaluator):
             if schedule is not None:
                 steps.append(schedule.next_step(self._ledger.step))
         return min(steps)
@@ -49,13 +49,13 @@ class Pauses:
                 raise RunError("a callback stopped the run before its first step")
             hosts.lead(ledger.logs.begin)
         hosts.lead(ledger.begin_switches)
-        tests = self._plan.tests
-        if tests is None:
+        evaluator = self._plan.evaluator
+        if evaluator is None:
             return
         if not hosts.lead(lambda: ledger.logs.has_evaluations):
-            hosts.lead(lambda: ledger.begin_evaluations(tests.header))
+            hosts.lead(lambda: ledger.begin_evaluations(evaluator.header))
         if hosts.lead(ledger.logs.last_evaluation) is None:
-            self._test(state)
+            self._evaluate(state)
 
     def before_call(self, state: Arrays) -> None:
         """Keep the agents, if a callback will want them as they were one rollout earlier."""
@@ -78,19 +78,19 @@ class Pauses:
                 self._call(callbacks, state, step)
 
     def after_logging(self, state: Arrays) -> None:
-        if self._plan.tests is not None and self._plan.tests.is_due(self._ledger.step):
+        if self._plan.evaluator is not None and self._plan.evaluator.is_due(self._ledger.step):
             with self._timed():
-                self._test(state)
+                self._evaluate(state)
 
     def end(self, state: Arrays) -> None:
         """The last test. Like the last row of metrics, it is in no checkpoint."""
         step = self._ledger.step
-        if self._plan.tests is None:
+        if self._plan.evaluator is None:
             return
         # A test within the last rollout stands for the end, which only rounding has put later.
         last = hosts.lead(self._ledger.logs.last_evaluation)
         if not last or step - last > self._plan.program.rollout_steps:
-            self._test(state)
+            self._evaluate(state)
 
     @contextlib.contextmanager
     def _timed(self) -> Iterator[None]:
@@ -111,11 +111,11 @@ class Pauses:
 
         self._ledger.stopped = hosts.lead(call)
 
-    def _test(self, state: Arrays) -> None:
-        tests = self._plan.tests
-        assert tests is not None
+    def _evaluate(self, state: Arrays) -> None:
+        evaluator = self._plan.evaluator
+        assert evaluator is not None
         agents = self._plan.program.agents(state)
         logs = self._ledger.logs
         hosts.lead(
-            lambda: logs.append_evaluations(tests.rows(agents, self._ledger.step, logs.tasks))
+            lambda: logs.append_evaluations(evaluator.rows(agents, self._ledger.step, logs.tasks))
         )
