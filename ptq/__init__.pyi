@@ -25,6 +25,7 @@ from .agents.restless import Restless as Restless
 from .agents.stream_q import StreamQ as StreamQ
 from .agents.tabular import QLearning as QLearning, QTables as QTables, TabularGEM as TabularGEM
 from .agents.wrapper import AbstractAgentWrapper as AbstractAgentWrapper
+from .cli.load import load as load
 from .features.effects import Effects as Effects
 from .features.history import History as History
 from .features.images import EncoderTokens as EncoderTokens, PixelTokens as PixelTokens
@@ -92,7 +93,6 @@ from .permanent.norm import (
 from .permanent.recurrent import PermanentGRU as PermanentGRU, PermanentRTU as PermanentRTU
 from .permanent.windows import PermanentWindows as PermanentWindows
 from .permanent.zero import ZeroPermanent as ZeroPermanent
-from .recipes._shared.load import load as load
 from .rules.actor_critic import ActorCritic as ActorCritic
 from .rules.bonuses import AbstractBonus as AbstractBonus, Rarity as Rarity, Stockpile as Stockpile
 from .rules.boundary import BoundaryConsolidation as BoundaryConsolidation

@@ -1,6 +1,6 @@
 """`python -m ptq` lists the recipes."""
 
-from ptq.recipes._shared.names import load_recipe, recipe_names
+from ptq.cli.registry import load_recipe, recipe_names
 
 if __name__ == "__main__":
     print("Recipes (each takes --help):")

@@ -13,8 +13,8 @@ import pytest
 import ptq
 from ptq._core.arrays import named_arrays
 from ptq.cli import cli, configured
-from ptq.cli.config import Count, Rate, RunConfig
 from ptq.envs import AbstractEnvironment, Layout, OneHot, Outcome
+from ptq.recipes import Count, Rate, RunConfig
 from ptq.run import loop
 from ptq.store.description import describe
 from ptq.store.identity import function_paths

@@ -1,1 +1,1 @@
-"""The table of agents, and the flags that choose and size them."""
+"""The agents that recipes offer: each group of flags beside the builder that reads it."""

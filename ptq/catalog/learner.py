@@ -5,45 +5,39 @@ from __future__ import annotations
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import ptq
 from ptq._core.errors import ConfigError
 from ptq._core.fields import field_defaults
-from ptq.catalog.spec import AgentSpec, Task, flags_of, task_of
+from ptq.catalog.rollout import AgentName, RolloutFlags
+from ptq.catalog.spec import AgentSpec, flags_of, task_of
 from ptq.catalog.table import all_agents
-from ptq.cli.config import RunConfig, flag
+from ptq.cli.fields import declarations, flag, unmet_flags
+from ptq.cli.preset import Preset
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray
 
-# A config that declares `agent` with another type has names, and a `build`, of its own.
-AgentName = Annotated[str, "a name in the table of agents"]
-
 
 @dataclass(frozen=True, kw_only=True)
-class LearnerConfig(RunConfig):
+class LearnerConfig(RolloutFlags):
     """The settings of a recipe that has several agents."""
-
-    help_title: ClassVar[str] = "agent"
-    flag_aliases: ClassVar[dict[str, str]] = {"rollout_length": "period"}
 
     agent_family: ClassVar[str] = "discrete"
     """Which rows of ptq's table the recipe offers."""
     extra_agents: ClassVar[tuple[AgentSpec, ...]] = ()
     """Rows of your own, which `--agent` then takes too."""
-    agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {}
-    """By preset, and under "" for all presets: where an agent's settings differ."""
+    agent_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
+    """By `--agent`, the defaults that differ in every preset."""
     task_dependent_flags: ClassVar[tuple[str, ...]] = ()
-    """Flags that count only in some environments. Where they do, the parts show it."""
-
-    agent: AgentName
+    """Flags that have an effect only in some environments. Where they do, the parts show it."""
 
     @classmethod
     def agent_specs(cls) -> dict[str, AgentSpec]:
         """The rows that `--agent` chooses from, by name."""
         specs = {}
-        for spec in (*all_agents(cls.agent_family), *cls.extra_agents):
+        for spec in (*cls.extra_agents, *all_agents(cls.agent_family)):
             if spec.name in specs:
                 raise ConfigError(f"there are two agents named {spec.name}: rename your own")
             specs[spec.name] = spec
@@ -63,11 +57,12 @@ class LearnerConfig(RunConfig):
 
     @classmethod
     def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        agent = chosen.get("agent", cls.agent)
-        values = super().defaults(chosen) | dict(cls.agent_spec(agent).defaults)
-        for preset in ("", chosen.get("preset", cls.preset)):
-            values = values | cls.agent_defaults.get(preset, {}).get(agent, {})
-        return values
+        settings = field_defaults(cls) | dict(chosen)
+        values = super().defaults(chosen)
+        values |= cls.agent_spec(settings["agent"]).defaults
+        values |= cls.agent_defaults.get(settings["agent"], {})
+        preset = cls.presets[settings["preset"]]
+        return values | preset.overrides_for(settings) if isinstance(preset, Preset) else values
 
     @classmethod
     def flag_choices(cls) -> dict[str, list[str]]:
@@ -81,24 +76,24 @@ class LearnerConfig(RunConfig):
 
         Changing one gets a notice, and does not make a second method in a report.
         """
-        of_any_agent = {name for group in self._groups() for name in flags_of(group)}
-        spec = self.agent_spec(self.agent)
-        of_others = {name for name in of_any_agent if not spec.uses(name)}
-        refused = set(self._exclusive_flags())
-        return (of_others - refused) | set(self.task_dependent_flags)
+        return unmet_flags(self) | self._flags_of_other_agents() | set(self.task_dependent_flags)
 
     def check(self) -> None:
-        super().check()
         specs = self.agent_specs()
         if self.agent not in specs and "agent" in self.flag_choices():
             _refuse_name(self)
         spec = self.agent_spec(self.agent)
-        self._check_row(spec)
-
-        for name, off in self._exclusive_flags().items():
-            if getattr(self, name) != off and not spec.uses(name):
+        for name in sorted(spec.flags - set(flags_of(type(self)))):
+            # A slip in a user's row would otherwise pass for a flag without effect.
+            raise ConfigError(
+                f"the agent {spec.name} lists {name} among its settings, which "
+                f"{type(self).__name__} does not have"
+            )
+        for name, declared in declarations(type(self)).items():
+            if declared.enables and getattr(self, name) != declared.default and not spec.uses(name):
                 users = [other.name for other in specs.values() if other.uses(name)]
                 raise ConfigError(f"{flag(name)} is for {', '.join(users)}, not {self.agent}")
+        super().check()
         if spec.check is not None:
             spec.check(self)
 
@@ -114,39 +109,13 @@ class LearnerConfig(RunConfig):
     def hidden_flags(self) -> set[str]:
         if self.agent not in self.agent_specs():
             return set()  # Only the recipe's own `build` knows what this agent uses.
-        refused = {name for name in self._exclusive_flags() if not self.agent_uses(name)}
-        return (self.unused() - set(self.task_dependent_flags)) | refused
+        return self.unused() - set(self.task_dependent_flags)
 
-    def minor_flags(self) -> set[str]:
-        exclusive = self._exclusive_flags()
-        switched_off = {name for name, off in exclusive.items() if getattr(self, name) == off}
-        return super().minor_flags() | switched_off
-
-    def _groups(self) -> list[type]:
-        """The groups of flags that some agent of this recipe uses."""
-        groups = [group for spec in self.agent_specs().values() for group in spec.groups]
-        return [group for group in dict.fromkeys(groups) if self._has_flags(flags_of(group))]
-
-    def _has_flags(self, names: list[str]) -> bool:
-        return all(hasattr(self, name) for name in names)
-
-    def _exclusive_flags(self) -> dict[str, Any]:
-        """The flags that switch a method on, each with the value that leaves it off."""
-        off = {}
-        for group in self._groups():
-            for name in vars(group).get("exclusive_flags", ()):
-                off[name] = field_defaults(group)[name]
-        return off
-
-    def _check_row(self, spec: AgentSpec) -> None:
-        """A slip in a user's row would otherwise pass for a flag without effect."""
-        for entry in spec.settings or ():
-            names = [entry] if isinstance(entry, str) else flags_of(entry)
-            if not self._has_flags(names):
-                raise ConfigError(
-                    f"the agent {spec.name} lists {', '.join(names)} among its settings, "
-                    f"which {type(self).__name__} does not have"
-                )
+    def _flags_of_other_agents(self) -> set[str]:
+        of_any_agent = set().union(*(spec.flags for spec in self.agent_specs().values()))
+        specific = of_any_agent - set(flags_of(RolloutFlags))
+        spec = self.agent_spec(self.agent)
+        return {name for name in specific if not spec.uses(name)}
 
 
 def _refuse_name(c: LearnerConfig, *_: Any) -> NoReturn:
@@ -170,8 +139,4 @@ def build_agent(
     Raises:
         ConfigError: No row of the table, or of `c.extra_agents`, has the agent's name.
     """
-    return build_for_task(c, task_of(env, tokenizer), key)
-
-
-def build_for_task(c: LearnerConfig, task: Task, key: PRNGKeyArray) -> ptq.AbstractAgent:
-    return c.agent_spec(c.agent).build(c, task, key)
+    return c.agent_spec(c.agent).build(c, task_of(env, tokenizer), key)

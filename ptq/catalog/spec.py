@@ -1,4 +1,4 @@
-"""A row of the table of agents, and what its builder is told."""
+"""A row of the table of agents, and what its builder knows of the task."""
 
 from __future__ import annotations
 
@@ -15,19 +15,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """What a builder is told of the environment, or of the preprocessor that stands before it.
+    """What a builder knows of the environment, or of the preprocessor in front of the agent.
 
     Attributes:
         layout: Of the observations that the agent gets. `layout.size` is their length.
         num_actions: How many actions there are, or how many values a continuous one has.
         tokenizer: The recipe's choice for a hashed memory. None means `GridTokens`.
         frames: How many frames an observation stacks. A replay stores each of them once.
-        symmetry: Turns stored sequences into others that are as likely.
-        novelty: A count-based bonus.
-        hindsight: Rewrites stored sequences for other regimes of rewards.
         tile: If the observation is an image made of square tiles, their side in pixels.
-        bonuses: Other rewards that the agent gives itself.
-        landmarks: Steers some of the replay to rare events.
         embedding: If the grid's cells are a `Mosaic`'s patches, the units of a code for each.
     """
 
@@ -35,12 +30,7 @@ class Task:
     num_actions: int
     tokenizer: ptq.AbstractTokenizer | None = None
     frames: int = 1
-    symmetry: ptq.Symmetry | None = None
-    novelty: ptq.Novelty | None = None
-    hindsight: ptq.Hindsight | None = None
     tile: int | None = None
-    bonuses: tuple[ptq.AbstractBonus, ...] = ()
-    landmarks: ptq.Landmarks | None = None
     embedding: int | None = None
 
 
@@ -85,11 +75,11 @@ class AgentSpec:
             Another agent's flag is left out of its help, and gets a notice or a refusal. Flags
             that belong to no agent in particular, such as `gamma`, need no mention. None takes
             every flag.
-        defaults: Its own values of flags, which beat the preset's.
+        defaults: Its own values of flags, which override the preset's.
         check: `check(settings)` raises `ConfigError` for settings that it cannot use.
         summary: One line, for the help and the manual.
         permanent: What it has as a permanent part, for the manual.
-        transient: The same for its transient part.
+        transient: What it has as a transient part, for the manual.
         family: Which of ptq's recipes offer it: `discrete` for those that extend `AgentConfig`, or
             else the name of a GEM recipe. It does not matter in `extra_agents`.
     """
@@ -105,15 +95,15 @@ class AgentSpec:
     family: str = "discrete"
 
     @property
-    def groups(self) -> list[type]:
-        """The dataclasses among its settings."""
-        return [entry for entry in self.settings or () if not isinstance(entry, str)]
+    def flags(self) -> set[str]:
+        """The names of the flags among its settings."""
+        entries = self.settings or ()
+        listed = [[entry] if isinstance(entry, str) else flags_of(entry) for entry in entries]
+        return set().union(*listed)
 
     def uses(self, name: str) -> bool:
         """Whether it takes this flag, of those that only some agents take."""
-        if self.settings is None or name in self.settings:
-            return True
-        return any(name in flags_of(group) for group in self.groups)
+        return self.settings is None or name in self.flags
 
 
 def flags_of(group: type) -> list[str]:

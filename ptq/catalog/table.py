@@ -1,21 +1,19 @@
-"""The table of agents: every `--agent` of every recipe."""
+"""The table of agents: the values of `--agent`, apart from those that a recipe builds itself."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from ptq.catalog import discrete, gem
+from ptq.catalog import baselines, gem_continuous, gem_discrete, gem_tabular, permanent_transient
 from ptq.catalog.spec import AgentSpec
 
 
 def all_agents(family: str | None = None) -> Iterator[AgentSpec]:
     """The rows of one family, or of all. A name is unique only within its family."""
-    for spec in (*discrete.AGENTS, *gem.AGENTS):
-        if family in (None, spec.family):
-            yield spec
+    for module in (permanent_transient, baselines, gem_tabular, gem_discrete, gem_continuous):
+        yield from (spec for spec in module.AGENTS if family in (None, spec.family))
 
 
-def markdown_table(family: str = "discrete") -> str:
-    """The manual's table of a family. It has no column that all its rows leave empty."""
-    specs = list(all_agents(family))
+def markdown_table(specs: Collection[AgentSpec]) -> str:
+    """The manual's table of these agents. It has no column that all its rows leave empty."""
     columns = {
         "`--agent`": [f"`{spec.name}`" for spec in specs],
         "Method": [spec.summary for spec in specs],

@@ -1,1 +1,1 @@
-"""Flags, config files and studies."""
+"""Flags and config files, and training as they say."""

@@ -1,28 +1,23 @@
 """The command line of a recipe. It imports no part, so that help and refusals come quickly."""
 
 import contextlib
-import dataclasses
 import json
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import ptq
 from ptq._core.deferred import jax
 from ptq._core.errors import ArgumentError, ConfigError, RunError
 from ptq._core.fields import field_defaults
 from ptq._core.text import printable
-from ptq.cli.config import (
-    RecipeConfig,
-    RunConfig,
-    flag,
-    from_file,
-    settings_of,
-    stored_only,
-    with_file,
-)
-from ptq.cli.flags import read_nested, read_plain
+from ptq.cli.config import RecipeConfig, RunConfig
+from ptq.cli.fields import flag
+from ptq.cli.flags import asks_for_help, read_flags, read_selectors
+from ptq.cli.settings import from_file, make_config, settings_of, stored_only, with_file
 from ptq.store import files, outputs
 from ptq.store.folder import RunFolder, refuse_changes
 from ptq.store.format import binding_settings, read_config
@@ -30,6 +25,10 @@ from ptq.store.source import split_source
 from ptq.system import caches, hosts, machine
 
 C = TypeVar("C", bound=RecipeConfig)
+
+# These choose the defaults, or the stored run whose settings take their place.
+_SELECTORS = ("preset", "agent", "config", "out", "resume", "fork", "seed")
+_SELECTORS += ("distributed", "coordinator", "num_processes", "process_id")
 
 
 @contextlib.contextmanager
@@ -50,28 +49,29 @@ def exit_on_error() -> Iterator[None]:
 
 def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
     """The settings: flags over the `--config` file, over a stored run's own, over the preset."""
+    args = sys.argv[1:] if args is None else args
+    if asks_for_help(args):
+        _exit_with_help(cls, recipe, args)
     machine.tune_xla()  # Here, because checking the settings may start a device.
-    flags, rest = read_plain(cls, recipe, args)
-    plain = with_file(cls, recipe, flags)
-    beneath = cls.defaults(plain)
-    chosen = _with_nested(cls, plain, rest, beneath)
+    selected = _selected(cls, recipe, args)
+    beneath = field_defaults(cls) | cls.defaults(selected)
 
-    _join_processes(chosen)
-    launch = field_defaults(cls) | beneath | chosen
-    folder = RunFolder(launch["out"])
-    stored = hosts.lead(lambda: folder.inspect(launch["resume"]))
+    _join_processes(selected)
+    folder = RunFolder((beneath | selected)["out"])
+    stored = hosts.lead(lambda: folder.inspect((beneath | selected)["resume"]))
     if stored:
         if stored["config"].get("recipe") != recipe:
             raise ConfigError(f"cannot resume: {folder.path} is not a run of {recipe}")
-        beneath = from_file(cls, recipe, stored["config"], folder.path / "config.json")
-        chosen = _with_nested(cls, plain, rest, beneath)
         # A flag that is newer than the run had its default.
-        binding = binding_settings(folder.path, field_defaults(cls) | beneath)
-        refuse_changes(binding, stored_only(chosen), flag)
-    elif chosen.get("fork"):
-        beneath = _parents_settings(cls, recipe, chosen)
-        chosen = _with_nested(cls, plain, rest, beneath)
+        own = from_file(cls, recipe, stored["config"], folder.path / "config.json")
+        beneath = field_defaults(cls) | own
+    elif selected.get("fork"):
+        beneath = field_defaults(cls) | _parents_settings(cls, recipe, selected)
 
+    flags, _ = read_flags(cls, recipe, args, base=beneath | selected)
+    chosen = selected | flags
+    if stored:
+        refuse_changes(binding_settings(folder.path, beneath), stored_only(chosen), flag)
     config = make_config(cls, beneath | chosen)
     if isinstance(config, RunConfig):
         machine.add_cpu_devices(config.num_seeds, config.num_devices)
@@ -84,21 +84,12 @@ def parse(cls: type[C], recipe: str, args: Sequence[str] | None = None) -> C:
 
 def parse_alone(cls: type[C], args: Sequence[str]) -> C:
     """As `parse`, with no look at a run folder and no change to the process."""
-    flags, rest = read_plain(cls, "NAME", args)
-    plain = with_file(cls, None, flags)
-    beneath = cls.defaults(plain)
-    config = make_config(cls, beneath | _with_nested(cls, plain, rest, beneath))
+    selected = _selected(cls, None, args)
+    base = field_defaults(cls) | cls.defaults(selected) | selected
+    flags, _ = read_flags(cls, "NAME", args, base)
+    config = make_config(cls, base | flags)
     config.check()
     return config
-
-
-def make_config(cls: type[C], values: Mapping[str, Any]) -> C:
-    """The settings with these values, if none that is required is missing."""
-    optional = field_defaults(cls)
-    for field in dataclasses.fields(cls):
-        if field.init and field.name not in optional and field.name not in values:
-            raise ConfigError(f"{flag(field.name)} is required")
-    return cls(**values)
 
 
 def experiment(config: C, recipe: str, work: Callable[[C, Path], dict[str, Any]]) -> Path:
@@ -117,10 +108,27 @@ def experiment(config: C, recipe: str, work: Callable[[C, Path], dict[str, Any]]
     return folder.path
 
 
-def _with_nested(
-    cls: type, plain: dict[str, Any], words: Sequence[str], beneath: dict[str, Any]
-) -> dict[str, Any]:
-    return plain | read_nested(cls, words, base=field_defaults(cls) | beneath | plain)
+def print_report(runs: Sequence[str | Path], out: Path, **options: Any) -> None:
+    """Write a report, and print its table. The options are those of `write_report`."""
+    RunFolder(out).require_writable()
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print("warning:", message, file=sys.stderr)
+        table = ptq.analysis.write_report(*runs, out=out, **options)
+    print(printable(f"{table}\nFigures and tables: {out}"))
+
+
+def _selected(cls: type[RecipeConfig], recipe: str | None, args: Sequence[str]) -> dict[str, Any]:
+    """The flags that decide the other flags' defaults, over the settings of `--config`."""
+    return with_file(cls, recipe, read_selectors(cls, {*_SELECTORS, *cls.selectors}, args))
+
+
+def _exit_with_help(cls: type[RecipeConfig], recipe: str, args: Sequence[str]) -> None:
+    base = field_defaults(cls)
+    with contextlib.suppress(ConfigError):  # A user who has got a flag wrong still gets the help.
+        base |= cls.defaults({})
+        selected = _selected(cls, None, args)
+        base = field_defaults(cls) | cls.defaults(selected) | selected
+    read_flags(cls, recipe, args, base)
 
 
 def _parents_settings(cls: type, recipe: str, chosen: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,9 @@
 """Training as a recipe's settings say."""
 
-import builtins
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -15,10 +14,10 @@ from jaxtyping import PRNGKeyArray
 from ptq._core.arrays import named_arrays, signatures
 from ptq._core.errors import ConfigError
 from ptq._core.fields import field_defaults
-from ptq._core.kernel import outside_traces
 from ptq.agents.base import AbstractAgent
-from ptq.cli import declared
-from ptq.cli.config import RunConfig, flag, from_file, settings_of
+from ptq.cli.config import RunConfig
+from ptq.cli.fields import flag, unused_flags
+from ptq.cli.settings import flag_defaults, from_file, settings_of
 from ptq.envs.base import AbstractEnvironment
 from ptq.run.callbacks import Callback
 from ptq.run.loggers import TensorBoardLogger, WandbLogger
@@ -48,29 +47,29 @@ def start_of(config: R, build: Build[R], seed: int) -> Start:
     return Start(agent, env, run_key)
 
 
-def outline(make: Callable[[], Start]) -> Start:
-    """What `make` gives, if possible with descriptions in place of its arrays."""
+def outline(config: R, build: Build[R], seed: int) -> Start:
+    """A seed's `Start`, if possible with descriptions in place of its arrays."""
+    make = functools.partial(start_of, config, build, seed)
     try:
-        with _importing_outside_traces():
-            return eqx.filter_eval_shape(make)
+        return eqx.filter_eval_shape(make)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
         return make()  # It looks at the values of arrays, as Foragax's constructor does.
 
 
-@contextlib.contextmanager
-def _importing_outside_traces() -> Iterator[None]:
-    """A package that a `build` imports may make arrays as it loads, and would keep the tracers."""
-    usual = builtins.__import__
-
-    def untraced(*args: Any, **kwargs: Any) -> Any:
-        with outside_traces():
-            return usual(*args, **kwargs)
-
-    builtins.__import__ = untraced
+def _build_within_memory(config: R, build: Build[R], seeds: range) -> list[Start]:
+    # A user's `build` is not traced: a package that it imports might keep the tracers.
+    module = inspect.getmodule(getattr(build, "func", build))
+    if getattr(module, "__package__", None) == "ptq.recipes":
+        shapes = outline(config, build, config.seed)
+        machine.require_memory(shapes, jax.local_devices()[0], len(seeds))
     try:
-        yield
-    finally:
-        builtins.__import__ = usual
+        first = start_of(config, build, seeds[0])
+    except jax.errors.JaxRuntimeError as error:
+        if "Out of memory" not in str(error):
+            raise
+        raise ConfigError(f"too large for memory: {error}") from error
+    machine.require_memory(first, jax.local_devices()[0], len(seeds))
+    return [first, *(start_of(config, build, seed) for seed in seeds[1:])]
 
 
 def run(
@@ -84,17 +83,15 @@ def run(
     """Build each seed's agent and environment, if they fit in memory, and train."""
     loggers = [_LOGGERS[name]() for name in dict.fromkeys(config.loggers or ())]
     caches.use_compilation_cache()
-    shapes = outline(functools.partial(start_of, config, build, config.seed))
-    machine.require_memory(shapes, jax.local_devices()[0], config.num_seeds)
     settings = RecipeSettings(
         settings_of(config, recipe),
-        defaults=declared.flag_defaults(type(config)),
-        unused=sorted(declared.unused_flags(config)),
+        defaults=flag_defaults(type(config)),
+        unused=sorted(unused_flags(config)),
     )
-    starts = [start_of(config, build, seed) for seed in seeds_of(settings)]
+    starts = _build_within_memory(config, build, seeds_of(settings))
     if config.fork is not None:
         hosts.lead(lambda: _refuse_rebuilt_arrays(config, recipe, build, starts[0]))
-    idle = _set_in_vain(config, build, starts[0])
+    idle = _changed_but_unused(config, build, starts[0])
     if idle and hosts.is_leader():
         verb = "has" if len(idle) == 1 else "have"
         notice(f"Note: {', '.join(map(flag, idle))} {verb} no effect with this agent and task")
@@ -125,7 +122,7 @@ def run(
         fork=config.fork,
         keep_at=config.keep_at or (),
         allow_inexact_resume=config.allow_inexact_resume,
-        **_test_options(config),
+        **_evaluation_options(config),
     )
 
 
@@ -157,13 +154,13 @@ def _refuse_rebuilt_arrays(config: R, recipe: str, build: Build[R], built: Start
             )
 
 
-def _test_options(config: RunConfig) -> dict[str, Any]:
-    """Nothing unless tests are wanted, since a user's recipe may have such flags of its own."""
+def _evaluation_options(config: RunConfig) -> dict[str, Any]:
+    """Nothing unless evaluation is wanted, since a user's recipe may have such flags of its own."""
     names = ("eval_every", "eval_episodes", "eval_steps", "eval_epsilon")
     return {name: getattr(config, name) for name in names} if config.eval_every else {}
 
 
-def _set_in_vain(config: R, build: Build[R], built: Start) -> list[str]:
+def _changed_but_unused(config: R, build: Build[R], built: Start) -> list[str]:
     """The unused flags that the user has changed.
 
     A user's own `build` may read one after all, so each is tried: its default must give the same
@@ -172,7 +169,7 @@ def _set_in_vain(config: R, build: Build[R], built: Start) -> list[str]:
     cls = type(config)
     defaults = field_defaults(cls) | cls.defaults(vars(config))
     idle = []
-    for name in sorted(declared.unused_flags(config)):
+    for name in sorted(unused_flags(config)):
         if name not in defaults or getattr(config, name) == defaults[name]:
             continue
         with_default = dataclasses.replace(config, **{name: defaults[name]})

@@ -1,228 +1,151 @@
-"""The words of a command line, which tyro parses in two passes.
+"""The words of a command line, which one call to tyro parses.
 
-The first takes the *plain* settings: numbers, names, paths, and lists and tables of them. tyro
-finds each one's words, and `convert` reads those as it would read a file. The second gives what is
-left to the other settings, such as nested dataclasses, which are spelled as tyro spells them. It
-comes later because `--net.width` changes a value that the preset, a file or a stored run decides.
+A *plain* setting is a number, a name, a path, or a list or table of those. tyro finds its words,
+and `convert` reads them as it would read a file. Other settings, such as nested dataclasses, are
+tyro's to read. Their flags change a value that the preset, a file or a stored run decides, so the
+few flags that select those are read beforehand.
 """
 
+import argparse
 import contextlib
 import dataclasses
-import io
-import re
 import sys
-import typing
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import tyro
 
 from ptq._core.errors import ConfigError
 from ptq._core.fields import field_defaults
 from ptq.cli import nested
-from ptq.cli.config import aliases_of, convert, field_types, flag, unknown, with_file
-from ptq.cli.help import HELP_ALL, exit_with_help
-from ptq.cli.values import is_plain, is_sequence, is_switch, is_table, tyro_notes
+from ptq.cli.fields import flag
+from ptq.cli.form import Words, make_form, values_of
+from ptq.cli.help import HELP_ALL, Page, help_page
+from ptq.cli.settings import aliases_of, convert, field_types, unknown
+from ptq.cli.values import is_plain, is_sequence, is_switch, is_table
 
 _HELP = ("-h", "--help", HELP_ALL)
-_NOT_GIVEN = object()
 
 
 class Flags(NamedTuple):
-    """The checked values of the flags that were given, and the words that are left."""
+    """The checked values that the flags gave, and the words that belong to no flag."""
 
     chosen: dict[str, Any]
-    rest: list[str]
+    operands: list[str]
 
 
 def asks_for_help(args: Sequence[str]) -> bool:
     return any(word in _HELP for word in args)
 
 
+def read_selectors(cls: type, names: Collection[str], args: Sequence[str]) -> dict[str, Any]:
+    """The values of these flags alone, where they are given."""
+    parser = argparse.ArgumentParser(
+        add_help=False, allow_abbrev=False, exit_on_error=False, argument_default=argparse.SUPPRESS
+    )
+    for name, hint in field_types(cls).items():
+        if name not in names or not is_plain(hint):
+            continue
+        spellings = dict.fromkeys([flag(name), f"--{name}"])
+        if is_switch(hint):
+            parser.add_argument(*spellings, dest=name, action="store_true")
+            parser.add_argument(f"--no-{name}", f"--no_{name}", dest=name, action="store_false")
+        else:
+            parser.add_argument(*spellings, dest=name)
+    try:
+        given, _ = parser.parse_known_args(args)
+    except argparse.ArgumentError as error:
+        raise ConfigError(str(error)) from None
+    return convert(cls, vars(given), None)
+
+
 def read_flags(
-    cls: type, command: str, args: Sequence[str] | None, operands: bool = False
+    cls: type,
+    command: str,
+    args: Sequence[str] | None,
+    base: Mapping[str, Any] | None = None,
+    operands: bool = False,
 ) -> Flags:
-    """Both passes, for a command with no file or run beneath its flags.
+    """Parse a command line, or print its help and exit.
 
     Args:
         cls: The command's settings.
         command: What follows `python -m ptq.recipes.` in the help.
         args: The words. By default the command line's.
-        operands: Words that belong to no flag are allowed, and are returned.
+        base: The values before the flags. By default those of the fields.
+        operands: Words that belong to no flag are allowed.
     """
-    chosen, rest = read_plain(cls, command, args)
-    if operands:
-        _refuse_unknown(cls, [word for word in rest if word.startswith("--")])
-        return Flags(chosen, rest)
-    return Flags(chosen | read_nested(cls, rest, field_defaults(cls)), [])
-
-
-def read_plain(cls: type, command: str, args: Sequence[str] | None) -> Flags:
-    """The first pass. It shows the help and exits, if that is asked for."""
     args = sys.argv[1:] if args is None else args
-    if asks_for_help(args):
-        exit_with_help(cls, command, _chosen_for_help(cls, args), everything=HELP_ALL in args)
-    return _first_pass(cls, args)
+    base = field_defaults(cls) if base is None else base
+    words = [word for word in args if word not in _HELP]
+    if not asks_for_help(args):
+        return _parse(cls, words, base, operands)
 
-
-def read_nested(cls: type, words: Sequence[str], base: Mapping[str, Any]) -> dict[str, Any]:
-    """The second pass: the settings that these words change from their values in `base`."""
-    hints = {name: hint for name, hint in field_types(cls).items() if not is_plain(hint)}
-    if not words or not hints:
-        _refuse_unknown(cls, words)
-        return {}
-
-    for_tyro = {name: nested.as_one_flag(hint) for name, hint in hints.items()}
-    parsed, rest = _parse(for_tyro, base, words)
-    _refuse_unknown(cls, rest)
-    changed = {}
-    for name, hint in hints.items():
-        stored = nested.write(hint, parsed[name])
-        if name in base and stored == nested.write(hint, base[name]):
-            continue
-        # By way of its stored form, so that what a resume could not read is refused now.
-        changed[name] = nested.read(hint, stored, flag(name), base.get(name, dataclasses.MISSING))
-    return changed
-
-
-def _chosen_for_help(cls: type, args: Sequence[str]) -> dict[str, Any]:
-    """The settings beside `--help`. Whoever has got one wrong still gets the help."""
-    try:
-        chosen, _ = _first_pass(cls, [word for word in args if word not in _HELP])
-        return with_file(cls, None, chosen)
-    except ConfigError:
-        return {}
-
-
-def _first_pass(cls: type, args: Sequence[str]) -> Flags:
-    hints = {name: hint for name, hint in field_types(cls).items() if is_plain(hint)}
-    words, named = _respelled(cls, hints, args)
-
-    declared = field_defaults(cls)
-    word_hints = {}
-    defaults = {}
-    for name, hint in hints.items():
-        if is_switch(hint):
-            word_hints[name] = Annotated[(bool, None, *tyro_notes(hint))]
-            defaults[name] = bool(declared.get(name))
-        else:
-            word_hints[name] = Annotated[(object, _keep_words(hint), *tyro_notes(hint))]
-            defaults[name] = _NOT_GIVEN
-    parsed, rest = _parse(word_hints, defaults, words)
-
-    # A switch may be given the value that it has anyway, to beat a preset.
-    given = {
-        name: value for name, value in parsed.items() if name in named or value != defaults[name]
-    }
-    return Flags(convert(cls, given, None), rest)
-
-
-def _keep_words(hint: Any) -> tyro.constructors.PrimitiveConstructorSpec[Any]:
-    """A constructor that gives a flag's words as one text, so that `16 32` reads as `16,32`."""
-    return tyro.constructors.PrimitiveConstructorSpec(
-        nargs="*" if is_sequence(hint) else 1,
-        metavar="VALUE",
-        instance_from_str=",".join,
-        is_instance=lambda _: True,
-        str_from_instance=lambda value: [str(value)],
-    )
-
-
-def _respelled(
-    cls: type, hints: Mapping[str, Any], args: Sequence[str]
-) -> tuple[list[str], set[str]]:
-    """The words with each plain flag as `--name=value`, and the settings that those flags name.
-
-    In that form a value may start with a dash, and an alias is gone.
-    """
-    spellings = _spellings(cls, hints)
-    respelled = []
-    named = set()
-    tables: dict[str, str] = {}
-    words = iter(args)
-    for word in words:
-        typed, equals, value = word.partition("=")
-        spelling = typed.replace("_", "-")
-        if word == "--":  # tyro would drop it, and take every later flag for an operand.
-            raise unknown("flag", word, [])
-        if spelling not in spellings:
-            respelled.append(word)
-            continue
-
-        name, usual = spellings[spelling]
-        named.add(name)
-        if is_switch(hints[name]):
-            if equals:
-                raise ConfigError(f"{spelling} takes no value")
-            respelled.append(usual)
-            continue
-        if not equals:
-            value = next(words, "--")
-            if value.startswith("--"):
-                raise ConfigError(f"{spelling} needs a value")
-        if is_table(hints[name]):
-            if name in tables:
-                value = f"{tables[name]},{value}"  # A second flag adds options, and drops none.
-            tables[name] = value
-        respelled.append(f"{usual}={value}")
-    return respelled, named
-
-
-def _spellings(cls: type, hints: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
-    """For each way to write a flag: the setting, and the flag's usual spelling."""
-    names = aliases_of(cls) | {name: name for name in hints}
-    negative = {}
-    positive = {}
-    for word, name in names.items():
-        if name not in hints:
-            continue
-        positive[flag(word)] = (name, flag(name))
-        if is_switch(hints[name]):
-            negative[flag(f"no_{word}")] = (name, flag(f"no_{name}"))
-    return negative | positive
+    chosen = {}
+    with contextlib.suppress(ConfigError):  # A user who has got a flag wrong still gets the help.
+        chosen, _ = _parse(cls, words, base, operands)
+    page = help_page(cls, command, {**base, **chosen}, chosen.keys(), everything=HELP_ALL in args)
+    return _parse(cls, ["--help"], {**base, **chosen}, operands, page)
 
 
 def _parse(
-    hints: Mapping[str, Any], defaults: Mapping[str, Any], words: Sequence[str]
-) -> tuple[dict[str, Any], list[str]]:
-    """What tyro makes of the words for fields of these types, and the words that it leaves."""
-    fields = []
-    for name, hint in hints.items():
-        if name in defaults:
-            field = dataclasses.field(default_factory=lambda name=name: defaults[name])
-        else:
-            field = dataclasses.field()
-        fields.append((name, hint, field))
-    form = dataclasses.make_dataclass("Flags", fields, kw_only=True)
-
-    complaint = io.StringIO()
+    cls: type,
+    words: Sequence[str],
+    base: Mapping[str, Any],
+    operands: bool,
+    page: Page | None = None,
+) -> Flags:
     try:
-        with contextlib.redirect_stderr(complaint):
-            parsed, rest = tyro.cli(form, args=words, return_unknown_args=True, add_help=False)
+        parsed, rest = tyro.cli(
+            make_form(cls, base, operands, page),
+            args=words,
+            prog=page and page.program,
+            description=page and page.description,
+            return_unknown_args=True,
+        )
     except SystemExit as stop:
-        if not stop.code:  # tyro has printed a completion script.
+        if not stop.code:  # tyro has printed the help, or a completion script.
             raise
-        raise ConfigError(_in_one_line(complaint.getvalue())) from None
-    return vars(parsed), [str(word) for word in typing.cast(list[str], rest)]
+        raise ConfigError(f"cannot read the flags {' '.join(words)}") from None
+    rest = [str(word) for word in rest]
+    _refuse_unknown(cls, [word for word in rest if word.startswith("--") or not operands])
+
+    hints = field_types(cls)
+    texts = {}
+    changed = {}
+    for name, value in values_of(parsed).items():
+        hint = hints[name]
+        if is_switch(hint):
+            if value != base.get(name):
+                changed[name] = value
+        elif is_table(hint) and is_plain(hint):
+            if value:  # A second flag adds options, and drops none.
+                texts[name] = ",".join(_text(name, hint, each) for each in value)
+        elif isinstance(value, Words):
+            texts[name] = _text(name, hint, value)
+        elif not is_plain(hint):
+            stored = nested.write(hint, value)
+            if name not in base or stored != nested.write(hint, base[name]):
+                # By way of its stored form, so that what a resume could not read is refused now.
+                so_far = base.get(name, dataclasses.MISSING)
+                changed[name] = nested.read(hint, stored, flag(name), so_far)
+    return Flags(convert(cls, texts, None) | changed, rest)
 
 
-def _in_one_line(panel: str) -> str:
-    """The first section of the box in which tyro draws an error."""
-    plain = re.sub(r"\x1b\[[0-9;]*m", "", panel)
-    lines = []
-    for line in plain.strip().splitlines()[1:]:  # The first is the box's top, with its title.
-        if "──" in line or "-----" in line:
-            break
-        lines.append(line.strip("│| "))
-    return " ".join(lines) or " ".join(plain.split())
+def _text(name: str, hint: Any, words: Words) -> str:
+    """A flag's words as one text, in which `16 32` reads as `16,32`."""
+    if not words:
+        raise ConfigError(f"{flag(name)} needs a value")
+    if len(words) > 1 and not is_sequence(hint):
+        raise ConfigError(f"{flag(name)} takes one value, and got {' '.join(words)}")
+    return ",".join(words)
 
 
 def _refuse_unknown(cls: type, words: Sequence[str]) -> None:
     if not words:
         return
     typed = words[0].partition("=")[0]
-    hints = field_types(cls)
-    known = list(_spellings(cls, hints))
-    if typed.replace("_", "-") in known:  # It is not plain, and tyro has no flag of that name.
+    known = [flag(name) for name in (*field_types(cls), *aliases_of(cls))]
+    if typed.replace("_", "-") in known:
         raise ConfigError(f"{typed} takes no value of its own: see {HELP_ALL}")
     raise unknown("flag", typed, known)

@@ -49,6 +49,7 @@ Rate = Annotated[float, Bounds(0.0, 3e38)]
 Fraction = Annotated[float, Bounds(0.0, 1.0)]
 """A number from 0 to 1."""
 Real = Annotated[float, Bounds(-3e38, 3e38)]
+Index = Annotated[int, Bounds(0, 2**31 - 1)]
 Seed = Annotated[int, Bounds(0, 2**32 - 1)]
 
 

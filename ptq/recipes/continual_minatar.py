@@ -1,18 +1,20 @@
-"""Learn MinAtar games that take turns without warning."""
+"""Learn a sequence of MinAtar games that switch without warning."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Literal
 
 import ptq
 from ptq._core.deferred import jax
-from ptq.catalog.groups import Depth, InputNorm, OptimizerName
+from ptq.catalog.config import SwitchingConfig
 from ptq.catalog.learner import build_agent
-from ptq.catalog.settings import SwitchingConfig
+from ptq.catalog.network import Depth, InputNorm
+from ptq.catalog.optimizer import OptimizerName
+from ptq.cli.launch import launch
 from ptq.cli.numbers import Count, Fraction, Rate, StepCount
-from ptq.recipes._shared.launch import launch
+from ptq.recipes.presets import minatar
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray
@@ -21,53 +23,21 @@ __all__ = ["Config", "build", "main"]
 
 Game = Literal["asterix", "breakout", "freeway", "seaquest", "space-invaders"]
 
-_QUICK = {
-    "steps": 192_000,
-    "switch_every": 32_000,
-    "order": "cycle",
-    "period": 16,
-    "minibatches": 1,
-    "batch_size": 32,
-    "lr": 1e-4,
-}
-_TUNED = {
-    "ptq-memory": {"transient_lr": 1.0, "decay": 0.97, "rho": 0.75},
-    "pqn": {"q_lambda": 0.9},
-    "dqn": {"lr": 1e-3, "target_every": 4000},
-    "pt-dqn": {"lr": 1e-8, "transient_lr": 3e-4, "consolidate_every": 3200},
-}
-_REPLAY = {"period": 1, "minibatches": 1, "layer_norm": False, "max_grad_norm": None}
-_AGENTS = {
-    "ptq-iht": {"num_bins": 4096},
-    "ptq-neurips": {"transient_lr": 1e-4},
-    "nec": {"transient_lr": 0.3, "lr": 1e-5},
-}
-_PUBLISHED = {
-    "dqn": _REPLAY | {"filters": (32,), "width": 256, "lr": 1e-5},
-    "pt-dqn": _REPLAY | {"lr": 1e-8, "transient_lr": 1e-4, "decay": 0.75},
-}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Config(SwitchingConfig):
-    """Learn continual MinAtar. With no flags the task is that of Anand and Precup (2023), and dqn
-    and pt-dqn have their settings. `--preset quick` has six turns of 32k steps in a fixed order,
-    and ptq-memory, pqn, dqn and pt-dqn tuned for that."""
+    """Learn continual MinAtar. With no flags the task is that of Anand and Precup (2023)."""
 
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "quick": _QUICK}
-    agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {
-        "": _AGENTS,
-        "paper": _PUBLISHED,
-        "quick": _TUNED,
-    }
-    cpu_presets: ClassVar[tuple[str, ...]] = ("quick",)
+    presets = minatar.PRESETS
+    agent_defaults = minatar.AGENT_DEFAULTS
+    cpu_presets = ("quick",)
 
     games: tuple[Game, ...] = ("breakout", "space-invaders", "freeway")
     """The tasks, from 0: any of asterix, breakout, freeway, seaquest and space-invaders."""
     order: Literal["random", "cycle"] = "random"
-    """Draw each turn's game, which may be the same again, or take the games in turn."""
+    """Sample each phase's game, which may repeat, or cycle through the games."""
     sticky: Fraction = 0.1
-    """The chance that the last action is repeated in place of the chosen one."""
+    """Sticky actions: the probability that the previous action is repeated."""
 
     steps: StepCount = 3_500_000
     switch_every: Count = 500_000

@@ -2,51 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
+from ptq.cli.launch import launch
 from ptq.cli.numbers import Count, StepCount
 from ptq.recipes import craftax_online
-from ptq.recipes._shared.craftax_presets import AGENT_DEFAULTS, PRESETS
-from ptq.recipes._shared.launch import launch
 from ptq.recipes.craftax_online import build
+from ptq.recipes.presets import craftax
 
 __all__ = ["Config", "build", "main"]
 
-_SMALL = PRESETS["small"] | {"steps": 4_000_000, "log_every": 100_000}
-_QUICK = {
-    "steps": 500_000,
-    "log_every": 10_000,
-    "num_envs": 64,
-    "period": 8,
-    "minibatches": 8,
-    "gamma": 0.9,
-    "width": 256,
-    "depth": 2,
-    "input_norm": "running",
-    "lr": 2e-3,
-    "lr_end": 5e-5,
-    "lr_horizon": 500_000,
-    "epsilon_start": 0.3,
-    "epsilon_end": 0.02,
-    "epsilon_horizon": 400_000,
-    "transient_width": 128,
-    "transient_lr": 1.0,
-    "decay": 0.7,
-}
-_AGENTS = AGENT_DEFAULTS[""] | {
-    "ptq-iht": AGENT_DEFAULTS[""]["ptq-iht"] | {"num_tables": 16, "band_length": 16},
-}
+_IHT = craftax.AGENT_DEFAULTS["ptq-iht"] | {"num_tables": 16, "band_length": 16}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(craftax_online.Config):
-    """Learn Craftax from many environments. With no flags it is the paper's experiment, which
-    needs a GPU. `--preset small` is the same with 2x256 networks and 4M steps. `--preset quick`
-    has 64 environments and its own rates, and is sized for a CPU."""
+    """Learn Craftax from many environments. With no flags it is the benchmark of Anand and Precup
+    (2026)."""
 
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "small": _SMALL, "quick": _QUICK}
-    agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"": _AGENTS}
-    cpu_presets: ClassVar[tuple[str, ...]] = ("quick", "small")
+    presets = craftax.BENCHMARK_PRESETS
+    agent_defaults = craftax.AGENT_DEFAULTS | {"ptq-iht": _IHT}
+    cpu_presets = ("quick", "small")
 
     steps: StepCount = 250_000_000
     num_envs: Count = 1024

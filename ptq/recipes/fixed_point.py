@@ -12,10 +12,10 @@ import numpy as np
 import ptq
 from ptq._core.deferred import optax
 from ptq.analysis.convergence import write_convergence
+from ptq.catalog import linear
 from ptq.cli import cli
 from ptq.cli.config import RecipeConfig
 from ptq.cli.numbers import Bounds, Count, Fraction, Rate
-from ptq.recipes._shared import linear
 
 __all__ = ["Config", "main"]
 

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import ptq
 from ptq._core.deferred import jax
-from ptq.catalog import gem
-from ptq.catalog.gem_settings import DiscreteConfig
-from ptq.catalog.learner import build_agent
-from ptq.catalog.spec import task_of
-from ptq.cli.numbers import Fraction, StepCount
-from ptq.recipes._shared.envs import check_options, sticky_by_name, sticky_env
-from ptq.recipes._shared.launch import launch
+from ptq.catalog.environments import StickyFlags, make_environment
+from ptq.catalog.exploration import make_epsilon_greedy
+from ptq.catalog.gem import DEEP_GEM
+from ptq.catalog.gem_discrete import DiscreteFlags, make_q_network, make_replay
+from ptq.catalog.learner import LearnerConfig, build_agent
+from ptq.catalog.spec import AgentSpec, Task
+from ptq.cli.launch import launch
+from ptq.cli.preset import Preset
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray
@@ -40,51 +41,11 @@ _QUICK = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Config(DiscreteConfig):
-    """Learn the game named by --env. The settings are the paper's, and Rainbow's where it gives
-    none. An Atari game brings the usual larger network, and clips rewards for learning.
-    `--preset quick` is sized for MinAtar on a CPU."""
-
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {"sticky": 0.0}, "quick": _QUICK}
-    cpu_presets: ClassVar[tuple[str, ...]] = ("quick",)
-
-    env: str = "Breakout-MinAtar"
-    """A name of gymnax's, an Atari game such as ALE/Pong-v5, or gymnasium/NAME."""
-    env_options: dict[str, Any] | None = None
-    """Options of the environment's constructor, or gymnax's parameters, such as size=5."""
-    sticky: Fraction = 0.0
-    """The chance that the last action is repeated: on each step, or for Atari on each frame.
-    ALE's -v5 names mean 0.25, but the paper's preset has 0, as Rainbow's protocol does."""
-
-    steps: StepCount = 1_000_000
-
-    @property
-    def task_name(self) -> str:
-        return self.env
-
-    @classmethod
-    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        name = chosen.get("env", cls.env)
-        atari = _ATARI if name.startswith("ALE/") else {}
-        return atari | sticky_by_name(name) | super().defaults(chosen)
-
-    def check(self) -> None:
-        super().check()
-        check_options(self.env_options)
-
-
-def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
-    """The agent and the environment. GEM is put together here in full."""
-    env = sticky_env(c.env, c.sticky, options=c.env_options)
-    if c.agent != "gem":
-        return build_agent(c, env, key), env  # A baseline, from the table of agents.
-
-    task = task_of(env)
-    agent = ptq.DiscreteGEM(
-        twins=[gem.make_q_network(c, task, twin_key) for twin_key in jax.random.split(key)],
+def build_gem(c: DiscreteFlags, task: Task, key: PRNGKeyArray) -> ptq.DiscreteGEM:
+    return ptq.DiscreteGEM(
+        twins=[make_q_network(c, task, twin_key) for twin_key in jax.random.split(key)],
         optimizer=c.optimizer,
-        replay=gem.make_discrete_replay(c, task),
+        replay=make_replay(c, task),
         planner=ptq.Planner(c.max_horizon, floor=c.floor),
         period=c.period,
         minibatches=c.minibatches,
@@ -93,9 +54,47 @@ def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.Abs
         under_weight=c.under_weight,
         learn_after=c.learn_after,
         gamma=c.gamma,
-        exploration=gem.make_epsilon_greedy(c),
+        exploration=make_epsilon_greedy(c),
     )
-    return agent, env
+
+
+GEM = AgentSpec(
+    name="gem",
+    summary="Twin networks that learn toward returns planned over the replay",
+    settings=DEEP_GEM,
+    build=build_gem,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(StickyFlags, DiscreteFlags, LearnerConfig):
+    """Learn the game named by --env with Generalizable Episodic Memory (GEM). An Atari game has the
+    usual larger network, and its rewards are clipped for learning."""
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": Preset(
+            "The paper's hyperparameters, and Rainbow's where it gives none.", {"sticky": 0.0}
+        ),
+        "quick": Preset("100k steps, sized for MinAtar on a CPU.", _QUICK),
+    }
+    cpu_presets = ("quick",)
+    agent_family = "gem_discrete"
+    extra_agents = (GEM,)
+    task_dependent_flags = ("filters", "kernels", "strides")
+
+    env: str = "Breakout-MinAtar"
+    """A gymnax name, an Atari game such as ALE/Pong-v5, or gymnasium/NAME."""
+
+    @classmethod
+    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        atari = _ATARI if chosen.get("env", cls.env).startswith("ALE/") else {}
+        return atari | super().defaults(chosen)
+
+
+def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
+    """The agent and the environment."""
+    env = make_environment(c)
+    return build_agent(c, env, key), env
 
 
 def main(args: Sequence[str] | None = None) -> None:

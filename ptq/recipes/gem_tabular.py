@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 import ptq
-from ptq.catalog import gem
-from ptq.catalog.gem_settings import TabularConfig
-from ptq.catalog.learner import build_agent
+from ptq.catalog.exploration import make_epsilon_greedy
+from ptq.catalog.gem import PLANNER
+from ptq.catalog.gem_tabular import TabularFlags, make_tables
+from ptq.catalog.learner import LearnerConfig, build_agent
+from ptq.catalog.spec import AgentSpec, Task
+from ptq.cli.launch import launch
 from ptq.cli.numbers import Fraction, StepCount
-from ptq.recipes._shared.launch import launch
+from ptq.cli.preset import Preset
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray
@@ -21,15 +24,40 @@ if TYPE_CHECKING:
 __all__ = ["Config", "build", "main"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Config(TabularConfig):
-    """Learn a small maze, and measure the values against the optimal ones. The paper gives the
-    algorithm but no experiment, so the task and the defaults are ours."""
+def build_gem(c: TabularFlags, task: Task, key: PRNGKeyArray) -> ptq.TabularGEM:
+    return ptq.TabularGEM(
+        tables=make_tables(c, task, num_tables=2),
+        planner=ptq.Planner(c.max_horizon, floor=c.floor),
+        max_length=c.time_limit,
+        num_envs=c.num_envs,
+        period=c.period,
+        gamma=c.gamma,
+        exploration=make_epsilon_greedy(c),
+    )
 
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {}, "quick": {"steps": 20_000}}
+
+GEM = AgentSpec(
+    name="gem",
+    summary="Twin tables that learn toward returns planned along each episode",
+    settings=PLANNER,
+    build=build_gem,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(TabularFlags, LearnerConfig):
+    """Learn a small maze with Generalizable Episodic Memory (GEM), and compare the values with the
+    optimal ones. The paper gives the algorithm but no experiment, so the task is ptq's own."""
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": Preset("The paper's algorithm, for 500k steps."),
+        "quick": Preset("20k steps.", {"steps": 20_000}),
+    }
+    agent_family = "gem_tabular"
+    extra_agents = (GEM,)
 
     slip: Fraction = 0.0
-    """The chance of a move in a random direction. With 0 the maze is deterministic."""
+    """The probability of a move in a random direction. With 0 the maze is deterministic."""
 
     steps: StepCount = 500_000
     log_every: StepCount = 1000
@@ -40,26 +68,9 @@ class Config(TabularConfig):
 
 
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.FiniteTasks]:
-    """The agent and the environment. GEM is put together here in full."""
+    """The agent and the environment."""
     env = ptq.envs.maze(c.slip, c.time_limit)
-    if c.agent != "gem":
-        return build_agent(c, env, key), env  # A baseline, from the table of agents.
-
-    agent = ptq.TabularGEM(
-        tables=ptq.QTables(
-            num_states=env.obs_size,
-            num_actions=env.num_actions,
-            lr=ptq.PowerSchedule(start=c.lr, horizon=c.lr_horizon, power=c.lr_power),
-            num_tables=2,
-        ),
-        planner=ptq.Planner(c.max_horizon, floor=c.floor),
-        max_length=c.time_limit,
-        num_envs=c.num_envs,
-        period=c.period,
-        gamma=c.gamma,
-        exploration=gem.make_epsilon_greedy(c),
-    )
-    return agent, env
+    return build_agent(c, env, key), env
 
 
 def _errors(agent: Any, env: Any) -> dict[str, float]:

@@ -1,86 +1,38 @@
-"""Learn the paper's image MDP, whose right actions change without warning."""
+"""Learn the paper's image MDP, whose rewarded actions change without warning."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING
 
 import ptq
-from ptq.catalog.groups import Depth, InputNorm, OptimizerName
+from ptq.catalog.images import Encoder, ImageFlags, images, make_tokenizer, report_tokens
 from ptq.catalog.learner import build_agent
-from ptq.catalog.settings import SwitchingConfig
-from ptq.cli.numbers import Bounds, Count, Fraction, Rate, StepCount
-from ptq.recipes._shared.image_tokens import Encoder, images, make_tokenizer, report_tokens
-from ptq.recipes._shared.launch import launch
+from ptq.catalog.network import Depth, InputNorm
+from ptq.catalog.optimizer import OptimizerName
+from ptq.cli.launch import launch
+from ptq.cli.numbers import Count, Fraction, Rate, StepCount
+from ptq.recipes.presets.images import AGENT_DEFAULTS, PRESETS
 
 if TYPE_CHECKING:
     from jaxtyping import PRNGKeyArray
 
 __all__ = ["Config", "build", "main"]
 
-_SMALL = {"steps": 120_000, "switch_every": 20_000, "width": 256, "transient_width": 256}
-_ADAPTATION = {"steps": 300_000, "switch_every": 250_000}
-_QUICK = _SMALL | {"input_norm": "running", "lr": 3e-4, "tokenizer": "classifier"}
-_CLASSIFIER_FLAGS = ("classifier_epochs", "active_features")
-_TUNED = {
-    "pqn": {"period": 4, "minibatches": 1, "q_lambda": 0.2},
-    "ptq-memory": {
-        "num_tables": 32,
-        "band_length": 2,
-        "num_bins": 1024,
-        "num_slots": 2,
-        "active_features": 0.25,
-        "rho": 0.5,
-        "transient_lr": 1.5,
-    },
-}
-_AGENTS = {
-    "ptq-iht": {"num_bins": 512, "transient_lr": 0.5, "decay": 1.0},
-    "ptq-neurips": {"transient_lr": 0.003, "decay": 1.0},
-    "pt-dqn": {"transient_lr": 1e-4, "decay": 0.75},
-    "nec": {"transient_lr": 0.3, "lr": 1e-5},
-}
-
 
 @dataclass(frozen=True, kw_only=True)
-class Config(SwitchingConfig):
-    """Learn a ring of five states, each seen as images of one class. With no flags it is the
-    paper's experiment. `--preset small` is the same with 2x256 networks and a fifth of the steps.
-    `--preset adaptation` is the paper's single switch, after 250k of 300k steps. `--preset quick`
-    is `small` with a classifier's tokens, and with ptq-memory and pqn tuned on Fashion-MNIST."""
+class Config(ImageFlags):
+    """Learn a ring of five states, each observed as images of one class. With no flags it is the
+    experiment of Anand and Precup (2026)."""
 
-    presets: ClassVar[dict[str, dict[str, Any]]] = {
-        "paper": {},
-        "adaptation": _ADAPTATION,
-        "small": _SMALL,
-        "quick": _QUICK,
-    }
-    agent_defaults: ClassVar[dict[str, dict[str, dict[str, Any]]]] = {"": _AGENTS, "quick": _TUNED}
-    cpu_presets: ClassVar[tuple[str, ...]] = ("small", "quick")
+    presets = PRESETS
+    agent_defaults = AGENT_DEFAULTS
+    cpu_presets = ("small", "quick")
 
-    data: Path | None = None
-    """CIFAR-10's binary release, IDX files, an .npz or a folder of class folders. By default
-    CIFAR-10, which is downloaded once."""
-    pool: Count = 250
-    """Images of each state. The paper has 250, 500 and 1000."""
-    classes: tuple[str, ...] | None = None
-    """The class of each state, by name or number. By default 0,2,4,6,8."""
     num_tasks: Count = 3
-    """Tasks, which take turns."""
-    tokenizer: Literal["classifier", "pixels", "random-cnn"] = "pixels"
-    """What the memory hashes: grey levels, as in the paper, or the features of a CNN that is
-    trained on the labels or untrained. --classifier-epochs and --active-features imply a
-    classifier."""
-    classifier_epochs: Count = 3
-    """Passes over the images to train the classifier."""
-    active_features: Fraction | None = None
-    """Make each feature a token only in this share of the images, those where it is highest. By
-    default it always gives a token, which says whether it is above its median."""
-    pixel_levels: Annotated[int, Bounds(2, 256)] = 64
-    """Grey levels of the pixels tokenizer."""
+    """Number of tasks, which are visited in a cycle."""
 
     steps: StepCount = 600_000
     log_every: StepCount = 160
@@ -102,25 +54,6 @@ class Config(SwitchingConfig):
     @property
     def task_name(self) -> str:
         return f"the image MDP ({self.data.name if self.data else 'CIFAR-10'})"
-
-    @classmethod
-    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        values = super().defaults(chosen)
-        if "tokenizer" not in chosen and any(name in chosen for name in _CLASSIFIER_FLAGS):
-            return values | {"tokenizer": "classifier"}
-        return values
-
-    def unused(self) -> set[str]:
-        unused = super().unused()
-        if not self.has_memory:
-            unused.add("tokenizer")
-        if not self.has_memory or self.tokenizer != "classifier":
-            unused.add("classifier_epochs")
-        if not self.has_memory or self.tokenizer != "pixels":
-            unused.add("pixel_levels")
-        if not self.has_memory or self.tokenizer == "pixels":
-            unused.add("active_features")
-        return unused
 
 
 def build(

@@ -11,10 +11,10 @@ import numpy as np
 
 import ptq
 from ptq.analysis.comparison import after_switches
+from ptq.catalog import linear
+from ptq.catalog.linear_report import draw_values, report
 from ptq.cli import cli
 from ptq.cli.numbers import Bounds, Count, Fraction
-from ptq.recipes._shared import linear
-from ptq.recipes._shared.linear_report import draw_values, report
 
 __all__ = ["Config", "main"]
 

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 
 import ptq
+from ptq.catalog import linear
+from ptq.catalog.linear_report import draw_values, report
 from ptq.cli import cli
 from ptq.cli.numbers import Bounds
-from ptq.recipes._shared import linear
-from ptq.recipes._shared.linear_report import draw_values, report
 
 __all__ = ["Config", "main"]
 
@@ -25,6 +25,8 @@ _CHAIN = {"episodes": 750, "episodes_per_task": 75}
 class Config(linear.LinearConfig):
     """The paper's prediction experiments: TD baselines, and PT-TD with shared and with separate
     features, each tuned on some seeds and reported on others."""
+
+    selectors = ("task",)
 
     task: Literal["grid", "chain"] = "grid"
     """The 5x5 gridworld, or the chain of 20 states, which has 750 episodes in tasks of 75."""

@@ -1,18 +1,14 @@
 """Turn run folders into learning curves, achievement panels, diagnostics and a table."""
 
-import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 import ptq
-from ptq._core.text import printable
 from ptq.cli import cli
 from ptq.cli.flags import read_flags
 from ptq.cli.numbers import Bounds, Real
-from ptq.store.folder import RunFolder
 
 __all__ = ["Config", "main"]
 
@@ -32,26 +28,10 @@ class Config:
     """student: t intervals, which hold their coverage from three seeds up. bootstrap: rliable's
     percentile bootstrap, which needs about ten."""
     score: str | None = None
-    """The figure that methods are compared by, as table.csv names it. By default that of the whole
-    life if the world changes, and otherwise the final return."""
+    """The metric that methods are compared by, as table.csv names it. By default the lifetime
+    score if the task changes, and otherwise the final return."""
     reference: str | None = None
     """The label of the method that the others are compared with. By default the first."""
-
-
-def report(c: Config, runs: Sequence[str | Path]) -> None:
-    RunFolder(c.out).require_writable()
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: print("warning:", message, file=sys.stderr)
-        table = ptq.analysis.write_report(
-            *runs,
-            out=c.out,
-            target=c.target,
-            confidence=c.confidence,
-            interval=c.interval,
-            score=c.score,
-            reference=c.reference,
-        )
-    print(printable(f"{table}\nFigures and tables: {c.out}"))
 
 
 def main(args: Sequence[str] | None = None) -> None:
@@ -60,7 +40,7 @@ def main(args: Sequence[str] | None = None) -> None:
         flags, runs = read_flags(Config, "report RUN...", args, operands=True)
         if not runs:
             raise ptq.ConfigError("report needs at least one run folder")
-        report(Config(**flags), runs)
+        cli.print_report(runs, **vars(Config(**flags)))
 
 
 if __name__ == "__main__":

@@ -4,19 +4,18 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 import ptq
 from ptq._core.deferred import jax
 from ptq._core.text import printable
 from ptq.cli import cli
 from ptq.cli.flags import asks_for_help, read_flags
-from ptq.cli.grid import read_study
-from ptq.cli.numbers import Bounds, Count
-from ptq.recipes._shared.idle import refuse_idle_flags
-from ptq.recipes._shared.names import recipe_loaders
-from ptq.recipes._shared.studies import run_study, waiting
+from ptq.cli.numbers import Count, Index
+from ptq.cli.registry import recipe_loaders
 from ptq.store.folder import RunFolder
+from ptq.study.grid import read_study
+from ptq.study.idle import refuse_idle_flags
+from ptq.study.run import run_study, waiting
 
 __all__ = ["Config", "main"]
 
@@ -29,7 +28,7 @@ class Config:
     """The study's folder. By default runs/ and the file's name."""
     jobs: Count = 1
     """Runs at a time. Use one for each core, or for each GPU."""
-    shard: Annotated[int, Bounds(0, 2**31 - 1)] | None = None
+    shard: Index | None = None
     """Do only this share of the runs, counted from 0, as one task of a cluster job array."""
     num_shards: Count | None = None
     """How many shares there are."""

@@ -12,16 +12,16 @@ from ptq._core.extras import require_extra
 from ptq._core.text import printable
 from ptq.cli import cli
 from ptq.cli.flags import asks_for_help, read_flags
-from ptq.cli.grid import Job, Method, read_study
-from ptq.cli.jobs import run_jobs
 from ptq.cli.numbers import Count
 from ptq.cli.options import write_options
-from ptq.cli.search import Budget
-from ptq.recipes._shared import trials
-from ptq.recipes._shared.idle import refuse_idle_flags
-from ptq.recipes._shared.names import recipe_loaders
-from ptq.recipes._shared.studies import run_study, waiting
+from ptq.cli.registry import recipe_loaders
 from ptq.store.folder import RunFolder
+from ptq.study import trials
+from ptq.study.grid import Job, Method, read_study
+from ptq.study.idle import refuse_idle_flags
+from ptq.study.jobs import run_jobs
+from ptq.study.run import run_study, waiting
+from ptq.study.search import Budget
 
 __all__ = ["Config", "main"]
 

@@ -9,8 +9,8 @@ import pytest
 
 import ptq
 from benchmarks.numpy_loop import NumpyLearner
+from ptq.catalog import linear
 from ptq.recipes import linear_control, linear_prediction
-from ptq.recipes._shared import linear
 from tests.toys import Walk, make_agent
 
 KEY = jax.random.key(0)

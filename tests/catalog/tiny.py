@@ -3,8 +3,8 @@
 import dataclasses
 
 import jax
-
 from ptq.catalog.gem_settings import ContinuousConfig, DiscreteConfig, TabularConfig
+
 from ptq.recipes import AgentConfig, build_agent
 
 CONFIGS = {

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import ptq
-from ptq.recipes._shared.names import recipe_names
+from ptq.cli.registry import recipe_names
 
 ROOT = Path(__file__).parents[2]
 

@@ -32,7 +32,7 @@ def test_an_extra_is_named_as_it_is_declared():
 IMPORT = """
 import contextlib, os, runpy, sys, warnings
 import ptq
-from ptq.recipes._shared.names import recipe_names
+from ptq.cli.registry import recipe_names
 
 for name in recipe_names():
     sys.argv = [name, "--help"]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ptq
-from ptq.catalog.parts import fits_bytes
+from ptq.catalog.replay import fits_bytes
 from ptq.envs import Drifting, Layout, OneHot, Ramp, Scalar, TaskSequence
 from ptq.envs.grids import Declared
 from ptq.envs.shared_layout import share_layouts

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import ptq
+from ptq.catalog import images
 from ptq.cli import cli, configured
 from ptq.recipes import continual_minatar, evaluate, gymnax_online, image_mdp
-from ptq.recipes._shared import image_tokens
 from ptq.run import loop
 from tests.recipes.classes import assert_classes
 from tests.toys import refusal, rows
@@ -51,7 +51,7 @@ def test_the_image_mdp_learns_resumes_and_keeps_its_classifier(tmp_path, capsys,
 
     # With neither the data nor the cache, the run still holds the classifier.
     data.unlink()
-    image_tokens.images.cache_clear()
+    images.images.cache_clear()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
     network = ptq.load(tmp_path / "long").transient.tokenizer.encoder.network
     assert network.values(np.repeat(np.eye(8)[3] * 0.75 + 0.25, 8)).argmax() == 3

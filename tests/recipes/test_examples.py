@@ -24,11 +24,11 @@ from PIL import Image
 import ptq
 from ptq.catalog.table import all_agents, markdown_table
 from ptq.cli.flags import read_flags
-from ptq.cli.grid import read_study
+from ptq.cli.registry import recipe_names
 from ptq.recipes import evaluate, report
-from ptq.recipes._shared.names import recipe_names
 from ptq.run import loop
 from ptq.run.train import train
+from ptq.study.grid import read_study
 from tests.compat import listing
 from tests.toys import rows
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from ptq.cli.grid import Job, read_study
-from ptq.cli.jobs import run_jobs
+from ptq.cli.registry import recipe_loaders
 from ptq.recipes import parse, study, tune
-from ptq.recipes._shared.names import recipe_loaders
+from ptq.study.grid import Job, read_study
+from ptq.study.jobs import run_jobs
 from ptq.system import machine
 from tests import toys
 from tests.run import test_settings

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 import ptq
-from ptq.cli.grid import read_study
-from ptq.cli.search import Choice, Range
+from ptq.cli.registry import recipe_loaders
 from ptq.recipes import study, tune
-from ptq.recipes._shared import trials
-from ptq.recipes._shared.names import recipe_loaders
+from ptq.study import trials
+from ptq.study.grid import read_study
+from ptq.study.search import Choice, Range
 from tests.toys import refusal
 
 # Each step pays `pay`, or in the second task 1 more, so the best trial is known.

@@ -17,9 +17,9 @@ from jax.extend.core import jaxprs_in_params
 import ptq
 from ptq._core.arrays import from_named_arrays, named_arrays
 from ptq._core.branches import as_on_accelerator, on_cpu, only_if, seldom
+from ptq.cli import device_checks
 from ptq.envs import spares
 from ptq.recipes import selfcheck
-from ptq.recipes._shared import device_trials
 from ptq.run import loop
 from ptq.run.program import Program, Start
 from ptq.system import gpus
@@ -220,7 +220,7 @@ def test_the_self_check_passes_and_notices_a_wrong_branch(tmp_path, monkeypatch,
     assert json.loads((tmp_path / "check.json").read_text())["passed"] == {"agreement": True}
     assert "it is a folder" in refusal(selfcheck.main, f"--json {tmp_path}", capsys)
 
-    monkeypatch.setattr(device_trials, "gap_to_cpu", lambda config, build: float("nan"))
+    monkeypatch.setattr(device_checks, "gap_to_cpu", lambda config, build: float("nan"))
     with pytest.raises(SystemExit, match="1"):
         selfcheck.main(["--only", "agreement"])
     assert "FAILED" in capsys.readouterr().out
@@ -229,10 +229,10 @@ def test_the_self_check_passes_and_notices_a_wrong_branch(tmp_path, monkeypatch,
 @needs_cpu
 def test_the_trials_tell_a_faulty_device_from_a_sound_one():
     c = toys.Config(steps=64)
-    assert device_trials.resumes_exactly(c, toys.build)
-    assert device_trials.steps_per_second(c, toys.build, seconds=0.05) > 0
+    assert device_checks.resumes_exactly(c, toys.build)
+    assert device_checks.steps_per_second(c, toys.build, seconds=0.05) > 0
 
     def faulty(config, key):
         return make_agent("linear", Walk(), alpha=0.5 if on_cpu() else 0.51), Walk()
 
-    assert device_trials.gap_to_cpu(c, faulty) > 0.01
+    assert device_checks.gap_to_cpu(c, faulty) > 0.01

@@ -13,7 +13,7 @@ import tyro
 
 from ptq import ConfigError
 from ptq.cli import cli
-from ptq.cli.config import settings_of
+from ptq.cli.settings import settings_of
 from ptq.recipes import Count, Fraction, RunConfig, StepCount
 from ptq.store.format import read_config
 
