@@ -5,15 +5,14 @@ from ._core.counter import Counter as Counter
 from ._core.errors import ConfigError as ConfigError, RunError as RunError
 from ._core.trees import NonTrainable as NonTrainable, replace as replace
 from .adapters.action_roles import ActionRoles as ActionRoles
+from .adapters.adapting import Adapting as Adapting
 from .adapters.base import AbstractAdapter as AbstractAdapter, Experience as Experience
 from .adapters.channel_roles import ChannelRoles as ChannelRoles
+from .adapters.effects import Effects as Effects
 from .adapters.recent_payoffs import RecentPayoffs as RecentPayoffs
 from .adapters.reward_regimes import RewardRegimes as RewardRegimes
-from .agents.adapting import Adapting as Adapting
+from .adapters.things import Things as Things
 from .agents.base import AbstractAgent as AbstractAgent
-from .agents.continuous import TD3 as TD3, ContinuousGEM as ContinuousGEM
-from .agents.curious import Curious as Curious
-from .agents.discrete_gem import DiscreteGEM as DiscreteGEM
 from .agents.dqn import DQN as DQN
 from .agents.nec import NEC as NEC
 from .agents.perceiving import Perceiving as Perceiving
@@ -21,27 +20,34 @@ from .agents.permanent_transient import PTQ as PTQ
 from .agents.ppo import PPO as PPO
 from .agents.pqn import PQN as PQN
 from .agents.pt_dqn import PTDQN as PTDQN
-from .agents.restless import Restless as Restless
 from .agents.stream_q import StreamQ as StreamQ
-from .agents.tabular import QLearning as QLearning, QTables as QTables, TabularGEM as TabularGEM
 from .agents.wrapper import AbstractAgentWrapper as AbstractAgentWrapper
 from .cli.load import load as load
-from .features.effects import Effects as Effects
-from .features.history import History as History
-from .features.images import EncoderTokens as EncoderTokens, PixelTokens as PixelTokens
-from .features.journal import Journal as Journal
-from .features.last_step import LastStep as LastStep
-from .features.minhash import MinHash as MinHash
-from .features.mosaic import Mosaic as Mosaic
-from .features.patches import PatchTokens as PatchTokens
-from .features.perception import (
-    AbstractPerception as AbstractPerception,
-    EgocentricView as EgocentricView,
-    Symmetry as Symmetry,
+from .consolidation.base import (
+    AbstractConsolidation as AbstractConsolidation,
+    RolloutOutcome as RolloutOutcome,
+    Visits as Visits,
 )
-from .features.recentred import Recentred as Recentred
-from .features.survey import Survey as Survey
-from .features.things import Things as Things
+from .consolidation.boundary import BoundaryConsolidation as BoundaryConsolidation
+from .consolidation.periodic import Consolidation as Consolidation, DecayOnly as DecayOnly
+from .consolidation.returns import ReturnConsolidation as ReturnConsolidation
+from .contrib.bonuses import Rarity as Rarity, Stockpile as Stockpile
+from .contrib.curious import Curious as Curious
+from .contrib.egocentric import EgocentricView as EgocentricView
+from .contrib.hindsight import Hindsight as Hindsight
+from .contrib.history import History as History
+from .contrib.journal import Journal as Journal
+from .contrib.landmarks import Landmarks as Landmarks
+from .contrib.last_step import LastStep as LastStep
+from .contrib.mosaic import Mosaic as Mosaic
+from .contrib.recentred import Recentred as Recentred
+from .contrib.restless import Restless as Restless
+from .contrib.survey import Survey as Survey
+from .contrib.windows import PermanentWindows as PermanentWindows
+from .features.images import EncoderTokens as EncoderTokens, PixelTokens as PixelTokens
+from .features.minhash import MinHash as MinHash
+from .features.patches import PatchTokens as PatchTokens
+from .features.perception import AbstractPerception as AbstractPerception, Symmetry as Symmetry
 from .features.tiles import TileTokens as TileTokens
 from .features.tokens import (
     AbstractTokenizer as AbstractTokenizer,
@@ -54,6 +60,15 @@ from .features.vectors import (
     FourierFeatures as FourierFeatures,
     OneHotFeatures as OneHotFeatures,
 )
+from .gem.actor_critic import ActorCritic as ActorCritic
+from .gem.continuous import TD3 as TD3, ContinuousGEM as ContinuousGEM
+from .gem.discrete import DiscreteGEM as DiscreteGEM
+from .gem.planning import (
+    Planner as Planner,
+    planned_returns as planned_returns,
+    twin_planned_returns as twin_planned_returns,
+)
+from .gem.tabular import QLearning as QLearning, QTables as QTables, TabularGEM as TabularGEM
 from .optim.muon import muon as muon
 from .optim.optimizer import Optimizer as Optimizer
 from .optim.regularizers import (
@@ -91,35 +106,17 @@ from .permanent.norm import (
     RunningNorm as RunningNorm,
 )
 from .permanent.recurrent import PermanentGRU as PermanentGRU, PermanentRTU as PermanentRTU
-from .permanent.windows import PermanentWindows as PermanentWindows
 from .permanent.zero import ZeroPermanent as ZeroPermanent
-from .rules.actor_critic import ActorCritic as ActorCritic
-from .rules.bonuses import AbstractBonus as AbstractBonus, Rarity as Rarity, Stockpile as Stockpile
-from .rules.boundary import BoundaryConsolidation as BoundaryConsolidation
-from .rules.consolidation import (
-    AbstractConsolidation as AbstractConsolidation,
-    Consolidation as Consolidation,
-    DecayOnly as DecayOnly,
-    RolloutOutcome as RolloutOutcome,
-    Visits as Visits,
-)
+from .rules.bonuses import AbstractBonus as AbstractBonus
 from .rules.exploration import (
     AbstractExploration as AbstractExploration,
     EpsilonGreedy as EpsilonGreedy,
     GaussianNoise as GaussianNoise,
     Softmax as Softmax,
 )
-from .rules.hindsight import Hindsight as Hindsight
-from .rules.landmarks import Landmarks as Landmarks
 from .rules.novelty import Novelty as Novelty
-from .rules.planning import (
-    Planner as Planner,
-    planned_returns as planned_returns,
-    twin_planned_returns as twin_planned_returns,
-)
 from .rules.rehearsal import Rehearsal as Rehearsal
 from .rules.replay import Replay as Replay, ReplayBatch as ReplayBatch, Sequences as Sequences
-from .rules.returns import ReturnConsolidation as ReturnConsolidation
 from .rules.targets import Backup as Backup, q_lambda_returns as q_lambda_returns
 from .run.callbacks import StopTraining as StopTraining
 from .run.evaluate import Evaluation as Evaluation, evaluate as evaluate

@@ -11,10 +11,11 @@ Example:
     ```
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
-from jaxtyping import Float
+from beartype import beartype
+from jaxtyping import Float, jaxtyped
 
 from ptq._core.checks import as_probabilities, as_table
 from ptq._core.errors import ConfigError
@@ -30,6 +31,8 @@ __all__ = [
     "visit_distribution",
 ]
 
+_checked = jaxtyped(typechecker=beartype)
+
 
 class FixedPoint(NamedTuple):
     """The permanent weights θ*, and each task's transient weights w*."""
@@ -38,16 +41,18 @@ class FixedPoint(NamedTuple):
     w: Float[np.ndarray, "tasks l"]
 
 
+@_checked
 def exact_values(
-    transitions: Any, rewards: Any, gamma: float
+    transitions: Any, rewards: Any, gamma: SupportsFloat
 ) -> Float[np.ndarray, "*tasks states"]:
     """V = (I − γP)⁻¹ R."""
     bellman = _bellman(transitions, gamma)
     return _solve(bellman, _per_state("rewards", rewards, bellman))
 
 
+@_checked
 def optimal_action_values(
-    transitions: Any, rewards: Any, gamma: float
+    transitions: Any, rewards: Any, gamma: SupportsFloat
 ) -> Float[np.ndarray, "*tasks states actions"]:
     """Q* by policy iteration, from P[s, a, s′] and expected rewards R[s, a]."""
     p = as_table("transitions", transitions)
@@ -70,13 +75,14 @@ def optimal_action_values(
             rewards=(policy * r).sum(axis=-1),
             gamma=gamma,
         )
-        q = r + gamma * (p * values[..., None, None, :]).sum(axis=-1)
+        q = r + float(gamma) * (p * values[..., None, None, :]).sum(axis=-1)
         greedy = q.argmax(axis=-1)
     return q
 
 
+@_checked
 def best_case_action_values(
-    transitions: Any, rewards: Any, gamma: float
+    transitions: Any, rewards: Any, gamma: SupportsFloat
 ) -> Float[np.ndarray, "states actions"]:
     """Q_max: the return if every transition, too, were the best that can happen.
 
@@ -98,6 +104,7 @@ def best_case_action_values(
     return values.reshape(states, actions, states).max(axis=-1)
 
 
+@_checked
 def stationary_distribution(transitions: Any) -> Float[np.ndarray, "*tasks states"]:
     """The one distribution d with dP = d."""
     p = _transitions(transitions)
@@ -111,6 +118,7 @@ def stationary_distribution(transitions: Any) -> Float[np.ndarray, "*tasks state
     return _normalised(_solve(system, np.ones(p.shape[:-1])))
 
 
+@_checked
 def visit_distribution(
     transitions: Any, start: Any, terminal: Any
 ) -> Float[np.ndarray, "*tasks states"]:
@@ -128,8 +136,9 @@ def visit_distribution(
     return _normalised(_solve(system, first_visits))
 
 
+@_checked
 def td_fixed_point(
-    features: Any, transitions: Any, rewards: Any, state_weights: Any, gamma: float
+    features: Any, transitions: Any, rewards: Any, state_weights: Any, gamma: SupportsFloat
 ) -> Float[np.ndarray, "*tasks features"]:
     """Where linear TD(0) settles: w = (ZᵀD(I − γP)Z)⁻¹ ZᵀDR."""
     tolerance = _tolerance(features, transitions, state_weights)
@@ -141,6 +150,7 @@ def td_fixed_point(
     return (unmix @ solver @ r)[..., 0]
 
 
+@_checked
 def fixed_point(
     phi: Any,
     z: Any,
@@ -148,7 +158,7 @@ def fixed_point(
     rewards: Any,
     state_weights: Any,
     task_probs: Any,
-    gamma: float,
+    gamma: SupportsFloat,
 ) -> FixedPoint:
     """Theorem 1: where expected permanent and transient updates settle together.
 
@@ -211,9 +221,9 @@ def _transitions(transitions: Any) -> np.ndarray:
     return as_probabilities("transitions", p)
 
 
-def _bellman(transitions: Any, gamma: float) -> np.ndarray:
+def _bellman(transitions: Any, gamma: SupportsFloat) -> np.ndarray:
     """I − γP."""
-    if not 0 <= gamma < 1:
+    if not 0 <= float(gamma) < 1:
         raise ConfigError(f"gamma must be in [0, 1), got {gamma}")
     p = _transitions(transitions)
     return np.eye(p.shape[-1]) - float(gamma) * p

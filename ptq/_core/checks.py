@@ -1,8 +1,10 @@
 """Checks on constructor arguments, and on shapes that depend on a module's fields."""
 
+import functools
 import math
 import numbers
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float
 from ptq._core.errors import ConfigError
 
 Size = int | np.integer
+F = TypeVar("F", bound=Callable[..., Any])
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
@@ -20,6 +23,21 @@ def check_shape(name: str, value: Any, expected: tuple[int, ...]) -> None:
     """jaxtyping links arguments to each other, but not to the sizes that a module holds."""
     if jnp.shape(value) != expected:
         raise ValueError(f"`{name}` has shape {jnp.shape(value)}, expected {expected}")
+
+
+def one_observation(method: F) -> F:
+    """Give a method of one flat observation a clear error for a batch of them."""
+
+    @functools.wraps(method)
+    def checked(self: Any, obs: Any) -> Any:
+        if np.ndim(obs) > 1:
+            raise TypeError(
+                f"{type(self).__name__} takes one flat observation, and `obs` has shape "
+                f"{np.shape(obs)}: for a batch, use jax.vmap"
+            )
+        return method(self, obs)
+
+    return cast(F, checked)
 
 
 def as_size(name: str, value: Any, low: int = 1, high: float | int = math.inf) -> int:

@@ -10,6 +10,18 @@ import equinox  # noqa: F401
 import optax  # noqa: F401
 from jaxtyping import install_import_hook
 
-_PARTS = "features", "permanent", "optim", "transient", "adapters", "rules", "agents", "envs"
+_PARTS = (
+    "features",
+    "transient",
+    "permanent",
+    "consolidation",
+    "agents",
+    "gem",
+    "rules",
+    "optim",
+    "adapters",
+    "contrib",
+    "envs",
+)
 
 install_import_hook([f"ptq.{name}" for name in _PARTS], "beartype.beartype")

@@ -11,9 +11,9 @@ from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.trees import replace
 from ptq.adapters.base import AbstractAdapter, Experience
 from ptq.adapters.effect_model import EffectModel
+from ptq.adapters.effects import Effects, Scene
 from ptq.adapters.matching import Matching
 from ptq.features.centred import as_moves
-from ptq.features.effects import Effects, Scene
 
 # These three are in nats.
 _SUCCESS = 12.0  # The evidence from an effect, for its owner. It overturns a stored matching.

@@ -11,8 +11,8 @@ from ptq._core.branches import choose
 from ptq._core.checks import Size, as_rate
 from ptq._core.trees import replace
 from ptq.adapters.base import AbstractAdapter, Experience
+from ptq.adapters.effects import Effect, Effects, Scene
 from ptq.adapters.matching import Matching
-from ptq.features.effects import Effect, Effects, Scene
 
 # The first rows of both tables. The cues of effects follow them.
 _ACROSS_SWITCH, _IN_VIEW, _UNDERFOOT, _ALONE, _FACED, _APPEARED = range(6)

@@ -9,9 +9,9 @@ from jaxtyping import Array, ArrayLike, Float
 from ptq._core.checks import as_rate
 from ptq._core.trees import replace
 from ptq.adapters.base import AbstractAdapter, Experience
-from ptq.features.last_step import squashed_rewards
+from ptq.adapters.things import Things
 from ptq.features.layout import Layout, with_bytes
-from ptq.features.things import Things
+from ptq.features.vectors import squashed_rewards
 
 
 class RecentPayoffs(AbstractAdapter):

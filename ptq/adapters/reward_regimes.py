@@ -8,8 +8,8 @@ from ptq._core.branches import choose
 from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.trees import replace
 from ptq.adapters.base import AbstractAdapter, Experience
+from ptq.adapters.things import Things
 from ptq.features.layout import Layout, with_bytes
-from ptq.features.things import Things
 
 _SIZES = 6  # Of payoffs: 1, 2 to 3, 4 to 7, and so on. The last has no upper end.
 _UNKNOWN = 0.4  # The chance of any one payoff where nothing is known.

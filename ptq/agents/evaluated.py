@@ -8,7 +8,6 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace, scale_trainable
-from ptq.agents.adapting import Adapting
 from ptq.agents.base import AbstractAgent
 from ptq.agents.frozen import Frozen
 from ptq.agents.perceiving import Perceiving
@@ -83,7 +82,7 @@ def for_evaluation(
     """The agent as `ptq.evaluate`, evaluation during training and an exported policy play it."""
     _check_choice("mode", mode, get_args(Mode))
     _check_choice("act", act, get_args(Act))
-    if isinstance(agent, Adapting) and mode == "cleared":
+    if isinstance(agent, AbstractAgentWrapper) and agent.is_transient and mode == "cleared":
         raise ConfigError(
             "mode cleared cannot take the regimes out of an adapter: the permanent_return of "
             "evaluations.csv scores that, as does a run with --ablate transient"
@@ -121,11 +120,10 @@ def without_transient(agent: AbstractAgent, built: Any) -> AbstractAgent | None:
 
     It is `None` for an agent that has neither.
     """
-    if isinstance(agent, Adapting):
-        inner = without_transient(agent.agent, built.agent)
-        return replace(agent, adapter=built.adapter, agent=agent.agent if inner is None else inner)
     if isinstance(agent, AbstractAgentWrapper):
         inner = without_transient(agent.agent, built.agent)
+        if agent.is_transient:
+            return replace(built, agent=agent.agent if inner is None else inner)
         return None if inner is None else replace(agent, agent=inner)
     if isinstance(agent, PTDQN):
         zeros = scale_trainable(agent.transient.permanent, 0.0)

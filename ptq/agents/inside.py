@@ -1,13 +1,9 @@
-"""Finding the learner inside an agent's wrappers, and its network."""
-
-from typing import Any
+"""Finding the learner inside an agent's wrappers."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Shaped
 
 from ptq.agents.base import AbstractAgent
-from ptq.agents.continuous import TD3, ContinuousGEM
-from ptq.agents.discrete_gem import DiscreteGEM
 from ptq.agents.wrapper import AbstractAgentWrapper
 
 
@@ -31,13 +27,3 @@ def as_shown(agent: AbstractAgent, obs: Shaped[ArrayLike, "..."]) -> Shaped[Arra
         if isinstance(layer, AbstractAgentWrapper):
             shown = layer.inner_obs(shown)
     return shown
-
-
-def network_of(agent: AbstractAgent) -> Any:
-    """The permanent part, or else the actor or the first twin. `None` if there is no such thing."""
-    learner = learner_of(agent)
-    if isinstance(learner, TD3 | ContinuousGEM):
-        return learner.networks.actor
-    if isinstance(learner, DiscreteGEM):
-        return learner.twins[0]
-    return getattr(learner, "permanent", None)

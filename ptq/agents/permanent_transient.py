@@ -14,10 +14,10 @@ from ptq._core.counter import Counter
 from ptq._core.mesh import per_device
 from ptq._core.trees import redo_rows, replace
 from ptq.agents.base import AbstractAgent
+from ptq.consolidation.base import AbstractConsolidation, RolloutOutcome, Visits
 from ptq.envs.base import Transition
 from ptq.optim.schedule import AbstractSchedule
 from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent, repeated, restarted
-from ptq.rules.consolidation import AbstractConsolidation, RolloutOutcome, Visits
 from ptq.rules.exploration import AbstractExploration, paper_exploration
 from ptq.rules.targets import Backup, q_learning_targets, taken
 from ptq.transient.base import AbstractTransient

@@ -29,6 +29,8 @@ class AbstractAgentWrapper(AbstractAgent):
             then override `start` and `learn`, which make the view.
         learns_in_evaluation: Updates to its own fields are part of the policy, and so continue
             during evaluation. By default they are discarded.
+        is_transient: Its own fields are transient state, as an adapter's are. The evaluation of
+            the permanent part alone resets them.
         only_explores: It does nothing but explore, so an evaluation with `epsilon` leaves it out.
 
     Example:
@@ -47,6 +49,7 @@ class AbstractAgentWrapper(AbstractAgent):
     agent: eqx.AbstractVar[AbstractAgent]
     has_own_view: ClassVar[bool] = False
     learns_in_evaluation: ClassVar[bool] = False
+    is_transient: ClassVar[bool] = False
     only_explores: ClassVar[bool] = False
 
     def inner_obs(self, obs: Shaped[ArrayLike, "..."]) -> Shaped[Array, "..."]:

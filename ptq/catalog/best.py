@@ -150,14 +150,14 @@ def _stockpiles(c: FeatureFlags, view: ptq.EgocentricView) -> list[ptq.AbstractB
 def _stockpile(
     view: ptq.EgocentricView, names: Sequence[str], *, scale: float, enough: int
 ) -> ptq.Stockpile:
-    """`scale` and `enough` are for counts, but the view shows fractions of the largest count."""
+    """`scale` and `enough` are for counts, and the view shows fractions of the largest."""
     (top,) = {field.levels - 1 for field in view.source.extras if field.name in names}
     features = [view.share(name) for name in names]
     return ptq.Stockpile(features, scale=scale * math.sqrt(top), enough=enough / top)
 
 
 def _contexts_to_try(view: ptq.EgocentricView, size: int) -> list[ptq.ChosenTokens]:
-    """Three tokenizers of what an action may act on, for `size` features that begin with the view's.
+    """Three tokenizers of what an action may act on, for `size` features.
 
     Taken together they would make thousands of contexts, and apart they make hundreds.
     """

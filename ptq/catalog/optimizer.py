@@ -69,7 +69,7 @@ class OptimizerFlags(RolloutFlags):
 
 @functools.cache
 def transformation(name: str, **options: float) -> optax.GradientTransformation:
-    """One object for each choice, so that agents which differ only in learning rates share a program."""
+    """One object for each choice, so that agents with other learning rates share a program."""
     if name == "muon":
         return ptq.muon(**options)
     return getattr(optax, name)(1.0, **options)

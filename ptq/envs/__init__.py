@@ -1,19 +1,19 @@
 """Environments, behind one interface."""
 
 import ptq._core.shapes  # noqa: F401
-from ptq.envs.atari import atari
 from ptq.envs.base import AbstractEnvironment, Outcome, Transition
 from ptq.envs.changes import AbstractChange, CostlyAchievements, ShuffledActions, ShuffledChannels
 from ptq.envs.changing import ChangingRules, changing_craftax
 from ptq.envs.checks import check
-from ptq.envs.craftax import Craftax, CraftaxClassic
-from ptq.envs.craftax_pixels import CraftaxPixels
+from ptq.envs.craftax.games import Craftax, CraftaxClassic
+from ptq.envs.craftax.pixels import CraftaxPixels
 from ptq.envs.drifting import Drifting
 from ptq.envs.drifts import AbstractDrift, Ramp, RandomWalk, Wave
 from ptq.envs.finite import FiniteTasks
 from ptq.envs.fourier_chain import FourierChain
-from ptq.envs.gymnasium import Gymnasium
-from ptq.envs.gymnax import Gymnax, minatar
+from ptq.envs.gymnasium.adapter import Gymnasium
+from ptq.envs.gymnasium.atari import atari
+from ptq.envs.gymnax.adapter import Gymnax, minatar
 from ptq.envs.image import ImageMDP
 from ptq.envs.names import make, make_continuous
 from ptq.envs.sequence import TaskSequence

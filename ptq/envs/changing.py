@@ -16,7 +16,7 @@ from ptq._core.keys import HOLDS_KEY, KeyWords, to_key, to_words
 from ptq._core.trees import replace
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
 from ptq.envs.changes import AbstractChange, CostlyAchievements, ShuffledActions, ShuffledChannels
-from ptq.envs.craftax import CraftaxClassic
+from ptq.envs.craftax.games import CraftaxClassic
 from ptq.envs.wrappers import _AbstractWrapper
 from ptq.features.layout import Layout, OneHot
 

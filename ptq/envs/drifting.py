@@ -11,10 +11,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 from ptq._core.arrays import dotted, is_array
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
-from ptq.envs import gymnax_games
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
 from ptq.envs.drifts import MOST_STEPS, AbstractDrift, Ramp
 from ptq.envs.effects import has_effect
+from ptq.envs.gymnax import games
 from ptq.envs.wrappers import _AbstractWrapper
 from ptq.optim.schedule import AbstractSchedule
 
@@ -135,7 +135,7 @@ def _with_derived(env: AbstractEnvironment, parameter: str) -> AbstractEnvironme
         return dotted(path) == owner
 
     def derive(path: Any, node: Any) -> Any:
-        return gymnax_games.with_derived(node, changed={name}) if is_owner(path, node) else node
+        return games.with_derived(node, changed={name}) if is_owner(path, node) else node
 
     return jax.tree.map_with_path(derive, env, is_leaf=is_owner, is_leaf_takes_path=True)
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray
 
-from ptq.envs.gymnax import Gymnax
-from ptq.envs.gymnax_layers import layers
+from ptq.envs.gymnax.adapter import Gymnax
+from ptq.envs.gymnax.layers import layers
 
 _WARM_UP_STEPS = 1000
 _COMPARED_STEP = 32  # By then a stack of frames holds nothing from before.

@@ -5,13 +5,13 @@ from typing import Any
 
 from ptq._core.checks import Size
 from ptq._core.errors import ConfigError
-from ptq.envs.atari import atari
 from ptq.envs.base import AbstractEnvironment
-from ptq.envs.craftax import Craftax, CraftaxClassic
-from ptq.envs.craftax_pixels import CraftaxPixels
-from ptq.envs.gymnasium import BODIES, Gymnasium
-from ptq.envs.gymnax import Gymnax
-from ptq.envs.gymnax_games import registered, unknown_environment
+from ptq.envs.craftax.games import Craftax, CraftaxClassic
+from ptq.envs.craftax.pixels import CraftaxPixels
+from ptq.envs.gymnasium.adapter import BODIES, Gymnasium
+from ptq.envs.gymnasium.atari import atari
+from ptq.envs.gymnax.adapter import Gymnax
+from ptq.envs.gymnax.games import registered, unknown_environment
 from ptq.envs.identity import defaults_of
 from ptq.envs.small import chain, gridworld, maze
 

@@ -18,8 +18,8 @@ from ptq._core.mesh import per_device
 from ptq._core.trees import replace
 from ptq.envs.base import AbstractEnvironment, Action, Outcome, Transition, where_done
 from ptq.envs.changing import ChangingRules
-from ptq.envs.craftax import Craftax, CraftaxClassic
-from ptq.envs.craftax_pixels import CraftaxPixels
+from ptq.envs.craftax.games import Craftax, CraftaxClassic
+from ptq.envs.craftax.pixels import CraftaxPixels
 from ptq.envs.wrappers import FrameStack, StickyActions, _AbstractWrapper
 
 _MOST_STEPS = 16  # So a world for every 16 steps, as in the paper. Hardly an episode is shorter.

@@ -8,10 +8,10 @@ import jax
 
 from ptq._core.errors import ConfigError
 from ptq.envs.base import AbstractEnvironment
-from ptq.envs.gymnasium import Gymnasium
-from ptq.envs.gymnasium_host import Host
-from ptq.envs.gymnax import Gymnax
-from ptq.envs.gymnax_layers import stateful_wrappers
+from ptq.envs.gymnasium.adapter import Gymnasium
+from ptq.envs.gymnasium.host import Host
+from ptq.envs.gymnax.adapter import Gymnax
+from ptq.envs.gymnax.layers import stateful_wrappers
 from ptq.envs.lasting_state import remembers_earlier_episodes
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped, UInt32
 
 from ptq._core.branches import only_if
-from ptq._core.checks import Size, as_rate, as_size, as_table, check_shape
+from ptq._core.checks import Size, as_rate, as_size, as_table, check_shape, one_observation
 from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout
 from ptq.features.minhash import mix
@@ -37,6 +37,7 @@ class PixelTokens(AbstractTokenizer):
         self.shape = layout.grid_shape
         self.levels = min(as_size("levels", levels), 256)
 
+    @one_observation
     def __call__(
         self, obs: Shaped[ArrayLike, " obs"]
     ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:
@@ -102,6 +103,7 @@ class EncoderTokens(AbstractTokenizer):
         self.prints = jax.jit(jax.vmap(_fingerprint, out_axes=1))(examples)
         self.bits = features > self.thresholds
 
+    @one_observation
     def __call__(
         self, obs: Shaped[ArrayLike, " obs"]
     ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Shaped, UInt32
 
-from ptq._core.checks import Size, as_size, check_shape
+from ptq._core.checks import Size, as_size, check_shape, one_observation
 from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout
 from ptq.features.minhash import mix
@@ -52,6 +52,7 @@ class PatchTokens(AbstractTokenizer):
         numbers = {as_size("a patch", number, low=0, high=count - 1) for number in chosen}
         self.patches = tuple(sorted(numbers))
 
+    @one_observation
     def __call__(
         self, obs: Shaped[ArrayLike, " obs"]
     ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:

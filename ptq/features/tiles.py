@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Shaped, UInt32
 
-from ptq._core.checks import Size, as_size, check_shape
+from ptq._core.checks import Size, as_size, check_shape, one_observation
 from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout, Scalar
 from ptq.features.tokens import AbstractTokenizer
@@ -41,6 +41,7 @@ class TileTokens(AbstractTokenizer):
         self.tiles = as_size("tiles", tiles, high=2**20)
         self.tilings = as_size("tilings", tilings, high=4096)
 
+    @one_observation
     def __call__(
         self, obs: Shaped[ArrayLike, " obs"]
     ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped, UInt32
 
-from ptq._core.checks import Size, as_size, check_shape
+from ptq._core.checks import Size, as_size, check_shape, one_observation
 from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout, OneHot, Scalar
 
@@ -56,6 +56,7 @@ class GridTokens(AbstractTokenizer):
                 f"crop {crop} cannot be centred in a {layout.rows}x{layout.columns} grid"
             )
 
+    @one_observation
     def __call__(
         self, obs: Shaped[ArrayLike, " obs"]
     ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:
@@ -143,6 +144,7 @@ class ChosenTokens(AbstractTokenizer):
             for group in groups
         )
 
+    @one_observation
     def __call__(
         self, obs: Shaped[ArrayLike, " obs"]
     ) -> tuple[UInt32[Array, " tokens"], Bool[Array, " tokens"]]:

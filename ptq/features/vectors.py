@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real, Shaped
 
-from ptq._core.checks import Size, as_size, check_shape
+from ptq._core.checks import Size, as_size, check_shape, one_observation
 from ptq._core.trees import NonTrainable
 
 
@@ -46,6 +46,7 @@ class FourierFeatures(AbstractFeatures):
     def size(self) -> int:
         return (self.order + 1) ** self.dim
 
+    @one_observation
     def __call__(self, obs: Real[ArrayLike, " obs"]) -> Float[Array, " features"]:
         check_shape("obs", obs, (self.dim,))
         # The digits of a feature's index, in base order + 1, are its vector c.
@@ -94,3 +95,9 @@ class ColumnFeatures(AbstractFeatures):
         if self.columns == tuple(range(start, needed)):
             return source[start:needed]  # A slice is faster than a gather.
         return source[np.array(self.columns)]
+
+
+def squashed_rewards(rewards: Float[Array, " count"]) -> Float[Array, " 2*count"]:
+    """|r| / (1 + |r|) to the nearest 1/255: for the gains, and then for the losses."""
+    sizes = jnp.maximum(jnp.append(rewards, -rewards), 0)
+    return jnp.round(255 * sizes / (1 + sizes)) / 255

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped
 
-from ptq._core.checks import Size, as_size
+from ptq._core.checks import Size, as_size, one_observation
 from ptq._core.trees import replace
 from ptq.permanent.base import AbstractPermanent
 from ptq.permanent.network import AbstractNetwork, Dense
@@ -50,6 +50,7 @@ class CompoNet(AbstractPermanent):
         self.key_weight = Dense(inputs=actions, outputs=size, key=keys_key).weight
         self.composing = jnp.zeros((), bool)
 
+    @one_observation
     def values(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " actions"]:
         return self._heads(self.network.features(obs))
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped
 
-from ptq._core.checks import check_shape
+from ptq._core.checks import check_shape, one_observation
 from ptq._core.trees import NonTrainable, replace
 from ptq.permanent.base import AbstractPermanent
 from ptq.permanent.norm import AbstractNorm
@@ -148,6 +148,7 @@ class AbstractNetwork(AbstractPermanent):
         outputs = self.hidden_outputs(x)
         return outputs[-1] if outputs else x
 
+    @one_observation
     def values(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " actions"]:
         return self.head(self.features(obs))
 
@@ -263,5 +264,6 @@ class HiddenFeatures(eqx.Module):
 
     network: AbstractNetwork
 
+    @one_observation
     def __call__(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " units"]:
         return self.network.features(obs)

@@ -61,8 +61,8 @@ class Config(AdapterFlags):
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
     """The agent and the environment. A seed's regimes and phases are the same for every agent.
 
-    From the outside in: channels and actions are restored to their original order, features are made,
-    a belief about the rewards is added to them, and the learner learns from that.
+    From the outside in: channels and actions are restored to their original order, features are
+    made, a belief about the reward regime is added to them, and the learner learns from that.
     """
     agent_key, regime_key = jax.random.split(key)
     env = ptq.envs.changing_craftax(

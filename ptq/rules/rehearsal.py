@@ -11,11 +11,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace, scan
+from ptq.contrib.hindsight import Hindsight
+from ptq.contrib.landmarks import Landmarks
 from ptq.features.perception import Symmetry
 from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent, repeated
 from ptq.rules.examples import Examples
-from ptq.rules.hindsight import Hindsight
-from ptq.rules.landmarks import Landmarks
 from ptq.rules.replay import Replay, ReplayBatch, Sequences
 from ptq.rules.targets import Backup, taken
 

@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from ptq._core.checks import as_size
 from ptq._core.errors import ArgumentError
 from ptq._core.integers import ceil_div
-from ptq.agents.adapting import Adapting
 from ptq.agents.base import AbstractAgent
 from ptq.agents.evaluated import for_evaluation, without_transient
 from ptq.agents.frozen import Frozen
@@ -141,7 +140,7 @@ class Evaluator:
         if alone is None:
             return None
         played = self._as_played(alone)
-        if any(isinstance(layer, Adapting) for layer in layers_of(agent)):
+        if any(getattr(layer, "is_transient", False) for layer in layers_of(agent)):
             return Frozen(played, exploration=None)  # Or the adapters would infer the regime.
         return played
 

@@ -14,10 +14,12 @@ from ptq._core.integers import ceil_div
 from ptq._core.trees import replace, split_trainable
 from ptq.agents.base import AbstractAgent
 from ptq.agents.evaluated import value_parts
-from ptq.agents.inside import as_shown, learner_of, network_of
+from ptq.agents.inside import as_shown, learner_of
 from ptq.agents.permanent_transient import PTQ
 from ptq.envs.base import AbstractEnvironment
 from ptq.envs.statistics import evaluating
+from ptq.gem.continuous import TD3, ContinuousGEM
+from ptq.gem.discrete import DiscreteGEM
 from ptq.permanent.duelling import Duelling
 from ptq.permanent.network import AbstractNetwork
 
@@ -130,7 +132,7 @@ def _measure(agent: AbstractAgent, previous: AbstractAgent, probes: Any) -> dict
     else:
         measured = {"churn": jnp.mean(now.argmax(axis=1) != before.argmax(axis=1))}
 
-    network = network_of(agent)
+    network = _network_of(agent)
     weights, _ = split_trainable(network)
     squares = [jnp.square(leaf).sum() for leaf in jax.tree.leaves(weights)]
     if squares:
@@ -152,3 +154,13 @@ def _parts(agent: AbstractAgent, observations: Any) -> dict[str, Array]:
         return value_parts(learner, shown)
 
     return jax.lax.map(parts, observations)  # Not `vmap`, which would copy the memory for each.
+
+
+def _network_of(agent: AbstractAgent) -> Any:
+    """The permanent part, or else the actor or the first twin. `None` if there is no such thing."""
+    learner = learner_of(agent)
+    if isinstance(learner, TD3 | ContinuousGEM):
+        return learner.networks.actor
+    if isinstance(learner, DiscreteGEM):
+        return learner.twins[0]
+    return getattr(learner, "permanent", None)

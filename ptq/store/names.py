@@ -9,15 +9,14 @@ import equinox as eqx
 from ptq._core.counter import Counter
 from ptq._core.trees import NonTrainable
 from ptq.adapters.action_roles import ActionRoles
+from ptq.adapters.adapting import Adapting
 from ptq.adapters.channel_roles import ChannelRoles
 from ptq.adapters.effect_model import EffectModel
+from ptq.adapters.effects import Effects
 from ptq.adapters.matching import Matching
 from ptq.adapters.recent_payoffs import RecentPayoffs
 from ptq.adapters.reward_regimes import RewardRegimes
-from ptq.agents.adapting import Adapting
-from ptq.agents.continuous import TD3, ContinuousGEM
-from ptq.agents.curious import Curious
-from ptq.agents.discrete_gem import DiscreteGEM
+from ptq.adapters.things import Things
 from ptq.agents.dqn import DQN
 from ptq.agents.nec import NEC
 from ptq.agents.perceiving import Perceiving
@@ -25,39 +24,50 @@ from ptq.agents.permanent_transient import PTQ
 from ptq.agents.ppo import PPO
 from ptq.agents.pqn import PQN
 from ptq.agents.pt_dqn import PTDQN
-from ptq.agents.restless import Restless
 from ptq.agents.stream_q import StreamQ, _Moments as _WelfordMoments
-from ptq.agents.tabular import QLearning, QTables, TabularGEM
+from ptq.consolidation.boundary import BoundaryConsolidation
+from ptq.consolidation.periodic import Consolidation, DecayOnly
+from ptq.consolidation.returns import ReturnConsolidation
+from ptq.contrib.bonuses import Rarity, Stockpile
+from ptq.contrib.curious import Curious
+from ptq.contrib.egocentric import EgocentricView
+from ptq.contrib.hindsight import Hindsight
+from ptq.contrib.history import History
+from ptq.contrib.journal import Journal
+from ptq.contrib.landmarks import Landmarks
+from ptq.contrib.last_step import LastStep
+from ptq.contrib.milestones import Milestones
+from ptq.contrib.mosaic import Mosaic
+from ptq.contrib.recentred import Recentred
+from ptq.contrib.restless import Restless
+from ptq.contrib.survey import Survey
+from ptq.contrib.windows import Embedding, PermanentWindows, Windows
 from ptq.envs.changes import CostlyAchievements, ShuffledActions, ShuffledChannels
 from ptq.envs.changing import ChangingRules
-from ptq.envs.craftax import Craftax, CraftaxClassic
-from ptq.envs.craftax_pixels import CraftaxPixels
+from ptq.envs.craftax.games import Craftax, CraftaxClassic
+from ptq.envs.craftax.pixels import CraftaxPixels
 from ptq.envs.drifting import Drifting
 from ptq.envs.drifts import Ramp, RandomWalk, Wave
 from ptq.envs.finite import FiniteTasks
 from ptq.envs.fourier_chain import FourierChain
-from ptq.envs.gymnasium import Gymnasium
-from ptq.envs.gymnax import Gymnax, _MinAtar
+from ptq.envs.gymnasium.adapter import Gymnasium
+from ptq.envs.gymnax.adapter import Gymnax, _MinAtar
 from ptq.envs.image import ImageMDP, _Ring
 from ptq.envs.sequence import TaskSequence
 from ptq.envs.spaces import Actions, Observations
 from ptq.envs.wrappers import FrameStack, StickyActions, TimeLimit
-from ptq.features.effects import Effects
-from ptq.features.history import History
 from ptq.features.images import EncoderTokens, PixelTokens
-from ptq.features.journal import Journal
-from ptq.features.last_step import LastStep
 from ptq.features.layout import Layout, OneHot, Scalar
 from ptq.features.minhash import MinHash
-from ptq.features.mosaic import Mosaic
 from ptq.features.patches import PatchTokens
-from ptq.features.perception import EgocentricView
-from ptq.features.recentred import Recentred
-from ptq.features.survey import Survey
-from ptq.features.things import Things
 from ptq.features.tiles import TileTokens
 from ptq.features.tokens import ChosenTokens, GridTokens
 from ptq.features.vectors import ColumnFeatures, FourierFeatures, OneHotFeatures
+from ptq.gem.actor_critic import ActorCritic
+from ptq.gem.continuous import TD3, ContinuousGEM
+from ptq.gem.discrete import DiscreteGEM
+from ptq.gem.planning import Planner
+from ptq.gem.tabular import QLearning, QTables, TabularGEM
 from ptq.optim.optimizer import Optimizer
 from ptq.optim.regularizers import EWC, ComposeAtBoundary, ContinualBackprop, L2Init, Reset
 from ptq.optim.schedule import LinearSchedule, PowerSchedule
@@ -69,21 +79,11 @@ from ptq.permanent.mlp import PermanentMLP
 from ptq.permanent.network import Activity, Dense, HiddenFeatures
 from ptq.permanent.norm import BatchRenorm, NoNorm, RunningNorm, _Moments as _NormMoments
 from ptq.permanent.recurrent import PermanentGRU, PermanentRTU
-from ptq.permanent.windows import Embedding, PermanentWindows, Windows
 from ptq.permanent.zero import ZeroPermanent
-from ptq.rules.actor_critic import ActorCritic
-from ptq.rules.bonuses import Rarity, Stockpile
-from ptq.rules.boundary import BoundaryConsolidation
-from ptq.rules.consolidation import Consolidation, DecayOnly
 from ptq.rules.exploration import EpsilonGreedy, GaussianNoise, Softmax
-from ptq.rules.hindsight import Hindsight
-from ptq.rules.landmarks import Landmarks
-from ptq.rules.milestones import Milestones
 from ptq.rules.novelty import Novelty
-from ptq.rules.planning import Planner
 from ptq.rules.rehearsal import Rehearsal
 from ptq.rules.replay import Replay
-from ptq.rules.returns import ReturnConsolidation
 from ptq.rules.targets import Backup
 from ptq.transient.iht import IndexHashTable
 from ptq.transient.linear import LinearTransient

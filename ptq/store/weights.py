@@ -9,9 +9,9 @@ from ptq._core.arrays import named_arrays
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
-from ptq.agents.continuous import TD3, ContinuousGEM
-from ptq.agents.discrete_gem import DiscreteGEM
-from ptq.agents.tabular import QLearning, TabularGEM
+from ptq.gem.continuous import TD3, ContinuousGEM
+from ptq.gem.discrete import DiscreteGEM
+from ptq.gem.tabular import QLearning, TabularGEM
 from ptq.store.stored import StoredRun
 
 # `read(like, path)` gives a part with the arrays that the run has at that path of its learner.

@@ -116,7 +116,7 @@ def test_sequences_are_valued_as_they_were_while_acting_if_the_carry_is_stored(s
         loop.rollout(loop.initial_state(recurrent_agent(rehearsal=rehearsal), env, 2, key), env)
         return [(x, Summing().unroll(x.carry, x.obs, x.first)[1][..., 0]) for x, _ in seen]
 
-    monkeypatch.setattr("ptq.rules.returns.as_sequences", spy)
+    monkeypatch.setattr("ptq.consolidation.returns.as_sequences", spy)
     (fresh, values), (rehearsed, again) = run(KEY)
     # No walk ends in under four steps, so each value is the step's number in its episode.
     assert values[:, :2].T.tolist() == [[1, 2, 3, 4]] * 2

@@ -66,7 +66,7 @@ def test_no_benchmark_or_example_uses_a_private_name():
     [
         "import ptq.run.loop",
         "from ptq._core.trees import replace",
-        "from ptq.envs.gymnasium import BODIES",
+        "from ptq.envs.gymnasium.adapter import BODIES",
         "from ptq.recipes import linear_control as recipe; recipe.problem",
         "import ptq; ptq.system.machine.tune_xla()",
     ],

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 import ptq
 from ptq.envs import Gymnasium, Gymnax, OneHot
-from ptq.envs.gymnax import registered
+from ptq.envs.gymnax.adapter import registered
 from ptq.envs.spaces import Actions, Observations
 from tests.toys import Probe, make_agent, rows
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import ptq
 from ptq.cli import cli, configured
-from ptq.envs.gymnasium import BODIES
+from ptq.envs.gymnasium.adapter import BODIES
 from ptq.recipes import evaluate, gem_continuous, gem_discrete, gem_tabular
 from ptq.run import loop
 from tests.toys import refusal

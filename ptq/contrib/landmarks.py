@@ -1,0 +1,92 @@
+"""Replay of the steps that led to rare events."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from ptq._core.checks import Size, as_size
+from ptq._core.trees import replace
+from ptq.contrib.milestones import Milestones
+from ptq.rules.replay import Replay, ReplayBatch
+
+_FEW = 8  # With fewer examples than this, more replay of them would only overfit.
+_FLOOR = 0.02  # So that what every episode reaches is still drawn now and then.
+
+
+class Approaches(NamedTuple):
+    """Where sequences start, as `Replay.sequences` takes them, and whether any landmark is held."""
+
+    places: Int[Array, " stretches"]
+    offsets: Int[Array, " stretches"]
+    found: Bool[Array, ""]
+
+
+class Landmarks(eqx.Module):
+    """Where in a replay each of some features was turned on, for a `Rehearsal` to return to.
+
+    A feature that n steps have turned on, in a share p of the episodes, is drawn in proportion to
+
+        (1.02 − p) · min(n, 8) / √(n + 8)
+
+    and then one of its latest steps that the replay still holds. Three in five sequences contain
+    that step. The others end up to 1.3 lengths before it, which carries its value further back.
+
+    Args:
+        features: They start each episode at 0 and stay on once set, as a `History`'s do.
+        stretches: How many of the rehearsal's sequences are drawn in this way.
+        kept: Steps remembered for each feature. A rollout adds one at most.
+    """
+
+    milestones: Milestones
+    places: Int[Array, "milestones kept"]  # −1 where there is none yet.
+    cursors: Int[Array, " milestones"]
+    stretches: int = eqx.field(static=True)
+
+    def __init__(self, features: range, stretches: Size, kept: Size = 64) -> None:
+        self.milestones = Milestones(features)
+        self.stretches = as_size("stretches", stretches)
+        self.places = jnp.full((len(features), as_size("kept", kept)), -1, jnp.int32)
+        self.cursors = jnp.zeros(len(features), jnp.int32)
+
+    def marked(
+        self,
+        steps: ReplayBatch,
+        truncated: Bool[Array, "period envs"],
+        places: Int[Array, "period envs"],
+    ) -> "Landmarks":
+        """The landmarks with those of a rollout that was stored at these places."""
+        reached = self.milestones.reached(steps.obs, steps.reached_obs)
+        milestones = self.milestones.counted(reached, steps.terminated | truncated)
+
+        # A replay keeps no s′ of a step that terminated.
+        by_step = jax.lax.collapse(reached & ~steps.terminated[..., None], 0, 2)
+        happened = by_step.any(axis=0)
+        earliest = places.ravel()[by_step.argmax(axis=0)].astype(jnp.int32)
+        kept = self.places.shape[1]
+        written = happened[:, None] & (jnp.arange(kept) == self.cursors[:, None])
+        return replace(
+            self,
+            milestones=milestones,
+            places=jnp.where(written, earliest[:, None], self.places),
+            cursors=jnp.where(happened, (self.cursors + 1) % kept, self.cursors),
+        )
+
+    def draw(self, replay: Replay, length: int, key: PRNGKeyArray) -> Approaches:
+        """The starts of sequences of this length."""
+        features = jnp.arange(self.milestones.start, self.milestones.stop)[:, None]
+        # The ring may have come round since, and put another step in a landmark's place.
+        held = (self.places >= 0) & replay.rose(jnp.maximum(self.places, 0), features)
+        counts = self.milestones.counts
+        weights = (_FLOOR + self.milestones.missed) * jnp.minimum(counts, _FEW)
+        weights *= jax.lax.rsqrt(counts + _FEW)
+        per_step = weights / jnp.maximum(held.sum(axis=1), 1)
+        totals = jnp.cumsum(jnp.where(held, per_step[:, None], 0.0))
+
+        step_draws, lead_draws = jax.random.uniform(key, (2, self.stretches), jnp.float32)
+        # 1 − draw is above 0, so a slot without weight is never chosen.
+        slots = jnp.searchsorted(totals, (1 - step_draws) * totals[-1])
+        leads = length // 4 + (2 * length * jnp.square(lead_draws)).astype(jnp.int32)
+        return Approaches(places=self.places.ravel()[slots], offsets=-leads, found=held.any())
