@@ -107,6 +107,10 @@ from .permanent.norm import (
 )
 from .permanent.recurrent import PermanentGRU as PermanentGRU, PermanentRTU as PermanentRTU
 from .permanent.zero import ZeroPermanent as ZeroPermanent
+from .rules.augmentation import (
+    AbstractSequenceTransform as AbstractSequenceTransform,
+    Mirror as Mirror,
+)
 from .rules.bonuses import AbstractBonus as AbstractBonus
 from .rules.exploration import (
     AbstractExploration as AbstractExploration,
@@ -117,6 +121,19 @@ from .rules.exploration import (
 from .rules.novelty import Novelty as Novelty
 from .rules.rehearsal import Rehearsal as Rehearsal
 from .rules.replay import Replay as Replay, ReplayBatch as ReplayBatch, Sequences as Sequences
+from .rules.rewards import (
+    AbstractRewardTransform as AbstractRewardTransform,
+    ClipRewards as ClipRewards,
+    CostWeight as CostWeight,
+    GainWeight as GainWeight,
+    RewardChain as RewardChain,
+    RewardedSteps as RewardedSteps,
+    TerminalCost as TerminalCost,
+)
+from .rules.sampling import (
+    AbstractSequenceSampler as AbstractSequenceSampler,
+    SequenceStarts as SequenceStarts,
+)
 from .rules.targets import Backup as Backup, q_lambda_returns as q_lambda_returns
 from .run.callbacks import StopTraining as StopTraining
 from .run.evaluate import Evaluation as Evaluation, evaluate as evaluate

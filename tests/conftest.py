@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import equinox as eqx
 import hypothesis
 import jax
 import pytest
@@ -44,10 +45,11 @@ def compilation_cache(tmp_path_factory, pytestconfig):
 
 @pytest.fixture(scope="module", autouse=True)
 def few_programs():
-    """Each compiled program holds hundreds of memory maps, of which Linux allows 65,530."""
+    """Traces and compiled programs take gigabytes, so each file's are dropped after it."""
     yield
-    if sys.platform == "linux" and Path("/proc/self/maps").read_text().count("\n") > 20_000:
-        jax.clear_caches()
+    jax.clear_caches()
+    eqx.clear_caches()
+    gc.collect()
 
 
 @pytest.fixture

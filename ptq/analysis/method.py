@@ -30,8 +30,8 @@ _PTQ_AGENTS = {
 _ADDED_CLASSES = {
     "EgocentricView": "hand-made features",
     "Survey": "hand-made features",
-    "History": "a record of the episode",
-    "Journal": "a record of the episode",
+    "History": "a summary of the episode",
+    "Journal": "a summary of the episode",
     "LastStep": "the last action and reward as inputs",
     "Recentred": "a recentred grid",
     "Mosaic": "image patches as inputs",
@@ -41,6 +41,9 @@ _ADDED_CLASSES = {
     "Novelty": "reward shaping",
     "Rarity": "reward shaping",
     "Stockpile": "reward shaping",
+    "GainWeight": "reward shaping",
+    "CostWeight": "reward shaping",
+    "TerminalCost": "reward shaping",
     "EligibilityTraces": "eligibility traces",
     "PermanentGRU": "a recurrent network",
     "PermanentRTU": "a recurrent network",
@@ -58,9 +61,6 @@ _ADDED_CLASSES = {
 # Fields that switch a method on when they are set.
 _ADDED_FIELDS = {
     "gap": "advantage learning",
-    "terminal_cost": "reward shaping",
-    "cost_weight": "reward shaping",
-    "gain_weight": "reward shaping",
     "averaging": "weight averaging",
 }
 

@@ -1,6 +1,5 @@
 """Consolidation toward λ-returns, with or without replay."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,24 +9,35 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Real, Shaped
 
-from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.checks import Size, as_rate, as_size, optional_size
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace, toward
 from ptq.consolidation.base import AbstractConsolidation, NotTeaching, Visits, decay_after
 from ptq.consolidation.periodic import DecayOnly
 from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent
+from ptq.rules.augmentation import Mirror
 from ptq.rules.bonuses import AbstractBonus
 from ptq.rules.examples import Examples, as_sequences, as_steps, sequence_loss
 from ptq.rules.novelty import Novelty
 from ptq.rules.rehearsal import Rehearsal
-from ptq.rules.replay import ReplayBatch
-from ptq.rules.targets import charge_endings, regression_loss, weigh_costs, weigh_gains
+from ptq.rules.replay import ReplayBatch, Sequences
+from ptq.rules.rewards import (
+    AbstractRewardTransform,
+    BonusSum,
+    ClipRewards,
+    CostWeight,
+    GainWeight,
+    RewardChain,
+    RewardedSteps,
+    TerminalCost,
+)
+from ptq.rules.targets import regression_loss
 from ptq.transient.base import AbstractTransient
 
 
 class ReturnConsolidation(AbstractConsolidation):
-    """Teach the permanent the rollout's λ-returns, then decay the transient.
+    """Consolidation toward λ-returns: fit the permanent to them, then decay the transient.
 
     The returns bootstrap from Q_P + Q_T as they were while acting, which is how the transient's
     knowledge reaches the permanent. They take γ and the gap from the agent, and are then frozen.
@@ -37,44 +47,37 @@ class ReturnConsolidation(AbstractConsolidation):
     Args:
         optimizer: An optax optimiser or a `ptq.Optimizer`.
         period: Steps per environment between consolidations: the length of a rollout.
-        minibatches: Gradient steps per pass. Must divide the steps, with those rehearsed, or for a
-            recurrent permanent the sequences.
-        decay: What the transient values are multiplied by afterwards.
+        minibatches: Gradient steps per pass. Must divide the number of steps, replayed ones
+            included, or for a recurrent permanent the number of sequences.
+        decay: The factor applied to the transient's values afterwards.
         lambda_: λ of Peng's Q(λ).
         epochs: Passes over the steps.
-        rehearsal: If given, earlier steps are learned together with the rollout's. If its replay
-            clips rewards, all rewards are clipped.
-        novelty: If given, it counts the rollout's visits and adds its bonus to all rewards, the
-            transient's too.
+        rehearsal: Sequence replay, whose steps are learned together with the rollout's. If its
+            replay buffer clips rewards, all rewards are clipped.
+        rewards: A reward transform, such as a `RewardChain`. The transient learns from its rewards
+            too. It runs after the transforms that the last five arguments are short for.
         unroll_length: For a recurrent permanent: the steps in a sequence, and so how far back a
             gradient goes. Must divide `period`. By default the rehearsal's length, or `period`.
-        cost_weight: If given, each whole unit of a negative reward counts as only this much. A
-            discount shrinks the gains that a cost leads to, and not the cost, so a short-sighted
-            agent refuses costs that would repay it. A loss of less than 1 counts in full.
-        bonuses: Each is added to all rewards, as novelty is.
-        terminal_cost: If given, it is taken from the reward of a step that terminates its episode.
-        averaging: If given, gradient steps train a copy of the permanent, which the rule keeps as
-            `learner`. The permanent then moves this share of the way to it, and so acts and gives
-            targets with less of the steps' noise.
-        gain_weight: If given, what a reward pays above 1 counts as only this share. The errors of
-            a few large rewards otherwise drown those of the many small ones.
+        averaging: Polyak averaging. Gradient steps train a copy of the permanent, which the rule
+            keeps as `learner`, and the permanent then moves this fraction of the way to it.
+        gain_weight: Short for `GainWeight`.
+        cost_weight: Short for `CostWeight`.
+        terminal_cost: Short for `TerminalCost`.
+        novelty: A count-based bonus to add.
+        bonuses: Other bonuses to add.
     """
 
     optimizer: Optimizer
     rehearsal: Rehearsal | None
-    novelty: Novelty | None
+    rewards: RewardChain
     decay: Float[Array, ""]
     lambda_: Float[Array, ""]
     period: int = eqx.field(static=True)
     minibatches: int = eqx.field(static=True)
     epochs: int = eqx.field(static=True)
     unroll_length: int | None = eqx.field(static=True, default=None)
-    cost_weight: Float[Array, ""] | None = None
-    bonuses: tuple[AbstractBonus, ...] = ()
-    terminal_cost: Float[Array, ""] | None = None
     averaging: Float[Array, ""] | None = None
     learner: AbstractPermanent | None = None
-    gain_weight: Float[Array, ""] | None = None
 
     def __init__(
         self,
@@ -86,36 +89,41 @@ class ReturnConsolidation(AbstractConsolidation):
         lambda_: ArrayLike = 0.6,
         epochs: Size = 1,
         rehearsal: Rehearsal | None = None,
-        novelty: Novelty | None = None,
+        rewards: AbstractRewardTransform | None = None,
         unroll_length: Size | None = None,
-        cost_weight: ArrayLike | None = None,
-        bonuses: Sequence[AbstractBonus] = (),
-        terminal_cost: ArrayLike | None = None,
         averaging: ArrayLike | None = None,
         gain_weight: ArrayLike | None = None,
+        cost_weight: ArrayLike | None = None,
+        terminal_cost: ArrayLike | None = None,
+        novelty: Novelty | None = None,
+        bonuses: Sequence[AbstractBonus] = (),
     ) -> None:
         self.optimizer = as_optimizer(optimizer)
         self.rehearsal = rehearsal
-        self.novelty = novelty
         self.period = as_size("period", period)
         self.minibatches = as_size("minibatches", minibatches)
         self.epochs = as_size("epochs", epochs)
         self.decay = as_rate("decay", decay, high=1)
         self.lambda_ = as_rate("lambda_", lambda_, high=1)
-        if unroll_length is not None:
-            unroll_length = as_size("unroll_length", unroll_length)
-        self.unroll_length = unroll_length
-        if cost_weight is not None:
-            self.cost_weight = as_rate("cost_weight", cost_weight, high=1)
-        if gain_weight is not None:
-            self.gain_weight = as_rate("gain_weight", gain_weight, high=1)
-        self.bonuses = tuple(bonuses)
-        if terminal_cost is not None:
-            self.terminal_cost = as_rate("terminal_cost", terminal_cost)
+        self.unroll_length = optional_size("unroll_length", unroll_length)
         if averaging is not None:
             self.averaging = as_rate("averaging", averaging, high=1)
         if isinstance(averaging, int | float) and averaging == 0:
             raise ConfigError("with an averaging of 0 the permanent would never learn: give None")
+
+        bonus = BonusSum(*bonuses) if bonuses else None
+        if novelty is not None:
+            bonus = novelty if bonus is None else BonusSum(novelty, bonus)
+        transforms = [
+            # A step must have one reward, whether it is new or replayed.
+            ClipRewards() if rehearsal is not None and rehearsal.replay.clip_rewards else None,
+            None if gain_weight is None else GainWeight(gain_weight),
+            None if cost_weight is None else CostWeight(cost_weight),
+            None if terminal_cost is None else TerminalCost(terminal_cost),
+            bonus,
+            rewards,
+        ]
+        self.rewards = RewardChain(*(each for each in transforms if each is not None))
 
     def init(
         self, permanent: AbstractPermanent, transient: AbstractTransient
@@ -143,11 +151,8 @@ class ReturnConsolidation(AbstractConsolidation):
         terminated: Bool[Array, " envs"],
         steps: Real[ArrayLike, ""],
     ) -> Float[Array, " envs"]:
-        reward = self._weighed(self._clipped(reward), terminated)
-        if not self._has_bonus:
-            return reward
-        (bonus,) = self._bonus_along(jnp.stack([obs, reached_obs]), steps)
-        return reward + jnp.where(terminated, 0.0, bonus)
+        step = RewardedSteps(obs[None], reached_obs[None], reward[None], terminated[None], steps)
+        return self.rewards.transform(step)[0]
 
     def without_teaching(self) -> AbstractConsolidation:
         return NotTeaching(self, stand_in=DecayOnly(self.period, self.decay))
@@ -169,20 +174,10 @@ class ReturnConsolidation(AbstractConsolidation):
         backup = jax.tree.map(lambda rates: rates[0, 0], outcome.backup)
 
         done = outcome.terminated | outcome.truncated
-        rewards = self._weighed(self._clipped(outcome.reward), outcome.terminated)
-        novelty = self.novelty
-        if novelty is not None:
-            left = novelty.contexts(rollout.obs)
-            entered = novelty.contexts(outcome.reached_obs)
-            novelty = novelty.visit(left)
-            rewards += jnp.where(outcome.terminated, 0.0, novelty.bonus(left, entered, steps))
-        bonuses = []
-        for bonus in self.bonuses:
-            counted = bonus.counted(rollout.obs, outcome.reached_obs, done)
-            rewards += jnp.where(outcome.terminated, 0.0, counted(rollout.obs, outcome.reached_obs))
-            bonuses.append(counted)
-        rule = replace(self, novelty=novelty, bonuses=tuple(bonuses))
-
+        played = RewardedSteps(
+            rollout.obs, outcome.reached_obs, outcome.reward, outcome.terminated, steps
+        )
+        chain, rewards = self.rewards.update(played, done)
         targets = backup.returns(
             rewards, outcome.terminated, done, outcome.next_value, outcome.gap_penalty, self.lambda_
         )
@@ -206,11 +201,14 @@ class ReturnConsolidation(AbstractConsolidation):
                 extras={"carry": rollout.carry} if rehearsal.stores_carries else None,
             )
             rehearsal = rehearsal.store(newest, outcome.truncated)
-            bonus_along = None
-            if self._has_bonus:
-                bonus_along = functools.partial(rule._bonus_along, steps=steps)
+
+            def replayed_rewards(drawn: Sequences) -> Array:
+                obs, reached_obs = drawn.obs[:-1], drawn.obs[1:]
+                replayed = RewardedSteps(obs, reached_obs, drawn.rewards, drawn.terminated, steps)
+                return chain.transform(replayed)
+
             rehearsal, earlier = rehearsal.draw(
-                permanent, backup, self.lambda_, draw_key, bonus=bonus_along, weigh=self._weighed
+                permanent, backup, self.lambda_, draw_key, replayed_rewards
             )
             groups.append(earlier)
 
@@ -223,24 +221,11 @@ class ReturnConsolidation(AbstractConsolidation):
         )
         metrics = {"loss": fit["loss"]} | rollout.sizes(rollout.transient_values(transient))
         transient = decay_after(metrics["q_transient"], transient, self.decay)
-        rule = replace(rule, optimizer=optimizer, rehearsal=rehearsal)
+        rule = replace(self, optimizer=optimizer, rehearsal=rehearsal, rewards=chain)
         if self.learner is None:
             return rule, taught, transient, metrics
         permanent = toward(permanent, taught, self.averaging)
         return replace(rule, learner=taught), permanent, transient, metrics
-
-    @property
-    def _has_bonus(self) -> bool:
-        return self.novelty is not None or bool(self.bonuses)
-
-    def _bonus_along(
-        self, obs: Shaped[Array, "time streams ..."], steps: Real[ArrayLike, ""]
-    ) -> Float[Array, "time-1 streams"]:
-        """Novelty and the bonuses, for the steps between consecutive observations."""
-        terms = [bonus(obs[:-1], obs[1:]) for bonus in self.bonuses]
-        if self.novelty is not None:
-            terms.append(self.novelty.along(obs, steps))
-        return functools.reduce(jnp.add, terms)
 
     @property
     def _sequence_length(self) -> int:
@@ -259,7 +244,7 @@ class ReturnConsolidation(AbstractConsolidation):
                 f"unroll_length ({length}) must equal the rehearsal's stretch_length "
                 f"({self.rehearsal.stretch_length})"
             )
-        if self.rehearsal.symmetry is not None:
+        if any(isinstance(transform, Mirror) for transform in self.rehearsal.transforms):
             raise ConfigError("a symmetry cannot be applied to a recurrent permanent's carry")
 
     def _in_sequences(self, examples: Examples, rollout: Visits) -> Examples:
@@ -283,20 +268,6 @@ class ReturnConsolidation(AbstractConsolidation):
             unit = "sequences" if recurrent else "steps"
             raise ConfigError(
                 f"minibatches ({self.minibatches}) must divide the {count} {unit} of a "
-                "consolidation, which are those of period x num_envs and those rehearsed"
+                "consolidation, which are those of period x num_envs and those replayed"
             )
         return shuffled_minibatches(joined, self.minibatches, key, self.epochs)
-
-    def _weighed(
-        self, rewards: Float[Array, "*batch"], terminated: Bool[Array, "*batch"]
-    ) -> Float[Array, "*batch"]:
-        """The task's rewards as they are learned, before any bonus."""
-        rewards = weigh_gains(rewards, self.gain_weight)
-        rewards = weigh_costs(rewards, self.cost_weight)
-        return charge_endings(rewards, terminated, self.terminal_cost)
-
-    def _clipped(self, rewards: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
-        """A step must have one reward, whether it is fresh or rehearsed."""
-        if self.rehearsal is not None and self.rehearsal.replay.clip_rewards:
-            return jnp.clip(rewards, -1, 1)
-        return rewards

@@ -1,6 +1,7 @@
 """Replaying steps as they would have paid in another regime."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -11,13 +12,14 @@ from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
 from ptq.adapters.things import Things
-from ptq.rules.replay import ReplayBatch, Sequences
+from ptq.rules.augmentation import AbstractSequenceTransform
+from ptq.rules.replay import Replay, ReplayBatch, Sequences
 
 _SURE = 0.8  # The belief at which a regime is credited with a payoff.
 _MEMORY = 20  # Payoffs. Older ones fade, since a regime's place may be given to another.
 
 
-class Hindsight(eqx.Module):
+class Hindsight(AbstractSequenceTransform):
     """Rewrites replayed sequences for other regimes of rewards, so that each step teaches them all.
 
     It is for regimes that differ only in what is paid, and that the observation shows, as it does
@@ -39,6 +41,8 @@ class Hindsight(eqx.Module):
         rehearsal = ptq.Rehearsal(ptq.Replay(6, 1000), stretches=8, hindsight=hindsight)
         ```
     """
+
+    relabels: ClassVar[bool] = True
 
     things: Things
     totals: Float[Array, "regimes deeds things"]
@@ -64,6 +68,13 @@ class Hindsight(eqx.Module):
         """The index after those that show the regime."""
         return self.start + len(self.counts)
 
+    def check(self, replay: Replay) -> None:
+        obs_size = replay.obs.shape[1] * replay.frames
+        if self.stop > obs_size:
+            raise ConfigError(f"the hindsight's regimes lie past the replay's {obs_size} features")
+        if replay.clip_rewards:
+            raise ConfigError("hindsight rewrites rewards, and so needs a replay that clips none")
+
     def counted(self, steps: ReplayBatch) -> "Hindsight":
         """The payoffs after a rollout's steps."""
         deeds, things = jax.vmap(jax.vmap(self.things))(steps.obs, steps.action)
@@ -79,7 +90,9 @@ class Hindsight(eqx.Module):
         fading = _MEMORY / jnp.maximum(counts, _MEMORY)
         return replace(self, totals=fading * totals, counts=fading * counts, newest=regimes[-1, 0])
 
-    def rewritten(self, sequences: Sequences, key: PRNGKeyArray) -> Sequences:
+    def __call__(
+        self, sequences: Sequences, draws: Float[Array, " batch"], key: PRNGKeyArray
+    ) -> Sequences:
         """Each sequence, as if it had been played in a regime drawn for it."""
         num_regimes = len(self.counts)
         is_newest = jnp.arange(num_regimes) == self.newest

@@ -44,6 +44,7 @@ def build_gem(c: ContinuousFlags, task: Task, key: PRNGKeyArray) -> ptq.Continuo
 
 GEM = AgentSpec(
     name="gem",
+    family="gem_continuous",
     summary="An actor, and four critics that learn toward returns planned over the replay",
     settings=DEEP_GEM,
     build=build_gem,

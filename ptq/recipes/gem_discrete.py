@@ -60,6 +60,7 @@ def build_gem(c: DiscreteFlags, task: Task, key: PRNGKeyArray) -> ptq.DiscreteGE
 
 GEM = AgentSpec(
     name="gem",
+    family="gem_discrete",
     summary="Twin networks that learn toward returns planned over the replay",
     settings=DEEP_GEM,
     build=build_gem,

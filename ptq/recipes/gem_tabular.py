@@ -38,6 +38,7 @@ def build_gem(c: TabularFlags, task: Task, key: PRNGKeyArray) -> ptq.TabularGEM:
 
 GEM = AgentSpec(
     name="gem",
+    family="gem_tabular",
     summary="Twin tables that learn toward returns planned along each episode",
     settings=PLANNER,
     build=build_gem,

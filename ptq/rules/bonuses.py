@@ -3,17 +3,15 @@
 import abc
 from typing import TypeVar
 
-import equinox as eqx
 from jaxtyping import Array, Bool, Float, Shaped
+
+from ptq.rules.rewards import AbstractRewardTransform, RewardedSteps
 
 B = TypeVar("B", bound="AbstractBonus")
 
 
-class AbstractBonus(eqx.Module):
-    """What `ReturnConsolidation` adds to the reward of a step that does not terminate.
-
-    It is worked out again each time that a step is replayed, so stored steps follow its changes.
-    """
+class AbstractBonus(AbstractRewardTransform):
+    """A reward transform that adds a function of s and s′ to each step that does not terminate."""
 
     @abc.abstractmethod
     def __call__(
@@ -29,3 +27,12 @@ class AbstractBonus(eqx.Module):
     ) -> B:
         """The bonus once it has seen a rollout. By default it learns nothing."""
         return self
+
+    def transform(self, steps: RewardedSteps) -> Float[Array, "time streams"]:
+        return steps.plus(self(steps.obs, steps.reached_obs))
+
+    def update(
+        self: B, rollout: RewardedSteps, done: Bool[Array, "period envs"]
+    ) -> tuple[B, Float[Array, "period envs"]]:
+        counted = self.counted(rollout.obs, rollout.reached_obs, done)
+        return counted, counted.transform(rollout)

@@ -1,20 +1,20 @@
-"""Visit counts as a reason to explore."""
+"""A count-based exploration bonus."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, Shaped, UInt32
 
 from ptq._core.checks import Size, as_size
 from ptq._core.trees import replace
 from ptq.features.tokens import AbstractTokenizer
 from ptq.optim.schedule import AbstractSchedule, as_schedule
 from ptq.rules.contexts import context_bins
+from ptq.rules.rewards import AbstractRewardTransform, RewardedSteps
 
 
-class Novelty(eqx.Module):
-    """A bonus of scale / √(1 + visits) for entering a context (Tang et al., 2017).
+class Novelty(AbstractRewardTransform):
+    """A count-based bonus: scale / √(1 + visits) for entering a context (Tang et al., 2017).
 
     A *context* is the hash of an observation's token set. A step that stays in its context earns
     nothing. The bonus is added to rewards only inside the learners' targets, from the counts as
@@ -58,9 +58,13 @@ class Novelty(eqx.Module):
         rarity = jax.lax.rsqrt(1 + self.visits[entered].astype(jnp.float32))
         return jnp.where(left == entered, 0.0, self.scale(steps) * rarity)
 
-    def along(
-        self, obs: Shaped[Array, "time streams ..."], steps: Real[ArrayLike, ""]
-    ) -> Float[Array, "time-1 streams"]:
-        """`bonus` for the steps between consecutive observations."""
-        contexts = self.contexts(obs)
-        return self.bonus(left=contexts[:-1], entered=contexts[1:], steps=steps)
+    def transform(self, steps: RewardedSteps) -> Float[Array, "time streams"]:
+        left = self.contexts(steps.obs)
+        entered = self.contexts(steps.reached_obs)
+        return steps.plus(self.bonus(left, entered, steps.clock))
+
+    def update(
+        self, rollout: RewardedSteps, done: Bool[Array, "period envs"]
+    ) -> tuple["Novelty", Float[Array, "period envs"]]:
+        counted = self.visit(self.contexts(rollout.obs))
+        return counted, counted.transform(rollout)

@@ -10,8 +10,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
 from ptq._core.checks import as_rate
 
-_ROUNDING = 1e-3
-
 
 def q_learning_targets(
     rewards: Float[Array, " batch"],
@@ -188,34 +186,3 @@ def squared_error(
         "q_permanent": jnp.abs(chosen).mean(),
     }
     return loss, (network, metrics)
-
-
-def weigh_costs(
-    rewards: Float[Array, "*batch"], weight: Float[Array, ""] | None
-) -> Float[Array, "*batch"]:
-    """The rewards, with each whole unit below 0 counted as `weight`. `None` changes none."""
-    if weight is None:
-        return rewards
-    # Hindsight's mean of payoffs that are all −1 can fall short of −1 by rounding.
-    costs = jnp.maximum(jnp.floor(_ROUNDING - rewards), 0)
-    return rewards + (1 - weight) * costs
-
-
-def weigh_gains(
-    rewards: Float[Array, "*batch"], weight: Float[Array, ""] | None
-) -> Float[Array, "*batch"]:
-    """The rewards, with what lies above 1 counted at `weight`. `None` changes none."""
-    if weight is None:
-        return rewards
-    return jnp.minimum(rewards, 1 + weight * (rewards - 1))
-
-
-def charge_endings(
-    rewards: Float[Array, "*batch"],
-    terminated: Bool[Array, "*batch"],
-    cost: Float[Array, ""] | None,
-) -> Float[Array, "*batch"]:
-    """The rewards, less `cost` where the episode terminated. `None` changes none."""
-    if cost is None:
-        return rewards
-    return rewards - jnp.where(terminated, cost, 0.0)

@@ -54,6 +54,7 @@ class Ledger:
         config = plan.settings
         self.folder = folder
         self._total = plan.total
+        self._parts = plan.parts
         self._has_callbacks = plan.callbacks is not None
         self._evaluates = plan.evaluator is not None
         self._envs = [start.env for start in plan.starts]
@@ -232,7 +233,7 @@ class Ledger:
                 raise ConfigError(f"cannot resume: {self.folder.path} has logs but no checkpoint")
             return None
         self.require_fitting(checkpoint, doing="resume")
-        arrays |= checkpoint.load(arrays)
+        arrays |= checkpoint.upgraded(self._parts).load(arrays)
         stored_objects = checkpoint.notes.get("python_state")
         allow_inexact = self._allow_inexact or checkpoint.step == self._total  # No step is left.
         restore_python_state(self._envs, stored_objects, allow_inexact)

@@ -19,7 +19,7 @@ from ptq._core.arrays import is_array, is_key
 from ptq._core.errors import ConfigError
 from ptq._core.fields import field_defaults
 from ptq._core.keys import is_key_field
-from ptq.store import names
+from ptq.store import format_1, names
 from ptq.system.progress import notice
 
 
@@ -71,6 +71,7 @@ def rebuild(plan: Any) -> Any:
         case {"namedtuple": name, "fields": fields}:
             return _named_tuple(name, fields)
         case {"class": name, "fields": fields}:
+            fields = format_1.upgraded_blueprint(name, fields)
             return _instance(_find(name, set(fields)), fields)
         case {"lost": name, "callable": True}:
             return lambda *args, **kwargs: _refuse(f"the function {name}")

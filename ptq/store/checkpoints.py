@@ -7,8 +7,8 @@ for a checkpoint. So each one also gets a manifest of its arrays and checksums o
 import hashlib
 import json
 import shutil
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from ptq._core.arrays import Arrays, blank, digest, first_difference, signatures
 from ptq._core.errors import ConfigError, RunError
-from ptq.store import files, orbax_io
+from ptq.store import files, format_1, orbax_io
 
 _MANIFEST = "manifest.json"
 _CHECKSUMS = "SHA256SUMS"
@@ -31,12 +31,21 @@ class Checkpoint:
         step: The step of the run at which it was saved.
         arrays: The signature of each array, by name.
         notes: What was saved beside the arrays.
+        stored_names: The name on disk of each array that an older format named otherwise.
     """
 
     path: Path
     step: int
     arrays: dict[str, str]
     notes: dict[str, Any]
+    stored_names: dict[str, str] = field(default_factory=dict)
+
+    def upgraded(self, parts: Mapping[str, str]) -> "Checkpoint":
+        """The checkpoint with its arrays' present names, given the `parts` of its run."""
+        names = format_1.present_names(self.arrays, parts)
+        arrays = {names[stored]: text for stored, text in self.arrays.items()}
+        stored_names = {name: stored for stored, name in names.items() if name != stored}
+        return replace(self, arrays=arrays, stored_names=stored_names)
 
     @property
     def rollout_steps(self) -> int:
@@ -47,12 +56,14 @@ class Checkpoint:
         """The arrays, on the host. They must be exactly those `wanted`, if that is given."""
         if wanted is not None:
             self.require_same(wanted, doing="resume")
-        blanks = {name: blank(text) for name, text in self.arrays.items()}
+        on_disk = {name: self.stored_names.get(name, name) for name in self.arrays}
+        blanks = {on_disk[name]: blank(text) for name, text in self.arrays.items()}
         try:
             loaded = orbax_io.read(self.path, _without_empty(blanks))
         except Exception as error:  # Orbax and TensorStore raise many types.
             raise ConfigError(f"{self.path} cannot be read: {orbax_io.cause(error)}") from error
-        return blanks | {name: np.asarray(array) for name, array in loaded.items()}
+        arrays = blanks | {name: np.asarray(array) for name, array in loaded.items()}
+        return {name: arrays[stored] for name, stored in on_disk.items()}
 
     def require_same(self, wanted: Arrays, doing: str) -> None:
         """Refuse unless the arrays have exactly these names, types and shapes."""

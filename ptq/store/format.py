@@ -9,9 +9,9 @@ from typing import Any
 
 from ptq._core.errors import ConfigError
 from ptq._core.text import read_text, within_depth
-from ptq.store import migrations
+from ptq.store import format_1, migrations
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_JSON_BYTES = 16_000_000  # A run's config.json describes each part of up to 4,096 seeds.
 LOGS = ("episodes.csv", "metrics.csv", "evaluations.csv", "switches.csv")
 NO_TASK = -1  # In the column `training` of evaluations.csv, as before the first step.
@@ -105,6 +105,8 @@ def check_format(stored: Any, path: Path) -> dict[str, Any]:
     checked = stored | {"format_version": version, "config": config, "parts": parts}
     if "revision" in stored:
         checked["revision"] = _whole(stored["revision"], f"{path}: revision")
+    if version == 1:
+        checked = format_1.upgraded_config(checked)
     return migrations.with_explicit_options(checked)
 
 

@@ -80,10 +80,20 @@ from ptq.permanent.network import Activity, Dense, HiddenFeatures
 from ptq.permanent.norm import BatchRenorm, NoNorm, RunningNorm, _Moments as _NormMoments
 from ptq.permanent.recurrent import PermanentGRU, PermanentRTU
 from ptq.permanent.zero import ZeroPermanent
+from ptq.rules.augmentation import Mirror
 from ptq.rules.exploration import EpsilonGreedy, GaussianNoise, Softmax
 from ptq.rules.novelty import Novelty
 from ptq.rules.rehearsal import Rehearsal
 from ptq.rules.replay import Replay
+from ptq.rules.rewards import (
+    BonusSum,
+    ClipRewards,
+    CostWeight,
+    GainWeight,
+    RewardChain,
+    TerminalCost,
+)
+from ptq.rules.sampling import PrioritySampler
 from ptq.rules.targets import Backup
 from ptq.transient.iht import IndexHashTable
 from ptq.transient.linear import LinearTransient
@@ -211,6 +221,14 @@ CLASSES: dict[str, type] = {
     "ptq.rules.rehearsal:Rehearsal": Rehearsal,
     "ptq.rules.replay:Replay": Replay,
     "ptq.rules.returns:ReturnConsolidation": ReturnConsolidation,
+    "ptq.rules.rewards:BonusSum": BonusSum,
+    "ptq.rules.rewards:ClipRewards": ClipRewards,
+    "ptq.rules.rewards:CostWeight": CostWeight,
+    "ptq.rules.rewards:GainWeight": GainWeight,
+    "ptq.rules.rewards:RewardChain": RewardChain,
+    "ptq.rules.rewards:TerminalCost": TerminalCost,
+    "ptq.rules.sampling:PrioritySampler": PrioritySampler,
+    "ptq.rules.augmentation:Mirror": Mirror,
     "ptq.rules.schedule:LinearSchedule": LinearSchedule,
     "ptq.rules.schedule:PowerSchedule": PowerSchedule,
     "ptq.rules.targets:Backup": Backup,

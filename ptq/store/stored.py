@@ -24,7 +24,8 @@ class StoredRun:
         self.path = Path(os.path.expanduser(path))
         self.stored = read_config(self.path)
         checkpoints = Checkpoints(self.path / "checkpoints")
-        self.checkpoint = self._newest(checkpoints) if step is None else checkpoints.at(step)
+        checkpoint = self._newest(checkpoints) if step is None else checkpoints.at(step)
+        self.checkpoint = checkpoint.upgraded(self.stored["parts"])
         self.step = self.checkpoint.step
         self.seeds = seeds_of(self.stored["config"])
         self._arrays = self.checkpoint.load()

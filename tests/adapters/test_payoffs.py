@@ -88,12 +88,12 @@ def test_hindsight_swaps_regimes_and_their_known_payoffs_and_keeps_the_rest_of_a
         filled=actions[:4] == 0,
         extras=None,
     )
-    rewritten = hindsight.rewritten(sequences, KEY)
+    rewritten = hindsight(sequences, jnp.zeros(1), KEY)
     np.testing.assert_allclose(rewritten.rewards[:, 0], [-1.2, -1, 0.1, 1], atol=1e-6)
     np.testing.assert_array_equal(rewritten.obs, shown([0, 2, 0, 0, 0], [1, 1, 1, 1, 0]))
 
     many = jax.tree.map(lambda rows: jnp.repeat(rows, 400, axis=1), sequences)
-    drawn = ptq.replace(hindsight, present=jnp.float32(0.5)).rewritten(many, KEY).obs[0, :, 3:]
+    drawn = ptq.replace(hindsight, present=jnp.float32(0.5))(many, jnp.zeros(1), KEY).obs[0, :, 3:]
     np.testing.assert_allclose(drawn.mean(axis=0), [0.25, 0.75, 0], atol=0.06)
 
 

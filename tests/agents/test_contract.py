@@ -10,13 +10,12 @@ import numpy as np
 import pytest
 
 import ptq
-from ptq.catalog.table import all_agents
 from ptq.store import blueprint
-from tests.catalog.tiny import spec_id, tiny_config
+from tests.catalog.tiny import SPECS, spec_id, tiny_config
 from tests.toys import Aim, assert_close, make_agent, play, rows, switching, without_functions
 
 KEY = jax.random.key(0)
-SPECS = {spec_id(spec): spec for spec in all_agents()}
+SPECS = {spec_id(spec): spec for spec in SPECS}
 # Optional parts ride on the rows, since each case costs several compilations.
 RETURNS = {"q_lambda": 0.5, "stretches": 2, "stretch_length": 4, "selectivity": 1.0}
 OPTIONS = {

@@ -9,7 +9,7 @@ import pytest
 import ptq
 from ptq._core.arrays import digest, named_arrays
 from ptq.agents.evaluated import for_evaluation
-from tests.catalog.tiny import tiny_agent
+from tests.catalog.tiny import SPECS, tiny_agent
 from tests.toys import Aim, Probe, play
 
 KEY = jax.random.key(0)
@@ -62,7 +62,7 @@ def test_a_wrappers_own_fields_are_fixed_in_evaluation_while_the_transient_learn
 
 
 def test_forwarding_changes_nothing_for_continuous_actions():
-    (spec,) = [spec for spec in ptq.catalog.table.all_agents() if spec.name == "td3"]
+    (spec,) = [spec for spec in SPECS if spec.name == "td3"]
     agent = tiny_agent(spec, Aim())
     wrapped = Counting(agent, jnp.int32(0))
     assert wrapped.continuous

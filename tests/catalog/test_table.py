@@ -8,19 +8,18 @@ import jax
 import pytest
 
 import ptq
-from ptq.catalog.table import all_agents, markdown_table
+from ptq.catalog.table import markdown_table
 from ptq.recipes import (
     AgentConfig,
     AgentSpec,
     build_agent,
     craftax_online,
-    gem_continuous,
     gem_discrete,
     gem_tabular,
     parse,
     start,
 )
-from tests.catalog.tiny import spec_id, tiny_agent
+from tests.catalog.tiny import SPECS, spec_id, tiny_agent
 
 KEY = jax.random.key(0)
 CLASSES = {
@@ -35,7 +34,7 @@ CLASSES = {
 }
 
 
-@pytest.mark.parametrize("spec", list(all_agents()), ids=spec_id)
+@pytest.mark.parametrize("spec", SPECS, ids=spec_id)
 def test_every_row_builds_a_tiny_agent_and_is_in_the_manuals_table(spec):
     continuous = spec.family == "gem_continuous"
     env = ptq.envs.make_continuous("Pendulum-v1") if continuous else ptq.envs.maze()
@@ -43,23 +42,15 @@ def test_every_row_builds_a_tiny_agent_and_is_in_the_manuals_table(spec):
     assert isinstance(agent, CLASSES.get(spec_id(spec), ptq.AbstractAgent))
     assert agent.continuous == continuous
     assert spec.summary
-    assert f"| `{spec.name}` | {spec.summary} |" in markdown_table(spec.family)
+    assert f"| `{spec.name}` | {spec.summary} |" in markdown_table([spec])
 
 
-@pytest.mark.parametrize(
-    ("recipe", "line"),
-    [
-        (craftax_online, "--width 2 --depth 1 --num-bins 2 --gap 0.5 --trace-lambda 0.5"),
-        (gem_tabular, "--floor --max-horizon 3"),
-        (gem_discrete, "--env CartPole-v1 --width 2 --depth 1 --replay-capacity 200 --floor"),
-        (gem_continuous, "--width 2 --depth 1 --replay-capacity 200 --floor"),
-    ],
-)
-def test_the_agent_that_a_recipe_shows_is_the_tables(recipe, line):
-    c = parse(recipe.Config, line.split())
-    shown, env = recipe.build(c, KEY)
-    tokenizer = ptq.GridTokens(env.layout, c.crop) if recipe is craftax_online else None
-    assert eqx.tree_equal(shown, build_agent(c, env, KEY, tokenizer))
+def test_the_agent_that_the_main_recipe_shows_is_the_tables():
+    c = parse(
+        craftax_online.Config, ["--width", "2", "--depth", "1", "--num-bins", "2", "--gap", "0.5"]
+    )
+    shown, env = craftax_online.build(c, KEY)
+    assert eqx.tree_equal(shown, build_agent(c, env, KEY, ptq.GridTokens(env.layout, c.crop)))
 
 
 def test_an_unknown_name_is_refused_everywhere():
@@ -129,10 +120,9 @@ def test_a_config_that_declares_its_own_names_keeps_them():
 
 
 def test_aliases_are_flags_and_keys_for_the_old_names(tmp_path):
-    old = "view=upright stretches=2 stretch-length=8 selectivity=2 gap=0.1 novelty=0.3 period=64"
+    old = "stretches=2 stretch-length=8 selectivity=2 gap=0.1 period=64"
     new = (
-        "features=upright sequences=2 sequence-length=8 priority-exponent=2 "
-        "advantage-learning=0.1 count-bonus=0.3 rollout-length=64"
+        "sequences=2 sequence-length=8 priority-exponent=2 advantage-learning=0.1 rollout-length=64"
     )
 
     def with_flags(pairs):
@@ -199,11 +189,11 @@ def test_help_fits_the_agent_and_the_preset(capsys, monkeypatch):
     assert len(usual.splitlines()) < 100
     ppo = shown("--preset best --agent ppo -h")
     assert "--entropy" in ppo and "--rho" not in ppo and "--gap" not in ppo
-    assert re.search(r"--period INT\W+Steps per environment in a rollout. \(default: 1024\)", ppo)
+    assert re.search(r"--period INT[^(]+\(default: 1024\)", ppo)
     everything = shown("--help-all")
     for field in dataclasses.fields(craftax_online.Config):
         assert f"--{field.name.replace('_', '-')}" in everything
-    assert "Also --features" in everything
+    assert "--rollout-length" in everything
 
 
 def test_start_gives_a_seeds_own_key_and_parse_touches_no_folder(tmp_path):

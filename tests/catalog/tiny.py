@@ -3,16 +3,16 @@
 import dataclasses
 
 import jax
-from ptq.catalog.gem_settings import ContinuousConfig, DiscreteConfig, TabularConfig
 
-from ptq.recipes import AgentConfig, build_agent
+from ptq.recipes import AgentConfig, build_agent, gem_continuous, gem_discrete, gem_tabular
 
 CONFIGS = {
     "discrete": AgentConfig,
-    "gem_tabular": TabularConfig,
-    "gem_discrete": DiscreteConfig,
-    "gem_continuous": ContinuousConfig,
+    "gem_tabular": gem_tabular.Config,
+    "gem_discrete": gem_discrete.Config,
+    "gem_continuous": gem_continuous.Config,
 }
+SPECS = [spec for config in CONFIGS.values() for spec in config.agent_specs().values()]
 TINY = {
     "period": 4,
     "minibatches": 2,
@@ -43,7 +43,7 @@ def tiny_config(spec, **settings):
     cls = CONFIGS[spec.family]
     names = {field.name for field in dataclasses.fields(cls)}
     tiny = {name: value for name, value in TINY.items() if name in names}
-    if cls is ContinuousConfig:
+    if cls is gem_continuous.Config:
         tiny["width"] = (TINY["width"],)
     chosen = {"agent": spec.name} | tiny | settings
     config = cls(**cls.defaults(chosen) | chosen)

@@ -85,7 +85,39 @@ def fourier_chain():
     return agent, ptq.envs.FourierChain(episodes_per_task=2, num_states=5)
 
 
-SCRIPTS = {"script-records": records, "script-fourier-chain": fourier_chain}
+def shaped():
+    """Every keyword that builds a reward transform or a sampler, and the mirror."""
+    env = ptq.envs.maze()
+    size = env.obs_size
+    rehearsal = ptq.Rehearsal(
+        ptq.Replay(size, 40, clip_rewards=True),
+        stretches=4,
+        stretch_length=4,
+        selectivity=1.0,
+        symmetry=ptq.Symmetry(tuple(range(size))[::-1], (1, 0, 3, 2)),
+        landmarks=ptq.Landmarks(range(size), stretches=2, kept=2),
+    )
+    rule = ptq.ReturnConsolidation(
+        optax.sgd(0.5),
+        period=16,
+        minibatches=2,
+        rehearsal=rehearsal,
+        gain_weight=0.5,
+        cost_weight=0.25,
+        terminal_cost=0.125,
+        novelty=ptq.Novelty(ptq.ChosenTokens(size, range(size)), 0.5, num_bins=16),
+        bonuses=[ptq.Stockpile([1, 2], 0.5), ptq.Rarity(range(size), 0.25)],
+    )
+    features = ptq.ColumnFeatures(range(size))
+    parts = ptq.LinearPermanent(features, 4), ptq.LinearTransient(features, 4)
+    return ptq.PTQ(*parts, rule, 0.1, exploration=ptq.EpsilonGreedy(1.0)), env
+
+
+SCRIPTS = {
+    "script-records": records,
+    "script-fourier-chain": fourier_chain,
+    "script-shaped": shaped,
+}
 NAMES = [*COMMANDS, *SCRIPTS]
 
 

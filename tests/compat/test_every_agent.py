@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,8 +12,7 @@ from ptq.analysis.runs import find_runs
 from ptq.recipes import gem_continuous, gem_discrete, gem_tabular, gymnax_online
 from ptq.store.stored import StoredRun
 from tests.compat import record
-
-STORED = Path(__file__).parent / "format_1"
+from tests.compat.stored import STORED
 
 
 def expected(name):

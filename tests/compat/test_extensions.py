@@ -12,15 +12,18 @@ import pytest
 import ptq
 from ptq._core.arrays import digest, named_arrays
 from ptq.store import names
+from ptq.store.identity import function_paths
 from ptq.store.stored import StoredRun
 from tests.compat import extensions, record
+from tests.compat.stored import STORED
+from tests.toys import assert_close, without_functions
 
 HERE = Path(__file__).parent
 ARCHIVES = sorted(HERE.glob("release_*/*.tar.xz"))
 
 
 def test_every_class_id_is_in_a_stored_run():
-    blueprints = [path.read_text() for path in HERE.glob("format_1/*/blueprint.json")]
+    blueprints = [path.read_text() for path in STORED.glob("*/blueprint.json")]
     for archive in ARCHIVES:
         with tarfile.open(archive) as packed:
             blueprints.append(packed.extractfile("./run/blueprint.json").read().decode())
@@ -54,3 +57,27 @@ def test_a_stored_run_opens_whole_resumes_and_reports(archive, tmp_path, monkeyp
             ptq.analysis.load_results("run")
     else:
         assert ptq.analysis.load_results("run")["steps"].tolist() == [record.RESUMED]
+
+
+def test_a_run_of_format_1_is_the_same_method_as_one_of_format_2_and_forks(tmp_path):
+    for release in ("88a5d56", "next"):
+        archive = HERE / f"release_{release}" / "script-shaped.tar.xz"
+        shutil.unpack_archive(archive, tmp_path / release, filter="data")
+    old, new = tmp_path / "88a5d56" / "run", tmp_path / "next" / "run"
+    before, after = StoredRun(old), StoredRun(new)
+    assert (before.stored["format_version"], after.stored["format_version"]) == (1, 2)
+    functions = function_paths(after.stored["parts"])  # The older release did not describe them.
+    assert before.stored["parts"].items() == after.stored["parts"].items() - {
+        (path, after.stored["parts"][path]) for path in functions
+    }
+    assert before.stored["defaults"] == after.stored["defaults"]
+    assert_close(before.all_arrays(), after.all_arrays())
+    assert without_functions(ptq.load(old)) == without_functions(ptq.load(new))
+
+    # A resume writes format 2, and the checkpoint of format 1 stays readable beside the new one.
+    extensions.resume("script-shaped", old)
+    assert StoredRun(old).stored["format_version"] == 2
+    assert digest(StoredRun(old, record.STEPS).all_arrays()) == digest(before.all_arrays())
+    options = {"steps": record.RESUMED, "out": tmp_path / "fork", "progress": False}
+    fork = ptq.train(*extensions.shaped(), fork=f"{old}@{record.STEPS}", **options)
+    assert fork.summary["state_digest"] == digest(StoredRun(old).all_arrays())

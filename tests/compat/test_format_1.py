@@ -7,7 +7,6 @@ tested in `test_every_agent.py`.
 
 import json
 import shutil
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -16,11 +15,11 @@ import pytest
 import ptq
 from ptq._core.arrays import digest, named_arrays
 from ptq.recipes import evaluate, gymnax_online, report
+from ptq.store.checkpoints import Checkpoints
 from ptq.store.description import describe
 from ptq.store.stored import StoredRun
+from tests.compat.stored import STORED
 from tests.toys import contents, refusal
-
-STORED = Path(__file__).parent / "format_1"
 
 
 def edit_config(run, change):
@@ -36,7 +35,11 @@ def test_a_stored_run_opens_whole(name, through_blueprint, tmp_path):
     if through_blueprint:
         edit_config(run, lambda stored: stored["config"].update(recipe="a script"))
     summary, arrays = json.loads((run / "summary.json").read_text()), StoredRun(run).arrays(0)
-    assert digest(arrays) == summary["state_digest"]
+    as_written, _ = Checkpoints(run / "checkpoints").newest_sound()
+    assert digest(as_written.load()) == summary["state_digest"]
+    assert sorted(map(np.ndarray.tobytes, arrays.values())) == sorted(
+        map(np.ndarray.tobytes, as_written.load().values())
+    )
     agent = ptq.load(run)
     stored = {name: x for name, x in arrays.items() if name.startswith("agent.")}
     assert digest(named_arrays({"agent": agent})) == digest(stored)
@@ -82,7 +85,7 @@ def test_runs_made_with_two_versions_of_numpy_are_one_method(tmp_path):
 
 def test_a_newer_format_is_refused_everywhere(tmp_path, capsys):
     run = shutil.copytree(STORED / "maze", tmp_path / "maze")
-    edit_config(run, lambda stored: stored.update(format_version=2))
+    edit_config(run, lambda stored: stored.update(format_version=3))
     before = contents(tmp_path)
     for main, line in [
         (gymnax_online.main, f"--out {run} --resume"),
@@ -91,5 +94,5 @@ def test_a_newer_format_is_refused_everywhere(tmp_path, capsys):
         (evaluate.main, f"{run}"),
         (report.main, f"{run} --out {tmp_path}/report"),
     ]:
-        assert "has format 2, but this ptq reads up to 1: upgrade" in refusal(main, line, capsys)
+        assert "has format 3, but this ptq reads up to 2: upgrade" in refusal(main, line, capsys)
     assert contents(tmp_path) == before

@@ -5,7 +5,6 @@ import functools
 import inspect
 import json
 import shutil
-from pathlib import Path
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -17,9 +16,9 @@ from ptq.recipes import gem_tabular, launch
 from ptq.store import blueprint, migrations, names
 from ptq.store.description import describe
 from tests.compat import script  # noqa: F401  (Its class is in a stored run.)
+from tests.compat.stored import STORED
 from tests.toys import Walk, refusal
 
-STORED = Path(__file__).parent / "format_1"
 # States, records and parts of an evaluation: no agent or environment holds one.
 NEVER_STORED = {
     "_Prebuilt",

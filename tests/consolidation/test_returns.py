@@ -6,7 +6,7 @@ import pytest
 
 import ptq
 from ptq.rules.replay import ReplayBatch
-from ptq.rules.targets import Backup, weigh_costs, weigh_gains
+from ptq.rules.targets import Backup
 from tests.toys import SGD, Probe, play
 
 KEY = jax.random.key(0)
@@ -108,18 +108,6 @@ def test_every_array_that_a_rule_is_given_has_a_row_for_each_step():
         play, ptq.PTQ(network, transient, Looking(5), 0.1, gap=0.5), env, 3, 1, KEY
     )
     assert starts == {(5, 3)}
-
-
-def test_whole_units_of_cost_are_weighed_and_nothing_else():
-    rewards = jnp.array([-2.25, -1, -0.9999, -0.9, 0, 1.5])
-    weighed = weigh_costs(rewards, jnp.float32(0.25))
-    np.testing.assert_allclose(weighed[:3], [-0.75, -0.25, -0.2499], atol=1e-6)
-    assert weighed[3:].tolist() == rewards[3:].tolist()
-
-
-def test_only_what_a_reward_pays_above_1_is_weighed():
-    weighed = weigh_gains(jnp.array([-3, 0, 0.5, 1, 3]), jnp.float32(0.25))
-    assert weighed.tolist() == [-3, 0, 0.5, 1, 1.5]
 
 
 def test_rewards_are_weighed_alike_when_fresh_when_rehearsed_and_for_the_transient():

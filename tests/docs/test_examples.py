@@ -22,13 +22,14 @@ import pytest
 from PIL import Image
 
 import ptq
-from ptq.catalog.table import all_agents, markdown_table
+from ptq.catalog.table import markdown_table
 from ptq.cli.flags import read_flags
 from ptq.cli.registry import recipe_names
 from ptq.recipes import evaluate, report
 from ptq.run import loop
 from ptq.run.train import train
 from ptq.study.grid import read_study
+from tests.catalog.tiny import CONFIGS
 from tests.compat import listing
 from tests.toys import rows
 
@@ -236,18 +237,19 @@ def test_the_manuals_commands_have_known_flags_and_files():
     for name, line in commands:
         assert name in recipe_names()
         config = importlib.import_module(f"ptq.recipes.{name}").Config
-        chosen, _ = read_flags(config, name, shlex.split(line), operands=True)
         if hasattr(config, "presets"):
-            config(**config.defaults(chosen) | chosen).check()
+            ptq.recipes.parse(config, shlex.split(line))
+        else:
+            read_flags(config, name, shlex.split(line), operands=True)
     for page, text in texts.items():
         for path in re.findall(r"(?<![\w/])(?:recipes|benchmarks|tests|ptq)/[\w/]+\.\w+", text):
             assert (ROOT / path).is_file(), f"{page.name}: {path}"
 
 
-@pytest.mark.parametrize("family", sorted({spec.family for spec in all_agents()}))
+@pytest.mark.parametrize("family", CONFIGS)
 def test_the_manuals_table_of_agents_is_the_generated_one(family):
-    page = (ROOT / "docs" / "methods.md").read_text("utf-8")
-    assert f"\n\n{markdown_table(family)}\n\n" in page
+    page = (ROOT / "docs" / ("ptq.md" if family == "discrete" else "gem.md")).read_text("utf-8")
+    assert f"\n\n{markdown_table(CONFIGS[family].agent_specs().values())}\n\n" in page
 
 
 @pytest.mark.parametrize("readme", ["README.md", "benchmarks/README.md"])

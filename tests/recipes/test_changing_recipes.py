@@ -72,7 +72,7 @@ def test_the_agent_is_the_same_in_every_scenario_and_knows_none():
     agent, _ = built(craftax_continual, TINY)
     names, learner = unwrapped(agent)
     assert names == ["ChannelRoles", "ActionRoles", "Perceiving", "RewardRegimes"]
-    assert learner.consolidation.rehearsal.hindsight.start == 464
+    assert learner.consolidation.rehearsal.transforms[0].start == 464
     assert learner.consolidation.cost_weight == pytest.approx(0.3)
     for scenario in ("rewards", "looks", "novel", "still"):
         other, _ = built(craftax_continual, f"{TINY} --scenario {scenario}")
@@ -89,7 +89,7 @@ def test_the_ablation_is_the_learner_alone_and_the_ceiling_is_told():
     assert slots.agent.transient_lr == 0
 
     told, env = built(craftax_continual, f"{TINY} --scenario rewards --told-regime")
-    hindsight = told.agent.consolidation.rehearsal.hindsight
+    hindsight = told.agent.consolidation.rehearsal.transforms[0]
     obs = np.zeros(env.obs_size, np.float32)
     obs[-2] = 1
     features = told.perception(obs, told.perception.blank())

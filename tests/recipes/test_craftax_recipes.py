@@ -17,6 +17,7 @@ from ptq.cli import cli
 from ptq.recipes import craftax_benchmark, craftax_online
 from ptq.store.description import describe
 from ptq.store.weights import with_weights
+from tests.compat.stored import STORED
 from tests.recipes.classes import assert_classes
 from tests.toys import Blank, play, refusal
 
@@ -56,7 +57,7 @@ def test_craftax_online_reports_and_resumes_exactly(tmp_path, capsys):
 
 
 def test_the_stored_craftax_run_resumes(tmp_path, capsys):
-    stored = Path(__file__).parents[1] / "compat/format_1/craftax"
+    stored = STORED / "craftax"
     run = shutil.copytree(stored, tmp_path / "run")
     craftax_online.main(["--out", str(run), "--resume", "--steps", "1024"])
     assert "Resuming at step 512" in capsys.readouterr().err

@@ -56,7 +56,7 @@ def test_the_run_folder(finished):
     assert [row["step"] for row in metrics] == [112, 224, 336, 448, 480]
     assert all(0 < metrics[-1][name] <= 1 for name in ("hit_rate", "occupancy", "eviction_rate"))
     assert sorted(p.name for p in (finished / "checkpoints").iterdir()) == ["160", "320", "480"]
-    assert json.loads((finished / "config.json").read_text())["format_version"] == 1
+    assert json.loads((finished / "config.json").read_text())["format_version"] == 2
     saved = ocp.load(finished / "checkpoints" / "480")
     assert saved["agent.transient.tables.values"].shape == (2, 2, 2, 2)
 
@@ -144,7 +144,7 @@ def test_refusals_name_their_cause(out):
     faster = make_agent("slots", Walk(), bins=2, alpha=0.75)
     assert_refused(out, "transient_lr was 0.5 and is now 0.75", resume=True, agent=faster)
     config = json.loads((out / "config.json").read_text())
-    (out / "config.json").write_text(json.dumps(config | {"format_version": 2}))
+    (out / "config.json").write_text(json.dumps(config | {"format_version": 3}))
     assert_refused(out, "upgrade ptq", resume=True)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -18,9 +17,8 @@ from ptq.store.functions import function_text
 from ptq.store.retained import as_stored
 from ptq.system.progress import in_words
 from tests.compat import record
+from tests.compat.stored import STORED
 from tests.toys import Walk, make_agent
-
-STORED = Path(__file__).parents[1] / "compat" / "format_1"
 
 
 def transformations():
