@@ -1,5 +1,16 @@
 # The public names. `__init__.py` reads this file, and imports each name when it is first used.
 
+# The paper's six components.
+# isort: off
+from .features.vectors import FourierFeatures as FourierFeatures
+from .features.minhash import MinHash as MinHash
+from .transient.slots import SlotTables as SlotTables
+from .transient.iht import IndexHashTable as IndexHashTable
+from .permanent.mlp import PermanentMLP as PermanentMLP
+from .consolidation.periodic import Consolidation as Consolidation
+# isort: on
+
+# The rest of the core.
 from . import analysis as analysis, data as data, envs as envs, recipes as recipes, theory as theory
 from ._core.counter import Counter as Counter
 from ._core.errors import ConfigError as ConfigError, RunError as RunError
@@ -29,23 +40,9 @@ from .consolidation.base import (
     Visits as Visits,
 )
 from .consolidation.boundary import BoundaryConsolidation as BoundaryConsolidation
-from .consolidation.periodic import Consolidation as Consolidation, DecayOnly as DecayOnly
+from .consolidation.periodic import DecayOnly as DecayOnly
 from .consolidation.returns import ReturnConsolidation as ReturnConsolidation
-from .contrib.bonuses import Rarity as Rarity, Stockpile as Stockpile
-from .contrib.curious import Curious as Curious
-from .contrib.egocentric import EgocentricView as EgocentricView
-from .contrib.hindsight import Hindsight as Hindsight
-from .contrib.history import History as History
-from .contrib.journal import Journal as Journal
-from .contrib.landmarks import Landmarks as Landmarks
-from .contrib.last_step import LastStep as LastStep
-from .contrib.mosaic import Mosaic as Mosaic
-from .contrib.recentred import Recentred as Recentred
-from .contrib.restless import Restless as Restless
-from .contrib.survey import Survey as Survey
-from .contrib.windows import PermanentWindows as PermanentWindows
 from .features.images import EncoderTokens as EncoderTokens, PixelTokens as PixelTokens
-from .features.minhash import MinHash as MinHash
 from .features.patches import PatchTokens as PatchTokens
 from .features.perception import AbstractPerception as AbstractPerception, Symmetry as Symmetry
 from .features.tiles import TileTokens as TileTokens
@@ -57,7 +54,6 @@ from .features.tokens import (
 from .features.vectors import (
     AbstractFeatures as AbstractFeatures,
     ColumnFeatures as ColumnFeatures,
-    FourierFeatures as FourierFeatures,
     OneHotFeatures as OneHotFeatures,
 )
 from .gem.actor_critic import ActorCritic as ActorCritic
@@ -93,7 +89,6 @@ from .permanent.componet import CompoNet as CompoNet
 from .permanent.conv import PermanentConv as PermanentConv
 from .permanent.duelling import Duelling as Duelling
 from .permanent.linear import LinearPermanent as LinearPermanent
-from .permanent.mlp import PermanentMLP as PermanentMLP
 from .permanent.network import (
     AbstractNetwork as AbstractNetwork,
     Dense as Dense,
@@ -148,13 +143,27 @@ from .run.stepper import Stepper as Stepper
 from .run.sweep import SweepResult as SweepResult, sweep as sweep
 from .run.train import RunResult as RunResult, train as train
 from .transient.base import AbstractTransient as AbstractTransient
-from .transient.iht import IndexHashTable as IndexHashTable
 from .transient.linear import LinearTransient as LinearTransient
 from .transient.memory import HashedMemory as HashedMemory
 from .transient.neighbours import NeighbourTable as NeighbourTable
 from .transient.network import NetworkTransient as NetworkTransient
 from .transient.online import AbstractOnlineTransient as AbstractOnlineTransient, TDStep as TDStep
-from .transient.slots import SlotTables as SlotTables
 from .transient.table import AbstractTable as AbstractTable, Address as Address
 from .transient.traces import EligibilityTraces as EligibilityTraces
 from .transient.zero import ZeroTransient as ZeroTransient
+
+# isort: split
+# Parts that were made for one benchmark.
+from .contrib.bonuses import Rarity as Rarity, Stockpile as Stockpile
+from .contrib.curious import Curious as Curious
+from .contrib.egocentric import EgocentricView as EgocentricView
+from .contrib.hindsight import Hindsight as Hindsight
+from .contrib.history import History as History
+from .contrib.journal import Journal as Journal
+from .contrib.landmarks import Landmarks as Landmarks
+from .contrib.last_step import LastStep as LastStep
+from .contrib.mosaic import Mosaic as Mosaic
+from .contrib.recentred import Recentred as Recentred
+from .contrib.restless import Restless as Restless
+from .contrib.survey import Survey as Survey
+from .contrib.windows import PermanentWindows as PermanentWindows

@@ -1,3 +1,3 @@
-"""Transients that hold what is true now, and stand between a changing world and a learner."""
+"""Adapters, which infer the current regime and translate between it and a learner."""
 
 import ptq._core.shapes  # noqa: F401

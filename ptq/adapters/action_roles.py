@@ -1,4 +1,4 @@
-"""Which action does what, now."""
+"""Inferring the current permutation of actions."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ _SUREST = 30.0  # The furthest that a role can fall behind an action's likeliest
 
 
 class ActionRoles(AbstractAdapter):
-    """Keeps the learner's actions meaning the same while the controls change.
+    """An adapter that infers the current permutation of actions, and undoes it for the learner.
 
     The learner's actions are *roles*, which the first regime defines. What is permanent is a model
     of the effects that each role causes, and of what the agent must face, hold and stand beside.

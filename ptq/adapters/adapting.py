@@ -23,7 +23,7 @@ class _View(eqx.Module):
 
 
 class Adapting(AbstractAgentWrapper):
-    """Puts an adapter before a learner. Nest it for several.
+    """The agent wrapper that puts an adapter in front of a learner. Nest it for several.
 
     The adapter learns from each step first, and the learner is then given the step as the adapter
     now understands it. Parallel environments share the adapter, so they must be in one regime.

@@ -30,7 +30,7 @@ class Experience(NamedTuple):
 
 
 class AbstractAdapter(eqx.Module):
-    """A transient that holds facts about the present, where a table holds corrections to values.
+    """Context inference: a fast learner that tracks the current regime, and not values.
 
     `Adapting` puts it before a learner. It may change what the learner is shown, and renumber the
     learner's actions. One surprise can then change the values of all states at once. A subclass

@@ -1,4 +1,4 @@
-"""Which channel shows what, now."""
+"""Inferring the current permutation of observation channels."""
 
 import math
 
@@ -26,7 +26,7 @@ _WAIT = 7  # Steps without a look at the evidence, after one that changed nothin
 
 
 class ChannelRoles(AbstractAdapter):
-    """Keeps the learner's channels showing the same terrain while the looks change.
+    """An adapter that infers the current permutation of terrain channels, and undoes it.
 
     A *cue* picks out cells: those in view, underfoot, or unlike all their neighbours; and the one
     that was faced, or that appeared, when some scalar rose or fell. Two tables count each cue's

@@ -52,7 +52,7 @@ class Effect(NamedTuple):
 
 
 class Effects(eqx.Module):
-    """Reads scenes and effects from observations that are centred on an agent with a heading.
+    """Detects the visible effects of actions, in a grid that is centred on the player.
 
     Attributes:
         layout: The environment's.

@@ -1,4 +1,4 @@
-"""What each thing paid, lately."""
+"""The latest reward of each object, as features."""
 
 import math
 
@@ -15,9 +15,9 @@ from ptq.features.vectors import squashed_rewards
 
 
 class RecentPayoffs(AbstractAdapter):
-    """Shows the learner the latest reward that each thing gave, of those that were not 0.
+    """An adapter that adds each object's latest nonzero reward to the learner's input.
 
-    It has a slot for each deed and thing, and no notion of a regime. So it needs no regime to
+    It has a slot for each action and object, and no notion of a regime. So it needs no regime to
     return, and suits rewards that come often and change from place to place.
 
     Args:
@@ -52,9 +52,9 @@ class RecentPayoffs(AbstractAdapter):
         return jnp.concatenate([obs, squashed_rewards(self.latest), freshness])
 
     def learn(self, step: Experience) -> "RecentPayoffs":
-        deed, thing = self.things(step.obs, step.action)
+        action_id, thing = self.things(step.obs, step.action)
         _, num_things = self.things.shape
-        was_met = jnp.arange(len(self.latest)) == deed * num_things + thing
+        was_met = jnp.arange(len(self.latest)) == action_id * num_things + thing
         was_paid = was_met & (step.reward != 0)
         return replace(
             self,

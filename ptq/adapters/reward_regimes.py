@@ -1,4 +1,4 @@
-"""Which of several sets of payoffs holds, now."""
+"""Inferring the current reward regime."""
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -23,10 +23,10 @@ _SURE_OF_NEW = 0.98  # And at which a new one is opened.
 
 
 class RewardRegimes(AbstractAdapter):
-    """Shows the learner a belief about which regime of rewards it is in.
+    """An adapter that adds a Bayesian belief over reward regimes to the learner's input.
 
     A *payoff* is a reward that rounds to a whole number other than 0. Each regime counts the
-    payoffs of each deed on each thing, by their sign and their size to within a factor of 2. A
+    payoffs of each action on each object, by their sign and their size to within a factor of 2. A
     filter weighs the regimes by each new payoff, beside one that is unknown, and opens a place for
     that one when it is sure of it. The belief is added to the observation, so the permanent learns
     what to do in each regime, and keeps it.
@@ -49,9 +49,9 @@ class RewardRegimes(AbstractAdapter):
     """
 
     things: Things
-    counts: Float[Array, "deeds things kinds regimes"]
-    held_back: Float[Array, "deeds things kinds"]
-    latest: Int[Array, "deeds things"]  # The kind of payoff.
+    counts: Float[Array, "actions things kinds regimes"]
+    held_back: Float[Array, "actions things kinds"]
+    latest: Int[Array, "actions things"]  # The kind of payoff.
     belief: Float[Array, " hypotheses"]  # In each regime, and then in one that is unknown.
     idle: Float[Array, " regimes"]  # Credits since each had one, or −1 while its place is empty.
     hazard: Float[Array, ""]
@@ -86,10 +86,10 @@ class RewardRegimes(AbstractAdapter):
         return self, {"reward_regime": jnp.argmax(self.belief[:-1]).astype(jnp.float32)}
 
     def _paid(self, step: Experience) -> "RewardRegimes":
-        deed, thing = self.things(step.obs, step.action)
+        action_id, thing = self.things(step.obs, step.action)
         size = (jnp.abs(jnp.round(step.reward)) >= 2 ** jnp.arange(1, _SIZES)).sum()
         kind = jnp.where(step.reward > 0, _SIZES + size, size)
-        chances = self._chances(deed, thing, kind)
+        chances = self._chances(action_id, thing, kind)
         belief = self._weighed(chances)
 
         spare = jnp.argmax(jnp.where(self.idle < 0, jnp.inf, self.idle))
@@ -97,27 +97,28 @@ class RewardRegimes(AbstractAdapter):
         opened = is_new & (jnp.arange(len(self.idle)) == spare)
         belief = jnp.where(is_new, jnp.append(opened, False), belief)
 
-        # A regime's first payoff from a thing settles no earlier doubt.
-        has_met = self.counts[deed, thing].any(axis=0)
+        # A regime's first payoff from an object settles no earlier doubt.
+        has_met = self.counts[action_id, thing].any(axis=0)
         fits = jnp.where(has_met, chances >= _EXPECTED, ~self.held_back.any())
         adapter = replace(
             self,
             counts=jnp.where(opened, 0.0, self.counts),
-            held_back=self.held_back.at[deed, thing, kind].add(1),
-            latest=self.latest.at[deed, thing].set(kind),
+            held_back=self.held_back.at[action_id, thing, kind].add(1),
+            latest=self.latest.at[action_id, thing].set(kind),
             belief=belief,
         )
         return adapter._credited(opened | (fits & (belief[:-1] > _SURE)))
 
     def _chances(
-        self, deed: Int[Array, ""], thing: Int[Array, ""], kind: Int[Array, ""]
+        self, action_id: Int[Array, ""], thing: Int[Array, ""], kind: Int[Array, ""]
     ) -> Float[Array, " regimes"]:
         """What each regime gives this kind of payoff."""
-        # For a thing that the deed has seldom met, its payoffs on the others are half of the guess.
-        on_all = self.counts[deed].sum(axis=0)
+        # For an object that the action has seldom met, its payoffs on the others are half of the
+        # guess.
+        on_all = self.counts[action_id].sum(axis=0)
         from_others = (on_all[kind] + _UNKNOWN) / (on_all.sum(axis=0) + 1)
         guess = (from_others + _UNKNOWN) / 2
-        on_thing = self.counts[deed, thing]
+        on_thing = self.counts[action_id, thing]
         chances = (on_thing[kind] + _GUESS * guess) / (on_thing.sum(axis=0) + _GUESS)
         return (1 - _NOISE) * chances + _NOISE * _UNKNOWN
 

@@ -37,7 +37,7 @@ class _Examples(NamedTuple):
 
 
 class NEC(AbstractAgent):
-    """Q is read from a table whose keys are a network's last hidden layer (Pritzel et al., 2017).
+    """Neural episodic control (Pritzel et al., 2017): Q from nearest neighbours of an embedding.
 
     Each step writes its one-step target to the table. After each rollout the network takes one
     pass toward those targets, through the table's weights. Unlike the original, it has one table

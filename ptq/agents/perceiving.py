@@ -26,7 +26,7 @@ class Percept(eqx.Module):
 
 
 class Perceiving(AbstractAgentWrapper):
-    """Puts an observation preprocessor before a learner, which sees only the features.
+    """The agent wrapper that applies an observation preprocessor in front of a learner.
 
     `values` and `preferences` have one observation to go by, and so take the memory as blank.
 

@@ -47,7 +47,7 @@ class _Record(NamedTuple):
 
 
 class PTQ(AbstractAgent):
-    """Q = Q_P + Q_T.
+    """Permanent-transient Q-learning (Anand and Precup, 2026): Q = Q_P + Q_T.
 
     After each step the transient learns from δ = r + γ · max Q(s′, ·) − Q(s, a). After each rollout
     the consolidation rule moves what it has learned into the permanent.

@@ -34,7 +34,7 @@ class _Examples(NamedTuple):
 
 
 class PPO(AbstractAgent):
-    """The clipped policy gradient of Schulman et al. (2017), with one network for π and V.
+    """Proximal policy optimisation (Schulman et al., 2017), with one network for π and V.
 
         loss = −min(ρA, clip(ρ, 1 ± clip) · A) + ½ (V − G)² − entropy · H(π)
 

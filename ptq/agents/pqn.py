@@ -40,7 +40,7 @@ _Record = tuple[_Steps, Array]  # The steps, and whether a task announced its en
 
 
 class PQN(AbstractAgent):
-    """Q-learning on each rollout, with no replay or target network (Gallici et al., 2025).
+    """Parallelised Q-network (Gallici et al., 2025): Q-learning with no replay or target network.
 
     One pass over shuffled minibatches lowers ½ (Q(s, a) − r − γ · max Q(s′, ·))². s and s′ go
     through the network together, in training mode, and the target carries no gradient.

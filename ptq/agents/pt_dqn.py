@@ -23,7 +23,7 @@ from ptq.rules.targets import squared_error, taken
 
 
 class PTDQN(AbstractAgent):
-    """Q = Q_P + Q_T, where Q_T is the network of a DQN (Anand and Precup, 2023).
+    """Permanent-transient DQN (Anand and Precup, 2023): Q = Q_P + Q_T, where Q_T is a DQN.
 
     The DQN learns the sum. Every so often the permanent takes one shuffled pass over the steps
     since the last time, toward the old Q_P + Q_T, and the DQN's parameters shrink. As in the

@@ -1,4 +1,4 @@
-"""Measures of a life of many tasks. A *turn* is a stretch of steps on one task.
+"""Measures of a run of many tasks. A *phase* is the steps on one task.
 
 Performance is the return of episodes or, in a task without them, the reward per step.
 """
@@ -14,8 +14,8 @@ import numpy as np
 from ptq.analysis.statistics import window_means
 from ptq.analysis.switches import Span
 
-_WINDOWS = 25  # In the shortest turn.
-_FEWEST_ROWS = 8  # Of metrics in a turn, if they are all that shows its course.
+_WINDOWS = 25  # In the shortest phase.
+_FEWEST_ROWS = 8  # Of metrics in a phase, if they are all that shows its course.
 _RECOVERED = 0.8  # Of the way from a task's worst opening to its best settled performance.
 _CLEAR_RISE = 4  # Standard errors. The extremes of several estimates are compared, hence so many.
 _MEDIAN_CHANGE = 0.954  # Of |x − y|, for independent standard normal x and y.
@@ -24,15 +24,15 @@ _Log = Mapping[str, np.ndarray]
 
 
 class Turn(NamedTuple):
-    """One seed's turn at a task.
+    """One seed's phase at a task.
 
     Attributes:
         task: The task's number.
-        start: The step at which the turn began.
+        start: The step at which the phase began.
         times: The ends of its windows, in steps since `start`.
         curve: The performance in each window.
-        opening: The mean performance over the first 25th of the shortest turn.
-        settled: The mean performance over the last fifth of this turn.
+        opening: The mean performance over the first 25th of the shortest phase.
+        settled: The mean performance over the last fifth of this phase.
     """
 
     task: int
@@ -46,12 +46,12 @@ class Turn(NamedTuple):
 def find_turns(
     spans: Sequence[Span], metrics: _Log, episodes: _Log | None, is_over: bool
 ) -> list[Turn]:
-    """A seed's turns. One that is under way, or that the run's end cut short, is left out.
+    """A seed's phases. One that is under way, or that the run's end cut short, is left out.
 
-    If the run `is_over` after a single switch, what follows that switch is a turn of its own.
+    If the run `is_over` after a single switch, what follows that switch is a phase of its own.
     """
     lengths = [span.end - span.start for span in spans]
-    # A last turn that is clearly shorter than all the others is still under way.
+    # A last phase that is clearly shorter than all the others is still under way.
     least_share = 0.1 if is_over and len(spans) == 2 else 0.9
     if len(spans) > 1 and lengths[-1] < least_share * min(lengths[:-1]):
         spans = spans[:-1]
@@ -79,7 +79,7 @@ def find_turns(
 
 
 def _rewards_within(span: Span, metrics: _Log) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of metrics that lie within a turn. Too few to show its course give one of NaN."""
+    """The rows of metrics that lie within a phase. Too few to show its course give one of NaN."""
     length = span.end - span.start
     ends = metrics["step"]
     sizes = np.diff(ends, prepend=0)
@@ -93,7 +93,7 @@ def _rewards_within(span: Span, metrics: _Log) -> tuple[np.ndarray, np.ndarray]:
 def _returns_within(span: Span, episodes: _Log, window: float) -> tuple[np.ndarray, np.ndarray]:
     length = span.end - span.start
     times = np.linspace(0, length, round(length / window) + 1)[1:]
-    # An episode that ends with the turn was most likely cut short by it.
+    # An episode that ends with the phase was most likely cut short by it.
     tasks = np.nan_to_num(episodes["task"], nan=span.task)  # The step places one with a blank task.
     counted = (tasks == span.task) & (episodes["step"] < span.end)
     rows = {"step": episodes["step"][counted] - span.start, "return": episodes["return"][counted]}
@@ -157,7 +157,7 @@ def _noise(curves: Sequence[np.ndarray]) -> float:
 
 
 def turn_rows(turns: Sequence[Turn], levels: Mapping[int, float]) -> list[dict[str, Any]]:
-    """Each turn's figures. One that never reaches the level counts its whole length."""
+    """Each phase's figures. One that never reaches the level counts its whole length."""
     rows = []
     last_settled = {}  # Each task's performance when it was last left.
     for index, turn in enumerate(turns):
@@ -205,13 +205,13 @@ def _mean_height(turn: Turn) -> float:
 def turn_figures(
     seeds: Sequence[Sequence[Turn]], levels: Mapping[int, float]
 ) -> dict[str, np.ndarray]:
-    """Each seed's means over the turns that have the figure."""
+    """Each seed's means over the phases that have the figure."""
 
     def mean(rows: list[dict[str, Any]], name: str) -> float:
         known = [row[name] for row in rows if not math.isnan(row[name])]
         return sum(known) / len(known) if known else math.nan
 
-    # A mean over only the turns that were measured would stand for other tasks than it seems to.
+    # A mean over only the phases that were measured would stand for other tasks than it seems to.
     is_whole = [all(math.isfinite(turn.settled) for turn in turns) for turns in seeds]
     tables = [
         turn_rows(turns, levels) if whole else []
@@ -227,14 +227,14 @@ def after_switches(
     """Steps since a switch to `task`, and the mean curve of each seed that made one."""
     turns_by_seed = []
     for turns in seeds:
-        # A seed's first turn follows no switch.
+        # A seed's first phase follows no switch.
         at_task = [turn for turn in turns[1:] if turn.task == task and np.isfinite(turn.settled)]
         if at_task:
             turns_by_seed.append(at_task)
     if not turns_by_seed:
         return None
 
-    # Every curve is read at the times of the shortest turn.
+    # Every curve is read at the times of the shortest phase.
     shortest = min(itertools.chain.from_iterable(turns_by_seed), key=lambda turn: turn.times[-1])
     times = shortest.times
     curves = []

@@ -13,7 +13,7 @@ _Figures = Sequence[dict[str, np.ndarray]]  # For each method, `[seeds]` by name
 
 
 def chosen_score(methods: Sequence[Method], figures: _Figures, score: str | None) -> str:
-    """The figure that methods are compared by. If the world changes, it covers a whole life."""
+    """The figure that methods are compared by. If the world changes, it covers a whole run."""
     if score is not None:
         known = [name for name in figures[0] if any(_is_known(own[name]) for own in figures)]
         if score not in known:

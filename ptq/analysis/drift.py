@@ -1,4 +1,4 @@
-"""Measures of a life in which a parameter changes gradually. They need no switch."""
+"""Measures of a run in which a parameter changes gradually. They need no switch."""
 
 import math
 from collections.abc import Mapping

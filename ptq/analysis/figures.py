@@ -242,7 +242,7 @@ def _legends(methods: Sequence[Method]) -> list[str]:
 
 
 def _turns_after_switches(methods: Sequence[Method]) -> Iterator[Turn]:
-    """Every seed's turns but its first."""
+    """Every seed's phases but its first."""
     for method in methods:
         for turns in method.turns:
             yield from turns[1:]

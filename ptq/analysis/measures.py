@@ -17,7 +17,7 @@ from ptq.analysis.statistics import window_means
 from ptq.analysis.switches import Sightings, Span, find_spans, turn_steps_of
 from ptq.analysis.transfer import Tests
 
-_WINDOWS = 50  # The most in a curve, unless its turns need more.
+_WINDOWS = 50  # The most in a curve, unless its phases need more.
 _WINDOWS_PER_TURN = 20
 _EPISODES_PER_WINDOW = 20  # The fewest, on average.
 _FINE_WINDOWS = 400
@@ -45,13 +45,13 @@ class Method:
         overall: The same over all the steps.
         lives: `lifetime_reward`, the `dormant` share and the mean |Q_P| over the last tenth, and
             the returns after a switch of regime or under a drift, as `[seeds]`.
-        turns: Each seed's turns, if the task changes.
+        turns: Each seed's phases, if the task changes.
         after_switches: If regimes change, `[seeds, windows]` returns after a switch to one that is
             `new`, and to one that is `known`.
         task: The `achievements`, `max_return` and `episodic` of the environment.
         left_out: The steps of each seed that stopped short of the others, by its number.
-        tests: Each seed's tests on every task, if it had any.
-        scratch: For each seed, by task, the tests of a run on that task alone.
+        tests: Each seed's evaluations on every task, if it had any.
+        scratch: For each seed, by task, the evaluations of a run on that task alone.
         by_level: If a parameter drifts, `[seeds, 2, levels]` of its mean values and the returns.
         tuning: The budget of the search that chose its settings, if one is recorded.
         parts: What its agent and environment were built with.
@@ -312,7 +312,7 @@ def _drifts(run: Run) -> bool:
 
 
 def _from_scratch(runs: Sequence[Run], seeds: Sequence[_Seed]) -> list[dict[int, Tests]]:
-    """For each of the seeds, by task, the tests of the longest run on that task alone."""
+    """For each of the seeds, by task, the evaluations of the longest run on that task alone."""
     found: dict[int, dict[int, Tests]] = {seed.number: {} for seed in seeds}
     for run in runs:
         for number, tests in _tests(run).items():
@@ -345,7 +345,7 @@ def _method(
     steps = until or max(reached_by_all, latest_first_episode)
     last_tenth = steps * 9 // 10
 
-    # A regime's number stands for other rules in each seed, so turns could not be pooled by it.
+    # A regime's number stands for other rules in each seed, so phases could not be pooled by it.
     has_regimes = all(regimes.has_regimes(log) for log in episodes)
     spans = [None if has_regimes and not seed.tests else _spans(seed, steps) for seed in seeds]
     turns = []

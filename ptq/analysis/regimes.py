@@ -44,7 +44,7 @@ def _mean(episodes: _Log, returning: bool, delays: tuple[int, int], ends: tuple[
     if not has_regimes(episodes):
         return math.nan
     is_returning = episodes["returning"] == 1
-    # A life starts in regime 0, and that first phase follows no switch.
+    # A run starts in regime 0, and that first phase follows no switch.
     chosen = is_returning if returning else ~is_returning & (episodes["task"] != 0)
     delay = episodes["since_switch"] - episodes["length"]
     chosen &= (delay >= delays[0]) & (delay < delays[1])

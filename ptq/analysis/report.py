@@ -54,7 +54,7 @@ def write_report(
         target: The return that steps are counted to. By default, halfway up the best curve.
         confidence: Of the intervals.
         score: The figure that methods are compared by, as `table.csv` names it. By default that of
-            the whole life if the world changes, and otherwise the final return.
+            the lifetime score if the task changes, and otherwise the final return.
         reference: The label of the method that the others are compared with. By default the first.
         interval: `"student"` for t intervals, or `"bootstrap"` for rliable's percentile bootstrap.
 

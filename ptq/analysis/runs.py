@@ -151,7 +151,7 @@ def load_metrics(*paths: str | Path) -> "DataFrame":
 
 
 def load_evaluations(*paths: str | Path) -> "DataFrame":
-    """Every test on a task, of the runs in or under these folders, with `label` and `run`."""
+    """Every evaluation on a task, of the runs in or under these folders, with `label` and `run`."""
     return _load("evaluations", paths)
 
 
@@ -164,7 +164,7 @@ def _load(log: str, paths: Iterable[str | Path]) -> "DataFrame":
     if log == "evaluations":
         runs = [run for run in runs if (run.path / "evaluations.csv").exists()]
         if not runs:
-            raise ConfigError("none of these runs has tests: train with --eval-every")
+            raise ConfigError("none of these runs has evaluations: train with --eval-every")
     tables = [run.read(log).assign(label=run.label, run=str(run.path)) for run in runs]
     filled = [table for table in tables if len(table)]  # An empty one would spoil the dtypes.
     table = pd.concat(filled or tables, ignore_index=True)

@@ -43,7 +43,7 @@ def figures_of(methods: Sequence[Method], target: float) -> list[dict[str, np.nd
 
 
 def _tops(methods: Sequence[Method]) -> list[dict[int, float]]:
-    """For each method and task, the most that can be earned, or else the best test of any run."""
+    """For each method and task, its maximum return, or else the best evaluation of any run."""
     tests = [own for method in methods for own in method.tests if own]
     tests += [own for method in methods for seed in method.scratch for own in seed.values()]
     best = transfer.best_returns(tests)
@@ -111,7 +111,7 @@ def curve_rows(methods: Sequence[Method]) -> list[dict[str, Any]]:
 
 
 def rows_by_turn(methods: Sequence[Method]) -> list[dict[str, Any]]:
-    """A row of figures for each method, seed and turn."""
+    """A row of figures for each method, seed and phase."""
     levels = levels_of(methods)
     rows = []
     for method in methods:
@@ -122,7 +122,7 @@ def rows_by_turn(methods: Sequence[Method]) -> list[dict[str, Any]]:
 
 
 def rows_by_phase(methods: Sequence[Method]) -> list[dict[str, Any]]:
-    """A row for each method, seed, phase and task, with the test at the phase's end."""
+    """A row for each method, seed, phase and task, with the evaluation at the phase's end."""
     rows = []
     for method in methods:
         for seed, tests in zip(method.seeds, method.tests, strict=True):

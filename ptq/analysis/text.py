@@ -45,7 +45,7 @@ _DRIFT = {
 _TESTED = {
     "average_performance": "Average performance",
     "permanent_performance": "The permanent alone",
-    "tested_forgetting": "Tested forgetting",
+    "tested_forgetting": "Evaluated forgetting",
     "forward_transfer": "Forward transfer",
     "isolated_forgetting": "Isolated forgetting",
     "zero_shot_transfer": "Zero-shot transfer",
@@ -133,14 +133,14 @@ def _on_turns(methods: Sequence[Method], rows: _Rows, quantity: str) -> Text:
         each = ", ".join(f"{level:.3g} in task {task}" for task, level in levels.items())
         notes += [
             f"To recover is to reach a {quantity} of {each}; these depend on the runs compared.",
-            "A turn that never does counts its whole length.",
+            "A phase that never does counts its whole length.",
         ]
     met = {turn.task for method in methods for turns in method.turns for turn in turns[1:]}
     for task in sorted(met - levels_of(methods).keys()):
         notes.append(f"No method clearly improved on task {task}, so it has no recovery.")
     if _any_known(rows, "forgetting"):
         notes.append(
-            "Forgetting is the fall in training from one turn of a task to the opening of its "
+            "Forgetting is the fall in training from one phase of a task to the opening of its "
             "next, so it misses a task that never comes back."
         )
     return Text([_table(rows, _CONTINUAL)], notes)
@@ -167,22 +167,22 @@ def _on_drift(rows: _Rows) -> Text:
 def _on_tests(methods: Sequence[Method], rows: _Rows) -> Text:
     if not any(tests for method in methods for tests in method.tests):
         return Text([], [])
-    notes = ["Average performance is the mean over tasks in the tests at the end of the run."]
+    notes = ["Average performance is the mean over tasks in the evaluations at the end of the run."]
     for method in methods:
         if any(tests and not tests.is_complete for tests in method.tests):
             notes.append(
-                f"{method.label} lacks a test at its start, at a switch or at its end, so the "
+                f"{method.label} lacks an evaluation at its start, a switch or its end, so the "
                 "figures that need one are unknown. Let --eval-every divide the length of a phase."
             )
     if _any_known(rows, "tested_forgetting"):
         notes += [
-            "Tested forgetting is the fall from the end of a task's phase to the end of the run.",
+            "Evaluated forgetting is the fall from the end of a task's phase to the run's end.",
             "Isolated forgetting and zero-shot transfer are shares of a task's largest return.",
         ]
         if _any_known(rows, "forward_transfer"):
             notes.append(
                 "Forward transfer is a share of the way from a run from scratch to the top return: "
-                "the task's maximum, or else the best test among these runs."
+                "the task's maximum, or else the best evaluation among these runs."
             )
         else:
             notes.append("Forward transfer needs a run from scratch for each task and seed.")
@@ -190,7 +190,9 @@ def _on_tests(methods: Sequence[Method], rows: _Rows) -> Text:
         shares = [tests.cut for tests in method.tests if tests]
         if method.task["episodic"] and any(shares):
             share = sum(shares) / len(shares)
-            notes.append(f"Of the tests' episodes of {method.label}, {share:.1%} were cut short.")
+            notes.append(
+                f"{share:.1%} of the evaluation episodes of {method.label} were truncated."
+            )
     return Text([_table(rows, _TESTED)], notes)
 
 
@@ -235,7 +237,7 @@ def _budget(tuning: dict[str, Any] | None) -> str:
     if tuning is None:
         return "none recorded"
     seeds = "1 seed" if tuning["num_seeds"] == 1 else f"{tuning['num_seeds']:g} seeds"
-    return f"{tuning['trials']:g} trials, on {tuning['percent']:g}% of a life and {seeds}"
+    return f"{tuning['trials']:g} trials, on {tuning['percent']:g}% of a run and {seeds}"
 
 
 def _any_known(rows: _Rows, name: str) -> bool:

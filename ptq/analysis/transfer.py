@@ -1,8 +1,8 @@
-"""Measures of forgetting and transfer, from the tests in `evaluations.csv`.
+"""Measures of forgetting and transfer, from the evaluations in `evaluations.csv`.
 
 They are those of Continual World (Wołczyk et al., 2021) and CORA (Powers et al., 2022), in returns
 where the first has rates of success. A *phase* is the steps for which one task was trained.
-A measure is unknown unless there is a test at each step that it needs.
+A measure is unknown unless there is an evaluation at each step that it needs.
 """
 
 import collections
@@ -18,7 +18,7 @@ from ptq.store.format import NO_TASK
 
 
 class Phase(NamedTuple):
-    """The task that was trained, and the places of its first and last test."""
+    """The task that was trained, and the places of its first and last evaluation."""
 
     task: int
     first: int
@@ -26,16 +26,16 @@ class Phase(NamedTuple):
 
 
 class Tests(NamedTuple):
-    """One seed's tests.
+    """One seed's evaluations.
 
     Attributes:
         steps: When each was made.
         training: The task that was being trained then.
-        returns: By task, the return in each test.
+        returns: By task, the return in each evaluation.
         permanent: The same for the permanent part alone. It is empty if there is no transient.
-        cut: The share of all the tests' episodes that were cut short.
+        cut: The share of all the evaluations' episodes that were cut short.
         spans: When each task was trained. Without a switch, that is read from `training`.
-        end: The run's last step. By default that of the last test.
+        end: The run's last step. By default that of the last evaluation.
         rollout_steps: The steps in one of the run's rollouts.
     """
 
@@ -50,23 +50,23 @@ class Tests(NamedTuple):
 
     @property
     def phases(self) -> list[Phase]:
-        """Those that have a test at both ends."""
+        """Those that have an evaluation at both ends."""
         found = [self._phase_of(span) for span in self._spans]
         return [phase for phase in found if phase is not None]
 
     @property
     def is_complete(self) -> bool:
-        """Every phase of the run has a test at both ends."""
+        """Every phase of the run has an evaluation at both ends."""
         return self.is_current and self.steps[0] == 0 and len(self.phases) == len(self._spans)
 
     @property
     def is_current(self) -> bool:
-        """The last test is of the agent at the last step."""
+        """The last evaluation is of the agent at the last step."""
         return self.end is None or abs(self.end - self.steps[-1]) < self._slack_at_end
 
     @property
     def _slack_at_end(self) -> int:
-        """A run's steps are rounded up to a rollout, and its tests' down."""
+        """A run's steps are rounded up to a rollout, and its evaluations' down."""
         return 2 * self.rollout_steps
 
     @property
@@ -86,7 +86,7 @@ class Tests(NamedTuple):
         return spans
 
     def _phase_of(self, span: Span) -> Phase | None:
-        """A bound's test is the last one up to it, since a later one has met the next task."""
+        """A bound's evaluation is the last one up to it: a later one has met the next task."""
         bounds = np.array([span.start, span.end])
         first, last = np.searchsorted(self.steps, bounds, side="right") - 1
         slack = max(self._slack_at_end, EXACT_ENOUGH * (span.end - span.start))
@@ -96,7 +96,7 @@ class Tests(NamedTuple):
 
     @property
     def first_phases(self) -> dict[int, Phase]:
-        """The first phase of each task that is tested. They are known only if all phases are."""
+        """The first phase of each task that is evaluated. They are known only if all phases are."""
         if not self.is_complete:
             return {}
         tested = [phase for phase in self.phases if phase.task in self.returns]
@@ -104,16 +104,16 @@ class Tests(NamedTuple):
 
     @property
     def final_places(self) -> slice:
-        """The tests that stand for the end of the run."""
+        """The evaluations that stand for the end of the run."""
         phases = self.phases
         if self.is_complete and len(phases) > 1 and phases[-1].last == len(self.steps) - 1:
             return self.closing_places(phases[-1])
         return slice(-1, None)
 
     def closing_places(self, phase: Phase) -> slice:
-        """The tests that stand for a phase's end: up to five, from the last tenth of it.
+        """The evaluations that stand for a phase's end: up to five, from the last tenth of it.
 
-        With Continual World's 50 tests in a phase, these are the five that its code averages.
+        With Continual World's 50 evaluations in a phase, these are the five that its code averages.
         """
         count = np.clip((phase.last - phase.first) // 10, 1, 5)
         return slice(phase.last + 1 - count, phase.last + 1)
@@ -156,7 +156,8 @@ def tests_by_seed(log: Any, finished: bool, rollout_steps: int = 1) -> dict[int,
 
 def method_figures(seeds: Sequence[Tests | None]) -> dict[str, np.ndarray]:
     """Each seed's measures that need no run from scratch."""
-    # CORA divides by a task's largest absolute return in any test of any of the method's seeds.
+    # CORA divides by a task's largest absolute return in any evaluation of any of the method's
+    # seeds.
     scales = collections.defaultdict(float)
     for tests in filter(None, seeds):
         for task, curve in tests.returns.items():
@@ -208,9 +209,9 @@ def forward_transfer(
 ) -> np.ndarray:
     """For each seed, the mean over its tasks of (A − B) / (top − B̄).
 
-    A is the mean tested return during the task's first phase, and B that of a run from scratch with
-    the same seed, over as many steps. B̄ is the mean of B over the seeds, since one seed's may lie
-    too near the top. A task on which B̄ is at the top leaves no room to gain, and is left out.
+    A is the mean evaluation return during the task's first phase, and B that of a run from scratch
+    with the same seed, over as many steps. B̄ is the mean of B over the seeds, since one seed's may
+    lie too near the top. A task on which B̄ is at the top leaves no room to gain, and is left out.
     """
     gains: list[dict[int, float]] = []
     references = collections.defaultdict(list)
@@ -239,7 +240,7 @@ def forward_transfer(
 
 
 def best_returns(all_tests: Sequence[Tests]) -> dict[int, float]:
-    """For each task, the highest return in any of these tests."""
+    """For each task, the highest return in any of these evaluations."""
     best = collections.defaultdict(lambda: -math.inf)
     for tests in all_tests:
         for task, curve in tests.returns.items():
@@ -251,7 +252,7 @@ def _from_scratch(alone: Tests | None, task: int, steps: np.ndarray) -> float:
     """The mean height of a run from scratch, read at the same steps as the phase that it is for."""
     if alone is None or alone.steps[0] != 0:
         return math.nan
-    # The two runs round their tests' steps apart, so one may end a little sooner.
+    # The two runs round their evaluations' steps apart, so one may end a little sooner.
     if alone.steps[-1] < steps[-1] - np.diff(steps).max() / 2:
         return math.nan
     return _mean_height(steps, np.interp(steps, alone.steps, alone.returns[task]))

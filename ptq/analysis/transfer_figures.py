@@ -1,4 +1,4 @@
-"""A report's figures of the tests on every task."""
+"""A report's figures of the evaluations on every task."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _MOST_NUMBERED = 12  # Columns of a matrix whose cells show their numbers.
 
 
 def tests_by_step(methods: Sequence[Method], quantity: str, intervals: Intervals) -> Any:
-    """A panel for each task, of its tested return. The permanent part alone is a thin line."""
+    """A panel for each task, of its evaluation return. The permanent part alone is a thin line."""
     from matplotlib.ticker import EngFormatter  # Slow to import.
 
     tasks = _tasks(methods)
@@ -42,7 +42,7 @@ def tests_by_step(methods: Sequence[Method], quantity: str, intervals: Intervals
         _shade_training(axes, methods, task)
         axes.set(xlabel="Environment steps", title=f"Task {task}")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    grid[0].set_ylabel(f"{quantity} in tests")
+    grid[0].set_ylabel(f"{quantity} in evaluations")
     title = "Thin lines: the permanent part alone. Grey: the task is being trained in every run"
     figure.suptitle(title, fontsize="medium")
     return figure
@@ -83,7 +83,9 @@ def transfer_matrices(methods: Sequence[Method], quantity: str) -> Any:
         if len(seeds) < len(method.seeds):
             title += f", seed {method.seeds[0]}"
         axes.set_title(wrapped(title, width - 0.5), fontsize="medium")
-    figure.suptitle(f"{quantity} in tests. A frame marks the task just trained", fontsize="medium")
+    figure.suptitle(
+        f"{quantity} in evaluations. A frame marks the task just trained", fontsize="medium"
+    )
     return figure
 
 
@@ -105,7 +107,7 @@ def _seeds_alike(method: Method) -> list[Tests]:
 
 
 def _matrix(seeds: Sequence[Tests], tasks: Sequence[int], part: str) -> np.ndarray:
-    """`[tasks, 1 + phases]` interquartile means: at the first test, and after each phase."""
+    """`[tasks, 1 + phases]` interquartile means: at the first evaluation, and after each phase."""
     by_seed = []
     for tests in seeds:
         places = [0, *(phase.last for phase in tests.phases[:_MOST_PHASES])]
@@ -132,7 +134,7 @@ def _draw_matrix(
             axes.text(column, row, text, ha="center", va="center", color=colour, fontsize="small")
     axes.set_xticks(range(1 + len(trained)), ["start", *map(str, trained)], fontsize="small")
     axes.set_yticks(range(len(tasks)), [str(task) for task in tasks])
-    axes.set(xlabel="After the phase of task", ylabel="Tested on task")
+    axes.set(xlabel="After the phase of task", ylabel="Evaluated on task")
 
 
 def _shade_training(axes: Any, methods: Sequence[Method], task: int) -> None:

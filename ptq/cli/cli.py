@@ -141,8 +141,8 @@ def _parents_settings(cls: type, recipe: str, chosen: Mapping[str, Any]) -> dict
     for name in ("preset", "agent"):  # Each stands for many settings, and the parent's would stay.
         if name in chosen and name in settings and chosen[name] != settings[name]:
             raise ConfigError(
-                f"a fork can change only rates, and {flag(name)} was {settings[name]} and is now "
-                f"{chosen[name]}"
+                f"a fork can change only real-valued hyperparameters, and {flag(name)} was "
+                f"{settings[name]} and is now {chosen[name]}"
             )
     return settings | {"init_from": None, "keep_at": None}
 

@@ -150,7 +150,8 @@ def _refuse_rebuilt_arrays(config: R, recipe: str, build: Build[R], built: Start
     for name, array in ours.items():
         if array.shape != () and not np.array_equal(array, theirs[name]):
             raise ConfigError(
-                f"a fork can change only rates, and these flags build another agent.{name}"
+                "a fork can change only real-valued hyperparameters, and these flags build "
+                f"another agent.{name}"
             )
 
 

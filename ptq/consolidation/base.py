@@ -1,4 +1,4 @@
-"""Moving knowledge from the transient part into the permanent one."""
+"""What every consolidation rule receives and offers."""
 
 import abc
 from typing import Any, NamedTuple, TypeVar

@@ -14,7 +14,7 @@ from ptq.transient.base import AbstractTransient
 
 
 class Consolidation(AbstractConsolidation):
-    """Teach the permanent what the transient has learned, then decay the transient.
+    """The paper's consolidation: fit the permanent to Q_P + Q_T, then decay the transient.
 
         target = Q_P(s, a) as stored while acting + Q_T(s, a) as it is now
 

@@ -15,7 +15,7 @@ from ptq.rules.bonuses import AbstractBonus
 
 
 class Rarity(AbstractBonus):
-    """scale · (1 − p)² for turning on a feature that a share p of all episodes have turned on.
+    """An exploration bonus: scale · (1 − p)² for a feature that a share p of episodes turn on.
 
     Args:
         features: They start each episode at 0 and stay on once set, as a `History`'s do. No step
@@ -55,9 +55,9 @@ class Rarity(AbstractBonus):
 
 
 class Stockpile(AbstractBonus):
-    """Φ(s′) − Φ(s), where Φ(s) = scale · Σ √min(sᵢ, enough) over some features.
+    """A shaping reward for resources: Φ(s′) − Φ(s), where Φ(s) = scale · Σ √min(sᵢ, enough).
 
-    A discount hides what supplies are worth when their use is far off. This pays for a gain at
+    A discount hides what supplies are worth when their use is far off. This rewards a gain at
     once, and most when little is held. It takes the same back for a loss, so no loop of steps earns
     anything. Φ(s′) is not discounted, so unlike potential-based shaping it does change the policy.
 

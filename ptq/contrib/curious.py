@@ -24,7 +24,7 @@ class _View(eqx.Module):
 
 
 class Curious(AbstractAgentWrapper):
-    """In a new context, tries every action before it lets the learner choose.
+    """Directed exploration: tries every action in a new context before the learner chooses.
 
     A rare context may answer to one action in dozens, which random actions would need hundreds of
     visits to find. This finds it in a few. It costs `tries` steps for each pair of a context and
@@ -61,7 +61,7 @@ class Curious(AbstractAgentWrapper):
         num_bins: Size = 4096,
     ) -> None:
         if agent.continuous:
-            raise ConfigError("Curious is for numbered actions, and these are continuous")
+            raise ConfigError("Curious is for discrete actions, and these are continuous")
         self.agent = agent
         self.tokenizers = tuple(tokenizers)
         count = as_size("the number of tokenizers", len(self.tokenizers))

@@ -32,7 +32,7 @@ _FADE = 0.75  # Of a cell's nearness, with each step away.
 
 
 class EgocentricView(AbstractPerception):
-    """A grid as seen by the agent in its centre: turned so that it faces ahead, and sharp nearby.
+    """Hand-made egocentric features of a grid: rotated with the player, and detailed nearby.
 
     The features, all multiples of 1/255 in [0, 1], are in order:
 

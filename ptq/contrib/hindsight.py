@@ -1,4 +1,4 @@
-"""Replaying steps as they would have paid in another regime."""
+"""Hindsight relabelling of rewards for other regimes."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -20,11 +20,11 @@ _MEMORY = 20  # Payoffs. Older ones fade, since a regime's place may be given to
 
 
 class Hindsight(AbstractSequenceTransform):
-    """Rewrites replayed sequences for other regimes of rewards, so that each step teaches them all.
+    """Hindsight relabelling: replays sequences with the rewards of other regimes.
 
     It is for regimes that differ only in what is paid, and that the observation shows, as it does
     behind `RewardRegimes`. A *payoff* is a reward to the nearest whole number, other than 0. The
-    mean payoff of each deed on each thing is kept for each regime. A rewritten sequence shows
+    mean payoff of each action on each object is kept for each regime. A rewritten sequence shows
     another regime, and has that one's payoffs wherever they are known. Andrychowicz et al. (2017)
     do the same with goals.
 
@@ -45,8 +45,8 @@ class Hindsight(AbstractSequenceTransform):
     relabels: ClassVar[bool] = True
 
     things: Things
-    totals: Float[Array, "regimes deeds things"]
-    counts: Float[Array, "regimes deeds things"]
+    totals: Float[Array, "regimes actions things"]
+    counts: Float[Array, "regimes actions things"]
     newest: Int[Array, ""]
     present: Float[Array, ""]
     start: int = eqx.field(static=True)
@@ -77,14 +77,14 @@ class Hindsight(AbstractSequenceTransform):
 
     def counted(self, steps: ReplayBatch) -> "Hindsight":
         """The payoffs after a rollout's steps."""
-        deeds, things = jax.vmap(jax.vmap(self.things))(steps.obs, steps.action)
+        action_ids, things = jax.vmap(jax.vmap(self.things))(steps.obs, steps.action)
         payoffs = jnp.round(steps.reward)
         # The belief after a payoff has taken it into account, and so is the one to go by.
         beliefs = steps.reached_obs[..., self.start : self.stop]
         regimes = jnp.argmax(beliefs, axis=-1).astype(jnp.int32)
         is_counted = (payoffs != 0) & (beliefs.max(axis=-1) > _SURE)
         # Whole numbers are summed apart, so that the order of the additions cannot matter.
-        blank = jnp.zeros_like(self.counts).at[regimes, deeds, things]
+        blank = jnp.zeros_like(self.counts).at[regimes, action_ids, things]
         totals = self.totals + blank.add(jnp.where(is_counted, payoffs, 0.0))
         counts = self.counts + blank.add(is_counted)
         fading = _MEMORY / jnp.maximum(counts, _MEMORY)
@@ -110,12 +110,12 @@ class Hindsight(AbstractSequenceTransform):
         shown = jnp.take_along_axis(beliefs, swap[None], axis=-1)
         regimes = jnp.take_along_axis(swap.T, played[1:], axis=0)
 
-        deeds, things = jax.vmap(jax.vmap(self.things))(sequences.obs[:-1], sequences.actions)
+        action_ids, things = jax.vmap(jax.vmap(self.things))(sequences.obs[:-1], sequences.actions)
         means, is_known = self._payoffs()
         own_payoffs = jnp.round(sequences.rewards)
         is_changed = (own_payoffs != 0) & (regimes != played[1:])
-        is_changed &= is_known[regimes, deeds, things]
-        changes = jnp.where(is_changed, means[regimes, deeds, things] - own_payoffs, 0.0)
+        is_changed &= is_known[regimes, action_ids, things]
+        changes = jnp.where(is_changed, means[regimes, action_ids, things] - own_payoffs, 0.0)
         return sequences._replace(
             obs=sequences.obs.at[:, :, self.start : self.stop].set(shown),
             rewards=sequences.rewards + changes,
@@ -124,12 +124,12 @@ class Hindsight(AbstractSequenceTransform):
     def _payoffs(self) -> tuple[Array, Array]:
         """The mean payoffs, and where they are known.
 
-        A deed that has paid much the same on all things is taken to pay that on a new one.
+        An action that has paid much the same on all objects is taken to pay that on a new one.
         """
         is_met = self.counts > 0
         means = self.totals / jnp.maximum(self.counts, 1)
-        deed_counts = self.counts.sum(axis=2, keepdims=True)
-        deed_means = self.totals.sum(axis=2, keepdims=True) / jnp.maximum(deed_counts, 1)
-        spread = (self.counts * jnp.abs(means - deed_means)).sum(axis=2, keepdims=True)
-        is_steady = spread < 0.25 * deed_counts
-        return jnp.where(is_met, means, deed_means), is_met | is_steady
+        action_counts = self.counts.sum(axis=2, keepdims=True)
+        action_means = self.totals.sum(axis=2, keepdims=True) / jnp.maximum(action_counts, 1)
+        spread = (self.counts * jnp.abs(means - action_means)).sum(axis=2, keepdims=True)
+        is_steady = spread < 0.25 * action_counts
+        return jnp.where(is_met, means, action_means), is_met | is_steady

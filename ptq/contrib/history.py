@@ -15,7 +15,7 @@ from ptq.features.perception import AbstractPerception, Symmetry
 
 
 class History(AbstractPerception):
-    """Adds to another perception's features what has happened in the episode so far.
+    """A preprocessor that adds the episode's history of items and rewards to other features.
 
     Where a reward is paid once an episode, an observation alone does not say whether it is still
     to be had. Each added feature starts at 0, and once set stays set. There is one for each action,

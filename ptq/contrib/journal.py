@@ -1,4 +1,4 @@
-"""A record of the episode that needs no knowledge of the task."""
+"""A summary of the episode that needs no knowledge of the task."""
 
 import dataclasses
 import math
@@ -25,7 +25,7 @@ class Page(NamedTuple):
 
 
 class Journal(AbstractSameActions):
-    """The observation, and what has happened in the episode so far.
+    """A preprocessor that adds a task-independent summary of the episode to the observation.
 
     A reward that is paid once an episode leaves no trace in most observations. `History` is told
     which features to watch for it. This watches them all, and reads no field's name. The features

@@ -17,7 +17,7 @@ _FLOOR = 0.02  # So that what every episode reaches is still drawn now and then.
 
 
 class Landmarks(AbstractSequenceSampler):
-    """Where in a replay each of some features was turned on, for a `Rehearsal` to return to.
+    """A sequence sampler that replays the steps leading up to rare events.
 
     A feature that n steps have turned on, in a share p of the episodes, is drawn in proportion to
 

@@ -14,7 +14,7 @@ from ptq.features.vectors import squashed_rewards
 
 
 class LastStep(AbstractSameActions):
-    """Adds to the observation the last action, one-hot, and its reward. At first both are zeros.
+    """A preprocessor that adds the previous action, one-hot, and its reward. Both start at zero.
 
     Args:
         layout: The environment's.

@@ -19,7 +19,7 @@ _TINT_SCALE = 3  # A patch has few tints beside its many pixels, and they must c
 
 
 class Mosaic(AbstractSameActions):
-    """Cuts an image into square patches, and makes a cell of each.
+    """A preprocessor that divides an image into square patches, each a cell of a grid.
 
     With g the mean of a pixel's channels, and b the mean of g over the patch, a cell holds:
 

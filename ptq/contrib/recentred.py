@@ -1,4 +1,4 @@
-"""A grid that stands still, as seen from the one thing that is alone in it."""
+"""A preprocessor that centres the grid on the player."""
 
 import dataclasses
 import math
@@ -15,7 +15,7 @@ from ptq.features.perception import AbstractSameActions
 
 
 class Recentred(AbstractSameActions):
-    """Rolls a grid so that its middle holds the first channel that is on in exactly one cell.
+    """Centres the grid on the player: the first channel that is on in exactly one cell.
 
     In most grid games that cell is the player, so what is learned of a neighbour in one place then
     holds in all. If no channel is alone, the grid is not rolled.

@@ -1,4 +1,4 @@
-"""Exploration that answers to disappointment."""
+"""Temporally extended exploration."""
 
 from typing import Any, ClassVar
 
@@ -24,12 +24,12 @@ class _View(eqx.Module):
 
 
 class Restless(AbstractAgentWrapper):
-    """When no reward has come for a while, now and then repeats a random action.
+    """Temporally extended ε-greedy: repeats a random action after a spell without reward.
 
     After a change, a learner may settle for nothing: it has learned that its old place is bad, and
     still believes the same of the others. Runs of one action (Dabney et al., 2021) reach those
     places, where single random actions would not. A reward above 0 ends a run at once, and leaves
-    the learner in charge, so this suits tasks that pay often.
+    the learner in charge, so this suits tasks with frequent rewards.
 
     Args:
         agent: The learner. It must be able to learn from actions that it did not choose.
@@ -67,7 +67,7 @@ class Restless(AbstractAgentWrapper):
         key: PRNGKeyArray,
     ) -> None:
         if agent.continuous:
-            raise ConfigError("Restless is for numbered actions, and these are continuous")
+            raise ConfigError("Restless is for discrete actions, and these are continuous")
         self.agent = agent
         self.patience = as_size("patience", patience, low=0, high=2**30)
         self.chance = as_rate("chance", chance, high=1)

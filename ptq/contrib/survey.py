@@ -29,7 +29,7 @@ class Chart(NamedTuple):
 
 
 class Survey(AbstractSameActions):
-    """The observation, and how much of the world has been in view in this episode.
+    """A preprocessor that maps the cells seen in the episode, and adds the map's coverage.
 
     The observation gives no position, so the agent is taken to have gone one cell ahead whenever
     the terrain of two or more cells changed. It then loses count on ground that is all alike, and
@@ -51,7 +51,7 @@ class Survey(AbstractSameActions):
         env = ptq.envs.CraftaxClassic()
         survey = ptq.Survey(env.layout, env.num_actions, side=64)
         view = ptq.EgocentricView(survey.layout, env.num_actions)
-        bonus = ptq.Stockpile([view.share("surveyed")], scale=5)  # Pays for new ground.
+        bonus = ptq.Stockpile([view.share("surveyed")], scale=5)  # Rewards new ground.
         ```
     """
 

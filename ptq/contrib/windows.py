@@ -1,4 +1,4 @@
-"""A permanent network that learns where in a grid to look."""
+"""A permanent network with learned spatial pooling."""
 
 import math
 
@@ -66,7 +66,7 @@ class Embedding(eqx.Module):
 
 
 class PermanentWindows(AbstractNetwork):
-    """Windows that each average the cells in a part of the grid, then dense layers.
+    """Spatial attention: learned Gaussian windows pool the grid, and dense layers follow.
 
         oᵢ = √(Σ wᵢ(cell) · cell)        wᵢ(cell) ∝ exp(−½ |(cell − μᵢ) / σᵢ|²)
 

@@ -203,8 +203,8 @@ class AbstractEnvironment(eqx.Module):
     def held_tasks(self) -> tuple["AbstractEnvironment", ...]:
         """The environment as it would be if it stayed on one task, for each of its tasks.
 
-        They are in the order of the `task` in `info`. Tests during training play each of them,
-        and share one compiled program if they differ only in arrays.
+        They are in the order of the `task` in `info`. Evaluations during training play each of
+        them, and share one compiled program if they differ only in arrays.
         """
         return (self,)
 

@@ -72,7 +72,7 @@ class ShuffledActions(AbstractChange):
 
     def check(self, env: AbstractEnvironment) -> None:
         if env.continuous:
-            raise ConfigError("ShuffledActions is for numbered actions, and these are continuous")
+            raise ConfigError("ShuffledActions is for discrete actions, and these are continuous")
         for action in self.kept:
             as_size("kept", action, low=0, high=env.num_actions - 1)
         if env.num_actions - len(set(self.kept)) < 2:
@@ -113,7 +113,7 @@ class ShuffledChannels(AbstractChange):
 
 
 class CostlyAchievements(AbstractChange):
-    """A regime decides which achievements earn 2 less, so that one which paid 1 costs 1.
+    """A regime decides which achievements earn 2 less, so that one with a reward of 1 gives −1.
 
     Its rule is a mask over the environment's `achievements`. Other rewards stay as they are.
 

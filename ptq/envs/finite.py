@@ -24,7 +24,7 @@ class _State(eqx.Module):
 
 
 class FiniteTasks(AbstractEnvironment):
-    """Finite MDPs that take turns, each for some episodes, with the boundaries announced.
+    """A sequence of finite MDPs, each for some episodes, with announced task boundaries.
 
     The outcome's `info` holds the `task`. Tables may leave out leading axes along which they are
     the same.

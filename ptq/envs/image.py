@@ -44,10 +44,10 @@ class _Ring(AbstractEnvironment):
 class ImageMDP(AbstractEnvironment):
     """A ring of states, each seen as a random image from its own pool. It never ends.
 
-    There are as many actions as states. In task p and state s, action (s + p) mod states pays 1 and
-    advances with probability 0.8. Any other pays −0.3 and advances with probability 0.2. Rewards
-    have Gaussian noise of σ = 0.01. With five states, a random policy earns −0.04 a step, and the
-    best one under ε = 0.2 earns 0.792.
+    There are as many actions as states. In task p and state s, action (s + p) mod states earns 1
+    and advances with probability 0.8. Any other earns −0.3 and advances with probability 0.2.
+    Rewards have Gaussian noise of σ = 0.01. With five states, a random policy earns −0.04 a step,
+    and the best one under ε = 0.2 earns 0.792.
 
     Args:
         images: Bytes, as `[states, pool, rows, columns, channels]`. An observation is one of them,

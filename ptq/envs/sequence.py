@@ -1,4 +1,4 @@
-"""A continual task, made of environments that take turns."""
+"""A continual task: a sequence of environments."""
 
 import functools
 import math
@@ -28,7 +28,7 @@ class _State(eqx.Module):
 
 
 class TaskSequence(AbstractEnvironment):
-    """Tasks that take turns of a fixed number of steps. The outcome's `info` holds the `task`.
+    """A sequence of tasks, each for a fixed number of steps. The outcome's `info` holds `task`.
 
     Observations are padded with zeros to the largest grid and the longest list of other values.
     Tasks whose values differ in kind or in scale get places of their own in the observation.

@@ -31,7 +31,7 @@ _PRIZES = {"A": 1.0, "b": 0.3, "X": -1.0}
 
 
 def gridworld(episodes_per_task: Size = 100) -> FiniteTasks:
-    """A 5×5 grid, entered in the centre and left by a corner. Four tasks pay at different corners.
+    """A 5×5 grid, entered in the centre and left by a corner. Its four tasks differ in rewards.
 
     State 5·row + column is seen as (row, column) / 4. The actions are up, right, down and left. One
     time in ten the move is to either side instead, and a wall stops it.
@@ -57,10 +57,11 @@ def gridworld(episodes_per_task: Size = 100) -> FiniteTasks:
 def chain(
     episodes_per_task: Size = 50, look: str = "rainbow", *, moving_light: bool = False
 ) -> FiniteTasks:
-    """Seven states in a row, entered in the middle. The ends pay (1, 0.1), then (0.1, 1).
+    """Seven states in a row, entered in the middle. The ends give (1, 0.1), then (0.1, 1).
 
     The actions are left and right, and one time in ten they are reversed. A state is seen as its
-    red, green and blue, and a light that is set by the end that pays more in the first task.
+    red, green and blue, and a light that is set by the end with the higher reward in the first
+    task.
 
     Args:
         episodes_per_task: Episodes between boundaries.

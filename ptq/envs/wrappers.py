@@ -93,7 +93,7 @@ class StickyActions(_AbstractWrapper):
 
     def __init__(self, env: AbstractEnvironment, probability: ArrayLike = 0.1) -> None:
         if env.continuous:
-            raise ConfigError("sticky actions are for numbered actions, and these are continuous")
+            raise ConfigError("sticky actions are for discrete actions, and these are continuous")
         self.env = env
         self.probability = as_rate("probability", probability, high=1)
 

@@ -24,7 +24,7 @@ def mix(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
 
 
 class MinHash(eqx.Module):
-    """signature[k] = min over the tokens x of h_k(x).
+    """MinHash locality-sensitive hashing: signature[k] = min over the tokens x of h_k(x).
 
     Two sets agree at an entry with probability equal to their Jaccard similarity (Broder, 1997).
     Each h_k(x) = a_k · mix(x ^ seed) + b_k mod 2³², with a_k odd, is a permutation. Affine maps

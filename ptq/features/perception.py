@@ -1,4 +1,4 @@
-"""What an agent makes of its observations before any part learns from them."""
+"""Observation preprocessors."""
 
 import abc
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ class Symmetry(NamedTuple):
 
 
 class AbstractPerception(eqx.Module):
-    """Turns observations into features, and may keep a memory of the episode to do so.
+    """An observation preprocessor, which may keep a memory of the episode.
 
     It learns nothing, and is given only what the agent saw, did and earned.
     """

@@ -12,7 +12,7 @@ from ptq.features.tokens import AbstractTokenizer
 
 
 class TileTokens(AbstractTokenizer):
-    """Overlapping tiles along each value, with a token for the tile that it is in, in each tiling.
+    """Tile coding: for each value and each of several tilings, a token for the tile that it is in.
 
     The tilings are evenly shifted, so two values a share f of a tile apart have 1 − f of their
     tokens in common. A MinHash band then joins tiles of several values, as tile coding does. Tiles

@@ -24,9 +24,10 @@ class AbstractFeatures(NonTrainable):
 
 
 class FourierFeatures(AbstractFeatures):
-    """cos(π c·x) for every c in {0, ..., order}^dim, for x in [0, 1]^dim (Konidaris et al., 2011).
+    """The Fourier basis (Konidaris et al., 2011): cos(π c·x) for each c in {0, ..., order}^dim.
 
-    The vectors c are in lexicographic order, so the first feature is the constant 1.
+    x lies in [0, 1]^dim. The vectors c are in lexicographic order, so the first feature is the
+    constant 1.
 
     Example:
         ```python

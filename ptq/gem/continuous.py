@@ -151,7 +151,7 @@ class TD3(_AbstractActorCriticAgent):
 
 
 class ContinuousGEM(_AbstractActorCriticAgent):
-    """An actor whose critics learn from planned returns (Hu et al., 2021).
+    """Generalizable Episodic Memory (Hu et al., 2021): critics that learn from planned returns.
 
     Each twin is a pair of critics. After each rollout the target copies move once, the whole replay
     is planned anew, and each pair is fitted to its own targets.

@@ -1,4 +1,4 @@
-"""Generalizable Episodic Memory for numbered actions."""
+"""Generalizable Episodic Memory for discrete actions."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -34,7 +34,7 @@ class _Learners(NamedTuple):
 
 
 class DiscreteGEM(AbstractReplayAgent):
-    """Twin Q-networks that learn from planned returns (Hu et al., 2021). It acts on their mean.
+    """Generalizable Episodic Memory (Hu et al., 2021) with twin Q-networks. It acts on their mean.
 
     After each rollout the target copies move toward the twins, the whole replay is planned anew,
     and each twin is fitted to its own targets, on its own samples. The planner bootstraps from

@@ -1,3 +1,3 @@
-"""Gradient steps, and the rates and regularisers that go with them."""
+"""Gradient steps, with their schedules and regularisers."""
 
 import ptq._core.shapes  # noqa: F401

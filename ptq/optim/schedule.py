@@ -1,4 +1,4 @@
-"""Rates that change with the number of environment steps."""
+"""Hyperparameters that change with the number of environment steps."""
 
 import abc
 import math

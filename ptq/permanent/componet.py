@@ -1,4 +1,4 @@
-"""CompoNet, the paper's baseline that is told when the task changes."""
+"""CompoNet, the paper's baseline that uses task boundaries."""
 
 import math
 

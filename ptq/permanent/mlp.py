@@ -15,7 +15,7 @@ _DEFAULT_DEPTH = 4
 
 
 class PermanentMLP(AbstractNetwork):
-    """input_norm → depth × (linear, LayerNorm, ReLU) → linear.
+    """The paper's permanent network: input_norm → depth × (linear, LayerNorm, ReLU) → linear.
 
     Weights start LeCun truncated normal, and biases at zero.
 

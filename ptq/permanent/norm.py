@@ -143,7 +143,7 @@ class BatchRenorm(AbstractNorm):
 
 
 class RunningNorm(AbstractNorm):
-    """(x − μ) / √(σ² + ε) with running μ and σ², the same for acting and training.
+    """Running normalisation, (x − μ) / √(σ² + ε), which is the same for acting and training.
 
     Args:
         size: Length of an input.

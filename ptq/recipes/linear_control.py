@@ -18,7 +18,7 @@ from ptq.cli.numbers import Bounds, Count, Fraction
 
 __all__ = ["Config", "main"]
 
-_ADAPTED = 0.9  # The return that counts as re-adapted. The ends pay 1 and 0.1.
+_ADAPTED = 0.9  # The return that counts as re-adapted. The ends give rewards of 1 and 0.1.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""Tune each method of a study on the first part of a life, and run the winners on new seeds."""
+"""Tune each method of a study on the first part of a run, and run the winners on new seeds."""
 
 import sys
 from collections.abc import Sequence

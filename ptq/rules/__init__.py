@@ -1,3 +1,3 @@
-"""Targets, schedules, exploration, optimisation and consolidation."""
+"""Targets, reward transforms, exploration and replay."""
 
 import ptq._core.shapes  # noqa: F401

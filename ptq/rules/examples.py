@@ -10,7 +10,7 @@ from ptq.rules.targets import squared_error, taken
 
 
 class Examples(NamedTuple):
-    """Steps and their targets, in streams: an environment's rollout, or a rehearsed sequence.
+    """Steps and their targets, in streams: an environment's rollout, or a replayed sequence.
 
     Attributes:
         obs: s.

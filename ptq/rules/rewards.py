@@ -116,9 +116,11 @@ class BonusSum(_AbstractChain):
         self.transforms = bonuses
 
     def transform(self, steps: RewardedSteps) -> Float[Array, "time streams"]:
-        unrewarded = steps._replace(reward=jnp.zeros_like(steps.reward))
-        bonuses = [bonus.transform(unrewarded) for bonus in self.transforms]
-        return steps.reward + functools.reduce(jnp.add, bonuses)
+        bare = steps._replace(
+            reward=jnp.zeros_like(steps.reward), terminated=jnp.zeros_like(steps.terminated)
+        )
+        bonuses = [bonus.transform(bare) for bonus in self.transforms]
+        return steps.plus(functools.reduce(jnp.add, bonuses))
 
 
 class ClipRewards(AbstractRewardTransform):

@@ -35,7 +35,7 @@ def drive(
         program: The compiled loop.
         state: Its state at `ledger.step`. It is used up.
         ledger: Takes the logs and the checkpoints.
-        hooks: The callbacks and the tests. A callback may end the run sooner.
+        hooks: The callbacks and the evaluations. A callback may end the run sooner.
         total: The last step, which is at the end of a rollout.
         checkpoint_every: Steps between checkpoints, or `None` to go by the clock.
         show: Called after each call of the program.

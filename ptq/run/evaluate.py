@@ -77,7 +77,7 @@ def evaluate(
     if task != "changing":
         env, described = held(env, task, level)
     elif level is not None:
-        raise ConfigError('a level holds the environment still, and task="changing" does not')
+        raise ConfigError('a level fixes the environment, and task="changing" does not')
     episodes = as_size("episodes", episodes)
     num_envs = min(as_size("num_envs", num_envs), episodes)
     max_steps = as_size("max_steps", max_steps)

@@ -1,4 +1,4 @@
-"""Tests of the agent on every task while it trains, which go to `evaluations.csv`."""
+"""Evaluations of the agent on every task while it trains, which go to `evaluations.csv`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -43,7 +43,7 @@ class _Episodes(NamedTuple):
 class Evaluator:
     """Plays copies of the agents on each of the environment's `held_tasks`.
 
-    It keeps no state, and every test of a seed and a task is in the same worlds.
+    It keeps no state, and every evaluation of a seed and a task is in the same worlds.
 
     Args:
         starts: What each seed began with, in the whole environment.
@@ -68,23 +68,25 @@ class Evaluator:
         tasks = first.env.held_tasks()
         if "task" in program.trace["info"] and tasks[0] is first.env:
             raise ArgumentError(
-                f"`eval_every` tests each task alone, and {type(first.env).__name__} logs a task "
+                f"`eval_every` plays each task alone, and {type(first.env).__name__} logs a task "
                 "but has no held_tasks of its own",
                 eval_every="--eval-every",
             )
         if any(still_drifts(task) for task in tasks):
             raise ArgumentError(
-                "`eval_every` holds one thing still at a time, and a parameter would go on "
+                "`eval_every` fixes one change at a time, and a parameter would go on "
                 "drifting within each of this environment's tasks",
                 eval_every="--eval-every",
             )
-        with evaluating(first.env, untrained=True):  # It refuses now what a test would later.
+        with evaluating(
+            first.env, untrained=True
+        ):  # It refuses now what an evaluation would later.
             pass
         only_task = options.only_task
         self._numbers = range(len(tasks)) if only_task is None else [only_task]
         # What is being trained, if the environment does not say.
         self._unlogged = self._numbers[0] if len(self._numbers) == 1 else NO_TASK
-        as_played(  # So that an agent which cannot be tested is refused before it is trained.
+        as_played(  # So that an agent which cannot be evaluated is refused before it is trained.
             first.agent,
             first.env,
             mode="frozen",
@@ -101,10 +103,11 @@ class Evaluator:
         return [*columns, "permanent_return"] if self._has_transient else columns
 
     def next_step(self, step: int) -> int:
-        """The first test after this step.
+        """The first evaluation after this step.
 
-        It is at the last end of a rollout up to a multiple of `eval_every`. So the tests do not
-        drift, and one that is due at a switch sees an agent that knows nothing of the next task.
+        It is at the last end of a rollout up to a multiple of `eval_every`. So the evaluations do
+        not drift, and one that is due at a switch sees an agent that knows nothing of the next
+        task.
         """
         multiple = ceil_div(step + self._rollout_steps, self._every) * self._every
         return multiple - multiple % self._rollout_steps

@@ -1,4 +1,4 @@
-"""What happens between calls of the compiled loop: callbacks, and tests on every task."""
+"""What happens between calls of the compiled loop: callbacks, and evaluations on every task."""
 
 import contextlib
 import math
@@ -83,11 +83,12 @@ class Hooks:
                 self._evaluate(state)
 
     def end(self, state: Arrays) -> None:
-        """The last test. Like the last row of metrics, it is in no checkpoint."""
+        """The last evaluation. Like the last row of metrics, it is in no checkpoint."""
         step = self._ledger.step
         if self._plan.evaluator is None:
             return
-        # A test within the last rollout stands for the end, which only rounding has put later.
+        # An evaluation within the last rollout stands for the end, which only rounding has put
+        # later.
         last = hosts.lead(self._ledger.logs.last_evaluation)
         if not last or step - last > self._plan.program.rollout_steps:
             self._evaluate(state)

@@ -245,7 +245,8 @@ class Ledger:
             notice(f"Checkpoint {path.name} is damaged ({fault}); moved it to {aside}")
         self.logs.has_evaluations = (checkpoint.path / self.logs.evaluations.name).exists()
         self.logs.has_switches = (checkpoint.path / self.logs.switches.name).exists()
-        # The last test follows the last checkpoint, and a call without tests would not repeat it.
+        # The last evaluation follows the last checkpoint, and a call without evaluations would not
+        # repeat it.
         is_left_alone = checkpoint.step == self._total and not self._evaluates
         for path in self.logs.paths:
             if not (is_left_alone and path == self.logs.evaluations and path.exists()):

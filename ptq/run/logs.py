@@ -111,14 +111,15 @@ class Logs:
         self._switches_are_new = True
 
     def last_evaluation(self) -> int | None:
-        """The step of the last test, if there has been one."""
+        """The step of the last evaluation, if there has been one."""
         rows = _read(self.evaluations) if self.has_evaluations else ()
         return max((int(row[1]) for row in rows), default=None)
 
     def adopt_evaluations(self, step: int) -> bool:
         """Go on with an `evaluations.csv` that is in no checkpoint, if a run wrote it.
 
-        Tests that are added to a run start at its checkpoint's step, and no later row is kept.
+        Evaluations that are added to a run start at its checkpoint's step, and no later row is
+        kept.
         """
         with self.evaluations.open(newline="", encoding="utf-8", errors="replace") as file:
             header, *rows = [*csv.reader(file)] or [[]]

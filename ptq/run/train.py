@@ -85,7 +85,7 @@ def train(
         key: The source of all randomness, or one for each seed. By default made from the seeds.
         seed: The first seed, as the logs name it.
         num_seeds: How many seeds run side by side. By default, one for each agent given.
-        num_devices: Devices to deal the seeds among, or the environments of a single seed. By
+        num_devices: Devices to shard the seeds over, or the environments of a single seed. By
             default as many as the seeds divide among. A run on one stays on its agent's device.
         out: The run folder. By default a new one under `runs/`.
         resume: Continue the run in `out`, or start it if there is none.
@@ -107,13 +107,16 @@ def train(
             take `seed`, `env` and `previous`, the agent one rollout earlier. It returns `None`, or
             numbers for `metrics.csv` with the same names every time, or raises `StopTraining`.
         callback_every: Steps between their calls. By default `log_every`.
-        eval_every: Steps between tests on every task, which go to `evaluations.csv`.
-        eval_episodes: Episodes in a test of one task.
-        eval_steps: Where a test's episode is cut. By default 100,000, or 1,000 if it never ends.
-        eval_epsilon: The chance of a random action in tests. By default they explore as training.
+        eval_every: Steps between evaluations on every task, which go to `evaluations.csv`.
+        eval_episodes: Episodes in an evaluation of one task.
+        eval_steps: Where an evaluation's episode is cut. By default 100,000, or 1,000 if it never
+            ends.
+        eval_epsilon: The chance of a random action in evaluations. By default they explore as
+            training.
         only_task: Train on this one of the environment's tasks, as forward transfer needs.
         fork: `RUN` or `RUN@STEP`, whose whole state and logs this run goes on from. The agent must
-            be built as that one was, apart from its rates. `steps` counts the parent's too.
+            be built as that one was, apart from its real-valued hyperparameters. `steps` counts the
+            parent's too.
         keep_at: Steps, rounded up to whole rollouts, whose checkpoints are kept for good.
         allow_inexact_resume: Resume a Gymnasium environment although some of its state, such as a
             curriculum's, is seen to be lost.

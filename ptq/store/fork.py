@@ -98,4 +98,6 @@ def _is_rate(was: str, now: str) -> bool:
 
 
 def _refusal(name: str, was: Any, now: Any) -> ConfigError:
-    return ConfigError(f"a fork can change only rates, and {name} was {was} and is now {now}")
+    return ConfigError(
+        f"a fork can change only real-valued hyperparameters, and {name} was {was} and is now {now}"
+    )

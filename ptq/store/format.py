@@ -31,7 +31,7 @@ ADJUSTABLE = (
     "float32_matmul",
 )
 
-# Settings that may change until a run's first test.
+# Settings that may change until a run's first evaluation.
 OF_TESTS = ("eval_episodes", "eval_steps", "eval_epsilon")
 
 # Settings that the readers of a run folder count with.
@@ -56,7 +56,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def binding_settings(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's settings, without those of its tests if it has had none."""
+    """A run's settings, without those of its evaluations if it has had none."""
     has_tests = (folder / "evaluations.csv").exists()
     return {name: value for name, value in settings.items() if has_tests or name not in OF_TESTS}
 

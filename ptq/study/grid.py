@@ -231,7 +231,7 @@ def _check_report(study: Study) -> None:
             )
         if job.settings["fork"] or job.settings["only_task"] is not None:
             raise ConfigError(
-                f"{study.path}: from_scratch is for whole lives, not fork or only_task"
+                f"{study.path}: from_scratch is for whole runs, not fork or only_task"
             )
 
 

@@ -153,7 +153,7 @@ class _Search:
         return {"state": state, "score": score, "steps": steps}
 
     def _config(self, trial: Trial) -> Any:
-        """The method's settings at this point, for the first part of its life."""
+        """The method's settings at this point, for the first part of its run."""
         whole = self._method.config(settings_at(self._method, trial["point"]))
         steps = math.ceil(whole.steps * self._budget.percent / 100)
         is_tested = self._budget.score == "average_performance"
@@ -186,7 +186,7 @@ class _Search:
         return score if math.isfinite(score) else None
 
     def _tested_score(self, after: int) -> float | None:
-        """The mean return in the latest test, unless that is from before this step."""
+        """The mean return in the latest evaluation, unless that is from before this step."""
         tests: Any = ptq.analysis.load_evaluations(self._run_folder)
         latest = tests[tests["step"] == tests["step"].max()]
         return float(latest["return"].mean()) if latest["step"].max() > after else None

@@ -53,7 +53,7 @@ class Placement:
             num_dealt = num_envs
         if num_dealt % num_devices != 0:
             raise ConfigError(
-                f"num_{self._axis} ({num_dealt}) cannot be dealt evenly among {num_devices} devices"
+                f"num_{self._axis} ({num_dealt}) cannot be split evenly over {num_devices} devices"
             )
 
         num_memories = hosts.count() if home.platform == "cpu" else num_devices

@@ -9,7 +9,7 @@ from ptq.transient.table import AbstractTable, Address
 
 
 class IndexHashTable(AbstractTable):
-    """Hashed rows with no tags or slots, so observations that collide share their values.
+    """The index hash table (IHT): rows without tags, so colliding observations share values.
 
     `get` adds one row from each of the T tables, and `update` gives each of them step / T.
     To look at the tables, read `true_values`: the field `values` leaves out the decays in `scale`.

@@ -13,7 +13,7 @@ from ptq.transient.table import AbstractTable, Address
 
 
 class HashedMemory(AbstractTransient):
-    """Tables addressed by locality-sensitive hashing.
+    """The paper's transient: tables of action values, addressed by locality-sensitive hashing.
 
     The signature of an observation's tokens is cut into one band per table, and each band hashes
     to a bin. Sets of Jaccard similarity J share a band of R = hashes / tables values with

@@ -15,7 +15,9 @@ _FEW = 16  # Up to this many environments, an accelerator makes a round of puts 
 
 
 class SlotTables(AbstractTable):
-    """T tables of bins, each bin a least-recently-put cache of tagged action values.
+    """The paper's slot memory: hash tables whose bins are caches of tagged action values.
+
+    There are T tables. A full bin evicts the slot that was put least recently.
 
         Q_T(s, a) = Σ_tables Σ_slots w · value[a]        update: value[a] += w · step / T
 

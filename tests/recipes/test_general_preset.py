@@ -25,7 +25,9 @@ def test_the_agent_is_the_same_in_both_recipes_and_reads_no_name(monkeypatch):
     agent, game = built(craftax_online, "--width 8")
     cell = nameless(game.layout.cell)
     layout = dataclasses.replace(game.layout, cell=cell, extras=nameless(game.layout.extras))
-    monkeypatch.setattr(gymnax_online, "make_environment", lambda *_: Blank(layout, game.num_actions))
+    monkeypatch.setattr(
+        gymnax_online, "make_environment", lambda *_: Blank(layout, game.num_actions)
+    )
     other, _ = built(gymnax_online, "--width 8")
     assert eqx.tree_equal(agent.agent, other.agent)
     assert isinstance(agent.agent.permanent.network, ptq.PermanentWindows)

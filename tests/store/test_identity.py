@@ -69,7 +69,7 @@ def test_another_rate_is_another_method_and_needs_a_fork(tmp_path, capsys):
     train(optax.sgd(0.1), "a")
     with pytest.raises(ptq.ConfigError, match=r"step_size=-0.1\) and is now .*-0.2"):
         train(optax.sgd(0.2), "a")
-    with pytest.raises(ptq.ConfigError, match="a fork can change only rates"):
+    with pytest.raises(ptq.ConfigError, match="a fork can change only real-valued hyperparameters"):
         train(optax.chain(optax.clip(1.0), optax.sgd(0.1)), "c", fork=tmp_path / "a")
     train(optax.sgd(0.2), "b", fork=tmp_path / "a")
     assert "to function: scale(step_size=-0.2)" in capsys.readouterr().err

@@ -155,7 +155,7 @@ def test_the_winner_lives_on_new_seeds_and_the_report_gives_its_budget(capsys):
     read(STUDY.replace("trials = 6", "trials = 2"))
     assert "ptq.recipes.tune" in refusal(study.main, "s.toml", capsys)
     tune.main(["s.toml", "--out", "out"])
-    assert "2 trials, on 50% of a life and 1 seed" in capsys.readouterr().out
+    assert "2 trials, on 50% of a run and 1 seed" in capsys.readouterr().out
 
     tried = json.loads(Path("out/run/search/trials.json").read_text())["trials"]
     stored = json.loads(Path("out/run/seed-100/config.json").read_text())["config"]

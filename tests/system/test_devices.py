@@ -99,7 +99,7 @@ assert traffic and not [shapes for shapes in traffic if "4099" in shapes]
 """
     errors = finish(launch("-c", script, **TWO_DEVICES))
     assert "envs over 2 devices" in errors and "seeds over 2 devices" in errors
-    assert "num_seeds (3) cannot be dealt evenly among 2" in errors
+    assert "num_seeds (3) cannot be split evenly over 2" in errors
     assert_same_learning(toys.main(flags(tmp_path / "envs")).out, alone, (5,))
     assert_same_learning(toys.main(flags(tmp_path / "seeds")).out, alone, (5, 6))
 
