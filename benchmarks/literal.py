@@ -3,7 +3,7 @@
 Every call hashes its observation, the network runs twice a step, parallel environments are served
 one after another, ages come from a clock, and a decay multiplies the whole table. Only the
 tokenizer, the hash functions and the network are shared with the library. Where the pseudocode is
-silent or differs, this follows docs/methods.md.
+silent or differs, this follows docs/departures.md.
 """
 
 from typing import Any, NamedTuple

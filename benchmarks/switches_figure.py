@@ -1,4 +1,4 @@
-"""Draws one life through several switches, with and without the transient, over the agent's belief.
+"""Draws one run through several switches, with and without the transient, over the agent's belief.
 
 python benchmarks/switches_figure.py RUN ABLATED_RUN docs/figures/switches.png
 

@@ -1,5 +1,7 @@
+import ctypes
 import gc
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -7,11 +9,14 @@ from pathlib import Path
 import equinox as eqx
 import hypothesis
 import jax
+import psutil
 import pytest
 
 from ptq.system import caches, machine
 
 ROOT = Path(__file__).parents[1]
+GROWTH = 900 * 2**20  # Bytes by which a worker may grow between two clearings.
+next_clearing = GROWTH
 hypothesis.settings.register_profile("ptq", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("ptq")
 # Tracing makes millions of objects, and by default Python would walk them all again and again.
@@ -43,13 +48,31 @@ def compilation_cache(tmp_path_factory, pytestconfig):
     caches.use_compilation_cache()
 
 
+@pytest.fixture(autouse=True)
+def little_memory():
+    """Drop traces and compiled programs whenever they have grown large."""
+    global next_clearing
+    yield
+    process = psutil.Process()
+    if process.memory_info().rss > next_clearing:
+        clear_caches()
+        next_clearing = process.memory_info().rss + GROWTH
+
+
 @pytest.fixture(scope="module", autouse=True)
 def few_programs():
-    """Traces and compiled programs take gigabytes, so each file's are dropped after it."""
+    """Each compiled program holds hundreds of memory maps, of which Linux allows 65,530."""
     yield
+    if sys.platform == "linux" and Path("/proc/self/maps").read_text().count("\n") > 20_000:
+        clear_caches()
+
+
+def clear_caches():
     jax.clear_caches()
     eqx.clear_caches()
     gc.collect()
+    if platform.libc_ver()[0] == "glibc":  # It would otherwise keep what XLA's threads have freed.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Redraw the tables and plots of the docs from the CSV files beside the studies.
+"""Redraw the generated parts of the docs, such as tables and plots from the studies' CSV files.
 
     python benchmarks/results/redraw.py
 
@@ -10,9 +10,14 @@ A page marks each with a comment that holds a TOML table, and `<!-- end -->` aft
 `study` is a path under `recipes/studies/`. Either may also have `methods`, a list of the labels to
 show, and `statistic`, which is `iqm` or `mean`. A table may have `digits`, and a `reference`
 method, whose paired difference in the first column's figure it then adds.
+
+`<!-- include: file = "recipes/examples/paper.py" -->` copies a file in, and `<!-- names: -->`
+lists the names that a page of the reference documents.
 """
 
 import hashlib
+import inspect
+import pkgutil
 import re
 import tomllib
 from collections.abc import Iterator
@@ -28,9 +33,9 @@ from PIL import Image
 import ptq
 
 ROOT = Path(__file__).parents[2]
-PAGES = ("README.md", "docs/*.md", "benchmarks/README.md")
+PAGES = ("README.md", "docs/**/*.md")
 
-_BLOCK = re.compile(r"(<!-- (table|plot): (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
+_BLOCK = re.compile(r"(<!-- (table|plot|include|names):(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 _DRAWN_FROM = "Drawn from"  # The entry of a PNG's text that holds the digest of its data.
 
 
@@ -64,6 +69,10 @@ def redrawn(page: Path) -> str:
         options = _options(match[3])
         if match[2] == "table":
             body = _table(options)
+        elif match[2] == "include":
+            body = _listing(options["file"])
+        elif match[2] == "names":
+            body = _names(page)
         else:
             body = f"![{options['title']}]({options['file']})"
         return f"{match[1]}\n{body}\n\n{match[4]}"
@@ -111,6 +120,22 @@ def _read(options: dict[str, Any], kind: str) -> Any:
     if "methods" not in options:
         return table
     return pd.concat([table[table["label"] == label] for label in options["methods"]])
+
+
+def _listing(file: str) -> str:
+    language = "python" if file.endswith(".py") else "toml"
+    return f"`{file}`:\n\n```{language}\n{(ROOT / file).read_text(encoding='utf-8')}```"
+
+
+def _names(page: Path) -> str:
+    lines = ["| Name | Summary | Source |", "| --- | --- | --- |"]
+    for name in re.findall(r"^::: (\S+)", page.read_text(encoding="utf-8"), re.MULTILINE):
+        value = pkgutil.resolve_name(name)
+        if inspect.isclass(value) or inspect.isroutine(value):
+            summary = (inspect.getdoc(value) or "").partition("\n")[0].replace("|", "\\|")
+            source = f"`{value.__module__.replace('.', '/')}.py`"
+            lines.append(f"| `{name}` | {summary} | {source} |")
+    return "\n".join(lines)
 
 
 def _table(options: dict[str, Any]) -> str:

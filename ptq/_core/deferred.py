@@ -6,7 +6,7 @@ Each is imported when one of its names is first used.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["compilation_cache", "eqx", "jax", "multihost_utils", "optax"]
+__all__ = ["PRNGKeyArray", "compilation_cache", "eqx", "jax", "multihost_utils", "optax"]
 
 
 class _Deferred:
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     import optax
     from jax.experimental import multihost_utils
     from jax.experimental.compilation_cache import compilation_cache
+    from jaxtyping import PRNGKeyArray
 else:
+    PRNGKeyArray = Any  # For annotations only.
     eqx = _Deferred("equinox")
     jax = _Deferred("jax")
     optax = _Deferred("optax")

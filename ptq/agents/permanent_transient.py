@@ -114,6 +114,7 @@ class PTQ(AbstractAgent):
         return self.consolidation.period
 
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
+        """Q_P(obs, ·) + Q_T(obs, ·), for one observation."""
         return self._add_transient(self.permanent.values(obs), self.transient.address(obs))
 
     def with_permanent(self, permanent: AbstractPermanent) -> "PTQ":
@@ -121,6 +122,7 @@ class PTQ(AbstractAgent):
         return replace(self, permanent=permanent, consolidation=consolidation)
 
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["PTQ", _View]:
+        """Put the first observations in the transient. Returns the agent and its view."""
         view = self.observe_first(obs)
         transient = self.transient.put_batch(view.address, jnp.ones(len(view.obs), bool))
         rule = self.consolidation.interrupt()
@@ -137,10 +139,12 @@ class PTQ(AbstractAgent):
         return self._view(transition.next_obs, carry, view.transient_carry)
 
     def act(self, view: _View, key: PRNGKeyArray) -> Int[Array, " envs"]:
+        """An action for each environment, by the exploration rule applied to Q."""
         values = jax.vmap(self._add_transient)(view.permanent_values, view.address)
         return self.exploration.each(values, self.steps.to_float(), key)
 
     def learn(self, view: _View, transition: Transition) -> tuple["PTQ", _View, _Record]:
+        """The transient's TD update. Returns the agent, its next view and the step's record."""
         check_shape("transition.next_obs", transition.next_obs, view.obs.shape)
         action = transition.action
         next_view = self.observe(view, transition)
@@ -208,6 +212,7 @@ class PTQ(AbstractAgent):
     def end_rollout(
         self, view: _View, records: tuple[Visits, Float[Array, "period envs"]], key: PRNGKeyArray
     ) -> tuple["PTQ", _View, dict[str, Float[Array, ""]]]:
+        """Consolidate the rollout. Returns the agent, its view and named metrics."""
         visits, errors = records
         if visits.aftermath is not None:
             # Repeated for each step, so that a rule can shuffle or slice every array alike.

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq._core.errors import ConfigError
 from ptq.catalog.best import check_features, novelty_features
 from ptq.catalog.bonuses import make_novelty
@@ -15,9 +16,6 @@ from ptq.catalog.permanent_transient import REPLAY_Q, build_ptq, check_replay_q
 from ptq.catalog.spec import AgentSpec, Task
 from ptq.cli.fields import option
 from ptq.cli.numbers import Fraction, Rate
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 Adapter = Literal["channels", "actions", "rewards", "payoffs"]
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import ptq
-from ptq._core.deferred import jax
+from ptq._core.deferred import PRNGKeyArray, jax
 from ptq._core.errors import ConfigError
 from ptq.catalog.exploration import EXPLORATION, make_exploration
 from ptq.catalog.network import LAYERS, make_network, make_permanent
@@ -17,9 +17,6 @@ from ptq.catalog.spec import AgentSpec, Task
 from ptq.catalog.transient import SECOND_NETWORK, make_transient_network, make_transient_optimizer
 from ptq.cli.fields import option
 from ptq.cli.numbers import Count, Fraction, Rate
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 _NETWORK = (*EXPLORATION, *LAYERS, *OPTIMIZER)
 _DQN = ("replay_capacity", "batch_size", "target_every", "huber")

@@ -5,18 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq._core.errors import ConfigError
 from ptq.catalog.bonuses import BonusFlags, make_landmarks, make_novelty, make_rarity
 from ptq.catalog.config import AgentConfig, build_learner
 from ptq.catalog.spec import Task
 from ptq.cli.fields import option
 from ptq.cli.numbers import Count, Rate
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 _MATERIALS = ("wood", "stone", "coal", "iron", "diamond")
 _GEAR = ("bow", "arrows", *(f"potion_{index}" for index in range(6)))  # Of the full game.

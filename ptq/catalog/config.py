@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq._core.errors import ConfigError
 from ptq.catalog.baselines import COMPONET, BaselineFlags
 from ptq.catalog.learner import LearnerConfig
@@ -14,9 +15,6 @@ from ptq.catalog.permanent_transient import build_ptq
 from ptq.catalog.rollout import AgentName
 from ptq.catalog.spec import AgentSpec, Task
 from ptq.cli.numbers import Count
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import ptq
-from ptq._core.deferred import jax
+from ptq._core.deferred import PRNGKeyArray, jax
 from ptq.cli.config import RunConfig
 from ptq.cli.fields import option
 from ptq.cli.numbers import Fraction, Real, StepCount
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 _WALK = 2**32 - 1  # No split of the agent's key reaches this number.
 

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq.catalog.permanent_transient import REPLAY_Q, PTQFlags, build_ptq, check_ptq
 from ptq.catalog.spec import AgentSpec, Task
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 _MOVES = ((1, 0), (0, 1), (-1, 0), (0, -1))  # Foragax's actions, as (row, column).
 

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import ptq
-from ptq._core.deferred import jax
+from ptq._core.deferred import PRNGKeyArray, jax
 from ptq._core.errors import ConfigError
 from ptq.catalog.gem import OffPolicyFlags
 from ptq.catalog.network import Depth
 from ptq.catalog.optimizer import transformation
 from ptq.catalog.spec import AgentSpec, Task
 from ptq.cli.numbers import Count, Rate
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 
 @dataclass(frozen=True, kw_only=True)

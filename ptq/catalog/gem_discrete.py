@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq.catalog.exploration import EpsilonFlags, make_epsilon_greedy
 from ptq.catalog.gem import Delay, OffPolicyFlags
 from ptq.catalog.network import Depth
 from ptq.catalog.replay import fits_bytes
 from ptq.catalog.spec import AgentSpec, Task
 from ptq.cli.numbers import Count, Fraction, StepCount
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 
 @dataclass(frozen=True, kw_only=True)

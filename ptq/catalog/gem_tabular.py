@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import Annotated, ClassVar
 
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq.catalog.exploration import EpsilonFlags, make_epsilon_greedy
 from ptq.catalog.gem import PlannerFlags
 from ptq.catalog.rollout import AgentName
 from ptq.catalog.spec import AgentSpec, Task
 from ptq.cli.numbers import Bounds, Count, Fraction, StepCount
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq.catalog.bonuses import BonusFlags, make_landmarks, make_novelty, make_rarity
 from ptq.catalog.config import build_learner
 from ptq.catalog.spec import Task
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 _EMBEDDING = 32  # Units in the embedding of an image's patch.
 

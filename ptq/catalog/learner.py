@@ -5,9 +5,10 @@ from __future__ import annotations
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq._core.errors import ConfigError
 from ptq._core.fields import field_defaults
 from ptq.catalog.rollout import AgentName, RolloutFlags
@@ -15,9 +16,6 @@ from ptq.catalog.spec import AgentSpec, flags_of, task_of
 from ptq.catalog.table import all_agents
 from ptq.cli.fields import declarations, flag, unmet_flags
 from ptq.cli.preset import Preset
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq.catalog.rollout import RolloutFlags
 from ptq.catalog.spec import Task
 from ptq.cli.fields import option
 from ptq.cli.numbers import Bounds, Count, Rate
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 Depth = Annotated[int, Bounds(0, 256)]
 InputNorm = Literal["batch-renorm", "running", "running-affine", "none"]

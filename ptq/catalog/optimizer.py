@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import ptq
-from ptq._core.deferred import optax
+from ptq._core.deferred import PRNGKeyArray, optax
 from ptq.catalog.rollout import RolloutFlags, schedule
 from ptq.cli.fields import option
 from ptq.cli.numbers import Bounds, Count, Fraction, Rate, StepCount
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 OptimizerName = Literal["radam", "adam", "muon"]
 Regularizer = Literal["none", "ewc", "l2-init", "continual-backprop", "reset-head", "reset-all"]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import ptq
-from ptq._core.deferred import jax
+from ptq._core.deferred import PRNGKeyArray, jax
 from ptq._core.errors import ConfigError
 from ptq.catalog.exploration import EXPLORATION, ExplorationFlags, make_exploration
 from ptq.catalog.network import LAYERS, make_permanent
@@ -27,9 +27,6 @@ from ptq.catalog.transient import (
 )
 from ptq.cli.fields import option
 from ptq.cli.numbers import Bounds, Count, Fraction, Rate
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 Q_NETWORK = (*EXPLORATION, *LAYERS, *OPTIMIZER, "duelling", "regularizer")
 _RETURNS = ("q_lambda", "epochs", "cost_weight", "gain_weight", "terminal_cost", "averaging")

@@ -5,12 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ptq
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
+from ptq._core.deferred import PRNGKeyArray
 
 
 @dataclass(frozen=True, kw_only=True)

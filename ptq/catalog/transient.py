@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq.catalog.network import Depth, NetworkFlags, make_layers
 from ptq.catalog.optimizer import OptimizerFlags, adaptive
 from ptq.catalog.spec import Task
 from ptq.cli.fields import option
 from ptq.cli.numbers import Count, Fraction, Rate
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 HASHING = ("num_tables", "band_length", "num_bins")
 SLOTS = (*HASHING, "num_slots", "rho")

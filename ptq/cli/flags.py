@@ -106,7 +106,7 @@ def _parse(
     except SystemExit as stop:
         if not stop.code:  # tyro has printed the help, or a completion script.
             raise
-        raise ConfigError(f"cannot read the flags {' '.join(words)}") from None
+        raise ConfigError(f"cannot read the flags {' '.join(words)}") from None  # tyro said why.
     rest = [str(word) for word in rest]
     _refuse_unknown(cls, [word for word in rest if word.startswith("--") or not operands])
 

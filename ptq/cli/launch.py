@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq._core.text import printable
 from ptq.analysis.curves import plot_learning_curve
 from ptq.analysis.labels import label_of
@@ -14,9 +15,6 @@ from ptq.cli import cli
 from ptq.cli.config import RecipeConfig, RunConfig
 from ptq.store.format import read_config
 from ptq.system import hosts
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 C = TypeVar("C", bound=RunConfig)
 P = TypeVar("P", bound=RecipeConfig)

@@ -165,7 +165,7 @@ class Optimizer(eqx.Module):
                 lambda model: loss(model, minibatch),
                 steps=steps,
                 taken=taken,
-                factored=on_cpu(),
+                factored=on_cpu(),  # The one switch of `factors.py` and `rewrites.py`.
             )
             return (model, optimizer.state), metrics
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import ptq
-from ptq._core.deferred import jax
+from ptq._core.deferred import PRNGKeyArray, jax
 from ptq.catalog.config import SwitchingConfig
 from ptq.catalog.learner import build_agent
 from ptq.catalog.network import Depth, InputNorm
@@ -15,9 +15,6 @@ from ptq.catalog.optimizer import OptimizerName
 from ptq.cli.launch import launch
 from ptq.cli.numbers import Count, Fraction, Rate, StepCount
 from ptq.recipes.presets import minatar
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 __all__ = ["Config", "build", "main"]
 

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import ptq
-from ptq._core.deferred import jax
+from ptq._core.deferred import PRNGKeyArray, jax
 from ptq.catalog.adapters import PTQ_ADAPTERS, AdapterFlags, build_reward_learner
 from ptq.catalog.rollout import AgentName
 from ptq.cli.fields import option
 from ptq.cli.launch import launch
 from ptq.cli.numbers import Count, StepCount
 from ptq.recipes.presets import changing_craftax
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 __all__ = ["Config", "build", "main"]
 

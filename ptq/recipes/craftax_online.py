@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import ptq
-from ptq._core.deferred import jax
+from ptq._core.deferred import PRNGKeyArray, jax
 from ptq.catalog.best import build_best
 from ptq.catalog.craftax import CraftaxFlags
 from ptq.catalog.exploration import make_exploration
@@ -19,9 +18,6 @@ from ptq.catalog.spec import task_of
 from ptq.cli.launch import launch
 from ptq.cli.numbers import Count, Fraction, Rate, StepCount
 from ptq.recipes.presets import craftax
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 __all__ = ["Config", "build", "main"]
 

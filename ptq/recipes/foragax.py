@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import ptq
-from ptq._core.deferred import jax
+from ptq._core.deferred import PRNGKeyArray, jax
 from ptq.catalog.config import AgentConfig, build_learner
 from ptq.catalog.foraging import PTQ_LINEAR, cells_beside
 from ptq.catalog.rollout import AgentName
@@ -17,9 +17,6 @@ from ptq.cli.fields import option
 from ptq.cli.launch import launch
 from ptq.cli.numbers import Bounds, Count, Fraction, Rate
 from ptq.recipes.presets import foragax
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 __all__ = ["Config", "build", "main"]
 

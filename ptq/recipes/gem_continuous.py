@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq.catalog.environments import EnvironmentFlags
 from ptq.catalog.gem import DEEP_GEM
 from ptq.catalog.gem_continuous import ContinuousFlags, make_actor_critic, make_noise, make_replay
@@ -15,9 +16,6 @@ from ptq.catalog.spec import AgentSpec, Task
 from ptq.cli.launch import launch
 from ptq.cli.numbers import Count
 from ptq.cli.preset import Preset
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 __all__ = ["Config", "build", "main"]
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import ptq
-from ptq._core.deferred import jax
+from ptq._core.deferred import PRNGKeyArray, jax
 from ptq.catalog.environments import StickyFlags, make_environment
 from ptq.catalog.exploration import make_epsilon_greedy
 from ptq.catalog.gem import DEEP_GEM
@@ -16,9 +16,6 @@ from ptq.catalog.learner import LearnerConfig, build_agent
 from ptq.catalog.spec import AgentSpec, Task
 from ptq.cli.launch import launch
 from ptq.cli.preset import Preset
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 __all__ = ["Config", "build", "main"]
 

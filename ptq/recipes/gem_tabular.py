@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq.catalog.exploration import make_epsilon_greedy
 from ptq.catalog.gem import PLANNER
 from ptq.catalog.gem_tabular import TabularFlags, make_tables
@@ -17,9 +18,6 @@ from ptq.catalog.spec import AgentSpec, Task
 from ptq.cli.launch import launch
 from ptq.cli.numbers import Fraction, StepCount
 from ptq.cli.preset import Preset
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 __all__ = ["Config", "build", "main"]
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq.catalog.bonuses import BonusFlags
 from ptq.catalog.environments import DriftFlags, make_environment, with_drift
 from ptq.catalog.general import build_general
@@ -17,9 +18,6 @@ from ptq.cli.fields import option
 from ptq.cli.launch import launch
 from ptq.cli.numbers import Bounds, Count, Fraction, Rate, StepCount
 from ptq.recipes.presets import gymnax
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 __all__ = ["Config", "build", "main"]
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import ptq
+from ptq._core.deferred import PRNGKeyArray
 from ptq.catalog.images import Encoder, ImageFlags, images, make_tokenizer, report_tokens
 from ptq.catalog.learner import build_agent
 from ptq.catalog.network import Depth, InputNorm
@@ -15,9 +15,6 @@ from ptq.catalog.optimizer import OptimizerName
 from ptq.cli.launch import launch
 from ptq.cli.numbers import Count, Fraction, Rate, StepCount
 from ptq.recipes.presets.images import AGENT_DEFAULTS, PRESETS
-
-if TYPE_CHECKING:
-    from jaxtyping import PRNGKeyArray
 
 __all__ = ["Config", "build", "main"]
 

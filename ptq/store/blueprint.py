@@ -1,8 +1,8 @@
 """The structure of an agent or an environment as JSON, so that a run of any script can be loaded.
 
-This is no pickle. Rebuilding imports nothing and calls no constructor: it fills in the fields of
-Equinox modules and layouts whose classes the program has already defined. Functions are not kept.
-Fields are matched by name, and one that a blueprint lacks takes its declared default.
+This is no pickle. Rebuilding imports only ptq's own modules and calls no constructor: it fills in
+the fields of Equinox modules and layouts whose classes ptq or the program defines. Functions are
+not kept. Fields are matched by name, and one that a blueprint lacks takes its declared default.
 """
 
 import collections
@@ -132,13 +132,13 @@ def _find(class_id: str, fields: set[str]) -> type:
 
 def _candidates(class_id: str) -> list[type]:
     """The class of that id, or else the user's classes of that name, since one may have moved."""
-    if class_id in names.CLASSES:
-        return [names.CLASSES[class_id]]
+    if class_id in names.LOCATIONS:
+        return [names.class_of(class_id)]
     name = class_id.partition(":")[2]
     namesakes = [
         cls
         for cls in _subclasses(eqx.Module)
-        if cls.__qualname__ == name and names.id_of(cls) not in names.CLASSES
+        if cls.__qualname__ == name and names.id_of(cls) not in names.LOCATIONS
     ]
     unmoved = [cls for cls in namesakes if names.id_of(cls) == class_id]
     return unmoved or namesakes

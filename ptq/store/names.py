@@ -1,255 +1,168 @@
 """The id under which a run folder stores each class.
 
 An id looks like a module and a name, because that is where its class first lived. It is only a
-label, and never changes: a class may move or be renamed, and keeps its row here.
+label, and never changes: a class that moves or is renamed gets a row in `_MOVED`.
 """
 
-import equinox as eqx
+import pkgutil
 
-from ptq._core.counter import Counter
-from ptq._core.trees import NonTrainable
-from ptq.adapters.action_roles import ActionRoles
-from ptq.adapters.adapting import Adapting
-from ptq.adapters.channel_roles import ChannelRoles
-from ptq.adapters.effect_model import EffectModel
-from ptq.adapters.effects import Effects
-from ptq.adapters.matching import Matching
-from ptq.adapters.recent_payoffs import RecentPayoffs
-from ptq.adapters.reward_regimes import RewardRegimes
-from ptq.adapters.things import Things
-from ptq.agents.dqn import DQN
-from ptq.agents.nec import NEC
-from ptq.agents.perceiving import Perceiving
-from ptq.agents.permanent_transient import PTQ
-from ptq.agents.ppo import PPO
-from ptq.agents.pqn import PQN
-from ptq.agents.pt_dqn import PTDQN
-from ptq.agents.stream_q import StreamQ, _Moments as _WelfordMoments
-from ptq.consolidation.boundary import BoundaryConsolidation
-from ptq.consolidation.periodic import Consolidation, DecayOnly
-from ptq.consolidation.returns import ReturnConsolidation
-from ptq.contrib.bonuses import Rarity, Stockpile
-from ptq.contrib.curious import Curious
-from ptq.contrib.egocentric import EgocentricView
-from ptq.contrib.hindsight import Hindsight
-from ptq.contrib.history import History
-from ptq.contrib.journal import Journal
-from ptq.contrib.landmarks import Landmarks
-from ptq.contrib.last_step import LastStep
-from ptq.contrib.milestones import Milestones
-from ptq.contrib.mosaic import Mosaic
-from ptq.contrib.recentred import Recentred
-from ptq.contrib.restless import Restless
-from ptq.contrib.survey import Survey
-from ptq.contrib.windows import Embedding, PermanentWindows, Windows
-from ptq.envs.changes import CostlyAchievements, ShuffledActions, ShuffledChannels
-from ptq.envs.changing import ChangingRules
-from ptq.envs.craftax.games import Craftax, CraftaxClassic
-from ptq.envs.craftax.pixels import CraftaxPixels
-from ptq.envs.drifting import Drifting
-from ptq.envs.drifts import Ramp, RandomWalk, Wave
-from ptq.envs.finite import FiniteTasks
-from ptq.envs.fourier_chain import FourierChain
-from ptq.envs.gymnasium.adapter import Gymnasium
-from ptq.envs.gymnax.adapter import Gymnax, _MinAtar
-from ptq.envs.image import ImageMDP, _Ring
-from ptq.envs.sequence import TaskSequence
-from ptq.envs.spaces import Actions, Observations
-from ptq.envs.wrappers import FrameStack, StickyActions, TimeLimit
-from ptq.features.images import EncoderTokens, PixelTokens
-from ptq.features.layout import Layout, OneHot, Scalar
-from ptq.features.minhash import MinHash
-from ptq.features.patches import PatchTokens
-from ptq.features.tiles import TileTokens
-from ptq.features.tokens import ChosenTokens, GridTokens
-from ptq.features.vectors import ColumnFeatures, FourierFeatures, OneHotFeatures
-from ptq.gem.actor_critic import ActorCritic
-from ptq.gem.continuous import TD3, ContinuousGEM
-from ptq.gem.discrete import DiscreteGEM
-from ptq.gem.planning import Planner
-from ptq.gem.tabular import QLearning, QTables, TabularGEM
-from ptq.optim.optimizer import Optimizer
-from ptq.optim.regularizers import EWC, ComposeAtBoundary, ContinualBackprop, L2Init, Reset
-from ptq.optim.schedule import LinearSchedule, PowerSchedule
-from ptq.permanent.componet import CompoNet
-from ptq.permanent.conv import PermanentConv
-from ptq.permanent.duelling import Duelling, _Scale
-from ptq.permanent.linear import LinearPermanent
-from ptq.permanent.mlp import PermanentMLP
-from ptq.permanent.network import Activity, Dense, HiddenFeatures
-from ptq.permanent.norm import BatchRenorm, NoNorm, RunningNorm, _Moments as _NormMoments
-from ptq.permanent.recurrent import PermanentGRU, PermanentRTU
-from ptq.permanent.zero import ZeroPermanent
-from ptq.rules.augmentation import Mirror
-from ptq.rules.exploration import EpsilonGreedy, GaussianNoise, Softmax
-from ptq.rules.novelty import Novelty
-from ptq.rules.rehearsal import Rehearsal
-from ptq.rules.replay import Replay
-from ptq.rules.rewards import (
-    BonusSum,
-    ClipRewards,
-    CostWeight,
-    GainWeight,
-    RewardChain,
-    TerminalCost,
+_UNMOVED = (
+    "equinox.nn._normalisation:LayerNorm",
+    "ptq.adapters.action_roles:ActionRoles",
+    "ptq.adapters.channel_roles:ChannelRoles",
+    "ptq.adapters.effect_model:EffectModel",
+    "ptq.adapters.matching:Matching",
+    "ptq.adapters.recent_payoffs:RecentPayoffs",
+    "ptq.adapters.reward_regimes:RewardRegimes",
+    "ptq.agents.dqn:DQN",
+    "ptq.agents.nec:NEC",
+    "ptq.agents.perceiving:Perceiving",
+    "ptq.agents.permanent_transient:PTQ",
+    "ptq.agents.ppo:PPO",
+    "ptq.agents.pqn:PQN",
+    "ptq.agents.pt_dqn:PTDQN",
+    "ptq.agents.stream_q:StreamQ",
+    "ptq.agents.stream_q:_Moments",
+    "ptq.envs.changes:CostlyAchievements",
+    "ptq.envs.changes:ShuffledActions",
+    "ptq.envs.changes:ShuffledChannels",
+    "ptq.envs.changing:ChangingRules",
+    "ptq.envs.drifting:Drifting",
+    "ptq.envs.drifts:Ramp",
+    "ptq.envs.drifts:RandomWalk",
+    "ptq.envs.drifts:Wave",
+    "ptq.envs.finite:FiniteTasks",
+    "ptq.envs.fourier_chain:FourierChain",
+    "ptq.envs.image:ImageMDP",
+    "ptq.envs.image:_Ring",
+    "ptq.envs.sequence:TaskSequence",
+    "ptq.envs.spaces:Actions",
+    "ptq.envs.spaces:Observations",
+    "ptq.envs.wrappers:FrameStack",
+    "ptq.envs.wrappers:StickyActions",
+    "ptq.envs.wrappers:TimeLimit",
+    "ptq.features.images:EncoderTokens",
+    "ptq.features.images:PixelTokens",
+    "ptq.features.layout:Layout",
+    "ptq.features.layout:OneHot",
+    "ptq.features.layout:Scalar",
+    "ptq.features.minhash:MinHash",
+    "ptq.features.patches:PatchTokens",
+    "ptq.features.tiles:TileTokens",
+    "ptq.features.tokens:ChosenTokens",
+    "ptq.features.tokens:GridTokens",
+    "ptq.features.vectors:ColumnFeatures",
+    "ptq.features.vectors:FourierFeatures",
+    "ptq.features.vectors:OneHotFeatures",
+    "ptq.optim.regularizers:ComposeAtBoundary",
+    "ptq.optim.regularizers:L2Init",
+    "ptq.permanent.componet:CompoNet",
+    "ptq.permanent.conv:PermanentConv",
+    "ptq.permanent.duelling:Duelling",
+    "ptq.permanent.duelling:_Scale",
+    "ptq.permanent.linear:LinearPermanent",
+    "ptq.permanent.mlp:PermanentMLP",
+    "ptq.permanent.network:Activity",
+    "ptq.permanent.network:Dense",
+    "ptq.permanent.network:HiddenFeatures",
+    "ptq.permanent.norm:BatchRenorm",
+    "ptq.permanent.norm:NoNorm",
+    "ptq.permanent.norm:RunningNorm",
+    "ptq.permanent.norm:_Moments",
+    "ptq.permanent.recurrent:PermanentGRU",
+    "ptq.permanent.recurrent:PermanentRTU",
+    "ptq.permanent.zero:ZeroPermanent",
+    "ptq.rules.augmentation:Mirror",
+    "ptq.rules.exploration:EpsilonGreedy",
+    "ptq.rules.exploration:GaussianNoise",
+    "ptq.rules.exploration:Softmax",
+    "ptq.rules.novelty:Novelty",
+    "ptq.rules.rehearsal:Rehearsal",
+    "ptq.rules.replay:Replay",
+    "ptq.rules.rewards:BonusSum",
+    "ptq.rules.rewards:ClipRewards",
+    "ptq.rules.rewards:CostWeight",
+    "ptq.rules.rewards:GainWeight",
+    "ptq.rules.rewards:RewardChain",
+    "ptq.rules.rewards:TerminalCost",
+    "ptq.rules.sampling:PrioritySampler",
+    "ptq.rules.targets:Backup",
+    "ptq.transient.iht:IndexHashTable",
+    "ptq.transient.linear:LinearTransient",
+    "ptq.transient.memory:HashedMemory",
+    "ptq.transient.neighbours:NeighbourTable",
+    "ptq.transient.network:NetworkTransient",
+    "ptq.transient.slots:SlotTables",
+    "ptq.transient.table:Address",
+    "ptq.transient.traces:EligibilityTraces",
+    "ptq.transient.zero:ZeroTransient",
 )
-from ptq.rules.sampling import PrioritySampler
-from ptq.rules.targets import Backup
-from ptq.transient.iht import IndexHashTable
-from ptq.transient.linear import LinearTransient
-from ptq.transient.memory import HashedMemory
-from ptq.transient.neighbours import NeighbourTable
-from ptq.transient.network import NetworkTransient
-from ptq.transient.slots import SlotTables
-from ptq.transient.table import Address
-from ptq.transient.traces import EligibilityTraces
-from ptq.transient.zero import ZeroTransient
-
-CLASSES: dict[str, type] = {
-    "equinox.nn._normalisation:LayerNorm": eqx.nn.LayerNorm,
-    "ptq._counter:Counter": Counter,
-    "ptq._trees:NonTrainable": NonTrainable,
-    "ptq.adapters.action_roles:ActionRoles": ActionRoles,
-    "ptq.adapters.channel_roles:ChannelRoles": ChannelRoles,
-    "ptq.adapters.effect_model:EffectModel": EffectModel,
-    "ptq.adapters.matching:Matching": Matching,
-    "ptq.adapters.recent_payoffs:RecentPayoffs": RecentPayoffs,
-    "ptq.adapters.reward_regimes:RewardRegimes": RewardRegimes,
-    "ptq.agents.adapting:Adapting": Adapting,
-    "ptq.agents.continuous:ContinuousGEM": ContinuousGEM,
-    "ptq.agents.continuous:TD3": TD3,
-    "ptq.agents.discrete_gem:DiscreteGEM": DiscreteGEM,
-    "ptq.agents.dqn:DQN": DQN,
-    "ptq.agents.nec:NEC": NEC,
-    "ptq.agents.perceiving:Perceiving": Perceiving,
-    "ptq.agents.permanent_transient:PTQ": PTQ,
-    "ptq.agents.ppo:PPO": PPO,
-    "ptq.agents.pqn:PQN": PQN,
-    "ptq.agents.pt_dqn:PTDQN": PTDQN,
-    "ptq.agents.curious:Curious": Curious,
-    "ptq.agents.restless:Restless": Restless,
-    "ptq.agents.stream_q:StreamQ": StreamQ,
-    "ptq.agents.stream_q:_Moments": _WelfordMoments,
-    "ptq.agents.tabular:QLearning": QLearning,
-    "ptq.agents.tabular:QTables": QTables,
-    "ptq.agents.tabular:TabularGEM": TabularGEM,
-    "ptq.envs.changes:CostlyAchievements": CostlyAchievements,
-    "ptq.envs.changes:ShuffledActions": ShuffledActions,
-    "ptq.envs.changes:ShuffledChannels": ShuffledChannels,
-    "ptq.envs.changing:ChangingRules": ChangingRules,
-    "ptq.envs.craftax:Craftax": Craftax,
-    "ptq.envs.craftax:CraftaxClassic": CraftaxClassic,
-    "ptq.envs.craftax_pixels:CraftaxPixels": CraftaxPixels,
-    "ptq.envs.drifting:Drifting": Drifting,
-    "ptq.envs.drifts:Ramp": Ramp,
-    "ptq.envs.drifts:RandomWalk": RandomWalk,
-    "ptq.envs.drifts:Wave": Wave,
-    "ptq.envs.finite:FiniteTasks": FiniteTasks,
-    "ptq.envs.gymnasium:Gymnasium": Gymnasium,
-    "ptq.envs.gymnax:Gymnax": Gymnax,
-    "ptq.envs.gymnax:_MinAtar": _MinAtar,
-    "ptq.envs.image:ImageMDP": ImageMDP,
-    "ptq.envs.image:_Ring": _Ring,
-    "ptq.envs.sequence:TaskSequence": TaskSequence,
-    "ptq.envs.spaces:Actions": Actions,
-    "ptq.envs.spaces:Observations": Observations,
-    "ptq.envs.wrappers:FrameStack": FrameStack,
-    "ptq.envs.wrappers:StickyActions": StickyActions,
-    "ptq.envs.wrappers:TimeLimit": TimeLimit,
-    "ptq.features.effects:Effects": Effects,
-    "ptq.features.history:History": History,
-    "ptq.features.images:EncoderTokens": EncoderTokens,
-    "ptq.features.images:PixelTokens": PixelTokens,
-    "ptq.features.journal:Journal": Journal,
-    "ptq.features.last_step:LastStep": LastStep,
-    "ptq.features.layout:Layout": Layout,
-    "ptq.features.layout:OneHot": OneHot,
-    "ptq.features.layout:Scalar": Scalar,
-    "ptq.features.minhash:MinHash": MinHash,
-    "ptq.features.mosaic:Mosaic": Mosaic,
-    "ptq.features.patches:PatchTokens": PatchTokens,
-    "ptq.features.perception:EgocentricView": EgocentricView,
-    "ptq.features.recentred:Recentred": Recentred,
-    "ptq.features.survey:Survey": Survey,
-    "ptq.features.things:Things": Things,
-    "ptq.features.tiles:TileTokens": TileTokens,
-    "ptq.features.tokens:ChosenTokens": ChosenTokens,
-    "ptq.features.tokens:GridTokens": GridTokens,
-    "ptq.features.vectors:ColumnFeatures": ColumnFeatures,
-    "ptq.features.vectors:FourierFeatures": FourierFeatures,
-    "ptq.features.vectors:OneHotFeatures": OneHotFeatures,
-    "ptq.optim.regularizers:ComposeAtBoundary": ComposeAtBoundary,
-    "ptq.permanent.componet:CompoNet": CompoNet,
-    "ptq.envs.fourier_chain:FourierChain": FourierChain,
-    "ptq.optim.regularizers:L2Init": L2Init,
-    "ptq.permanent.windows:Embedding": Embedding,
-    "ptq.permanent.windows:Windows": Windows,
-    "ptq.permanent.windows:PermanentWindows": PermanentWindows,
-    "ptq.permanent.conv:PermanentConv": PermanentConv,
-    "ptq.permanent.duelling:Duelling": Duelling,
-    "ptq.permanent.duelling:_Scale": _Scale,
-    "ptq.permanent.linear:LinearPermanent": LinearPermanent,
-    "ptq.permanent.mlp:PermanentMLP": PermanentMLP,
-    "ptq.permanent.network:Activity": Activity,
-    "ptq.permanent.network:Dense": Dense,
-    "ptq.permanent.network:HiddenFeatures": HiddenFeatures,
-    "ptq.permanent.norm:BatchRenorm": BatchRenorm,
-    "ptq.permanent.norm:NoNorm": NoNorm,
-    "ptq.permanent.norm:RunningNorm": RunningNorm,
-    "ptq.permanent.norm:_Moments": _NormMoments,
-    "ptq.permanent.recurrent:PermanentGRU": PermanentGRU,
-    "ptq.permanent.recurrent:PermanentRTU": PermanentRTU,
-    "ptq.permanent.zero:ZeroPermanent": ZeroPermanent,
-    "ptq.rules.actor_critic:ActorCritic": ActorCritic,
-    "ptq.rules.bonuses:Rarity": Rarity,
-    "ptq.rules.bonuses:Stockpile": Stockpile,
-    "ptq.rules.boundary:BoundaryConsolidation": BoundaryConsolidation,
-    "ptq.rules.consolidation:Consolidation": Consolidation,
-    "ptq.rules.consolidation:DecayOnly": DecayOnly,
-    "ptq.rules.exploration:EpsilonGreedy": EpsilonGreedy,
-    "ptq.rules.exploration:GaussianNoise": GaussianNoise,
-    "ptq.rules.exploration:Softmax": Softmax,
-    "ptq.rules.hindsight:Hindsight": Hindsight,
-    "ptq.rules.landmarks:Landmarks": Landmarks,
-    "ptq.rules.milestones:Milestones": Milestones,
-    "ptq.rules.novelty:Novelty": Novelty,
-    "ptq.rules.optimizer:Optimizer": Optimizer,
-    "ptq.rules.planning:Planner": Planner,
-    "ptq.rules.regularizers:ContinualBackprop": ContinualBackprop,
-    "ptq.rules.regularizers:EWC": EWC,
-    "ptq.rules.regularizers:Reset": Reset,
-    "ptq.rules.rehearsal:Rehearsal": Rehearsal,
-    "ptq.rules.replay:Replay": Replay,
-    "ptq.rules.returns:ReturnConsolidation": ReturnConsolidation,
-    "ptq.rules.rewards:BonusSum": BonusSum,
-    "ptq.rules.rewards:ClipRewards": ClipRewards,
-    "ptq.rules.rewards:CostWeight": CostWeight,
-    "ptq.rules.rewards:GainWeight": GainWeight,
-    "ptq.rules.rewards:RewardChain": RewardChain,
-    "ptq.rules.rewards:TerminalCost": TerminalCost,
-    "ptq.rules.sampling:PrioritySampler": PrioritySampler,
-    "ptq.rules.augmentation:Mirror": Mirror,
-    "ptq.rules.schedule:LinearSchedule": LinearSchedule,
-    "ptq.rules.schedule:PowerSchedule": PowerSchedule,
-    "ptq.rules.targets:Backup": Backup,
-    "ptq.transient.iht:IndexHashTable": IndexHashTable,
-    "ptq.transient.linear:LinearTransient": LinearTransient,
-    "ptq.transient.memory:HashedMemory": HashedMemory,
-    "ptq.transient.neighbours:NeighbourTable": NeighbourTable,
-    "ptq.transient.network:NetworkTransient": NetworkTransient,
-    "ptq.transient.slots:SlotTables": SlotTables,
-    "ptq.transient.table:Address": Address,
-    "ptq.transient.traces:EligibilityTraces": EligibilityTraces,
-    "ptq.transient.zero:ZeroTransient": ZeroTransient,
+_MOVED = {
+    "ptq._counter:Counter": "ptq._core.counter:Counter",
+    "ptq._trees:NonTrainable": "ptq._core.trees:NonTrainable",
+    "ptq.agents.adapting:Adapting": "ptq.adapters.adapting:Adapting",
+    "ptq.agents.continuous:ContinuousGEM": "ptq.gem.continuous:ContinuousGEM",
+    "ptq.agents.continuous:TD3": "ptq.gem.continuous:TD3",
+    "ptq.agents.curious:Curious": "ptq.contrib.curious:Curious",
+    "ptq.agents.discrete_gem:DiscreteGEM": "ptq.gem.discrete:DiscreteGEM",
+    "ptq.agents.restless:Restless": "ptq.contrib.restless:Restless",
+    "ptq.agents.tabular:QLearning": "ptq.gem.tabular:QLearning",
+    "ptq.agents.tabular:QTables": "ptq.gem.tabular:QTables",
+    "ptq.agents.tabular:TabularGEM": "ptq.gem.tabular:TabularGEM",
+    "ptq.envs.craftax:Craftax": "ptq.envs.craftax.games:Craftax",
+    "ptq.envs.craftax:CraftaxClassic": "ptq.envs.craftax.games:CraftaxClassic",
+    "ptq.envs.craftax_pixels:CraftaxPixels": "ptq.envs.craftax.pixels:CraftaxPixels",
+    "ptq.envs.gymnasium:Gymnasium": "ptq.envs.gymnasium.adapter:Gymnasium",
+    "ptq.envs.gymnax:Gymnax": "ptq.envs.gymnax.adapter:Gymnax",
+    "ptq.envs.gymnax:_MinAtar": "ptq.envs.gymnax.adapter:_MinAtar",
+    "ptq.features.effects:Effects": "ptq.adapters.effects:Effects",
+    "ptq.features.history:History": "ptq.contrib.history:History",
+    "ptq.features.journal:Journal": "ptq.contrib.journal:Journal",
+    "ptq.features.last_step:LastStep": "ptq.contrib.last_step:LastStep",
+    "ptq.features.mosaic:Mosaic": "ptq.contrib.mosaic:Mosaic",
+    "ptq.features.perception:EgocentricView": "ptq.contrib.egocentric:EgocentricView",
+    "ptq.features.recentred:Recentred": "ptq.contrib.recentred:Recentred",
+    "ptq.features.survey:Survey": "ptq.contrib.survey:Survey",
+    "ptq.features.things:Things": "ptq.adapters.things:Things",
+    "ptq.permanent.windows:Embedding": "ptq.contrib.windows:Embedding",
+    "ptq.permanent.windows:PermanentWindows": "ptq.contrib.windows:PermanentWindows",
+    "ptq.permanent.windows:Windows": "ptq.contrib.windows:Windows",
+    "ptq.rules.actor_critic:ActorCritic": "ptq.gem.actor_critic:ActorCritic",
+    "ptq.rules.bonuses:Rarity": "ptq.contrib.bonuses:Rarity",
+    "ptq.rules.bonuses:Stockpile": "ptq.contrib.bonuses:Stockpile",
+    "ptq.rules.boundary:BoundaryConsolidation": "ptq.consolidation.boundary:BoundaryConsolidation",
+    "ptq.rules.consolidation:Consolidation": "ptq.consolidation.periodic:Consolidation",
+    "ptq.rules.consolidation:DecayOnly": "ptq.consolidation.periodic:DecayOnly",
+    "ptq.rules.hindsight:Hindsight": "ptq.contrib.hindsight:Hindsight",
+    "ptq.rules.landmarks:Landmarks": "ptq.contrib.landmarks:Landmarks",
+    "ptq.rules.milestones:Milestones": "ptq.contrib.milestones:Milestones",
+    "ptq.rules.optimizer:Optimizer": "ptq.optim.optimizer:Optimizer",
+    "ptq.rules.planning:Planner": "ptq.gem.planning:Planner",
+    "ptq.rules.regularizers:ContinualBackprop": "ptq.optim.regularizers:ContinualBackprop",
+    "ptq.rules.regularizers:EWC": "ptq.optim.regularizers:EWC",
+    "ptq.rules.regularizers:Reset": "ptq.optim.regularizers:Reset",
+    "ptq.rules.returns:ReturnConsolidation": "ptq.consolidation.returns:ReturnConsolidation",
+    "ptq.rules.schedule:LinearSchedule": "ptq.optim.schedule:LinearSchedule",
+    "ptq.rules.schedule:PowerSchedule": "ptq.optim.schedule:PowerSchedule",
 }
-_IDS = {cls: class_id for class_id, cls in CLASSES.items()}
+
+# The present location of each id's class. A stored run can name no other class to import.
+LOCATIONS = {class_id: class_id for class_id in _UNMOVED} | _MOVED
+_IDS = {location: class_id for class_id, location in LOCATIONS.items()}
+
+
+def class_of(class_id: str) -> type:
+    """The class of one of ptq's own ids."""
+    return pkgutil.resolve_name(LOCATIONS[class_id])
 
 
 def id_of(cls: type) -> str:
     """The id in `blueprint.json`. A user's class is known by where it is now."""
-    return _IDS.get(cls, f"{cls.__module__}:{cls.__qualname__}")
+    location = f"{cls.__module__}:{cls.__qualname__}"
+    return _IDS.get(location, location)
 
 
 def short_name(cls: type) -> str:
     """The name among the `parts` of `config.json`."""
-    return _IDS[cls].partition(":")[2] if cls in _IDS else cls.__name__
+    class_id = id_of(cls)
+    return class_id.partition(":")[2] if class_id in LOCATIONS else cls.__name__

@@ -24,7 +24,7 @@ MOVES = np.array([[0, -1], [0, 1], [-1, 0], [1, 0]], np.int32)
 
 
 class Room(AbstractEnvironment):
-    """Walk to a goal that cannot be seen. It pays 1, and each step costs 0.02."""
+    """Walk to a goal that cannot be seen. It gives a reward of 1, and each step costs 0.02."""
 
     goal: tuple[int, int]
     layout = Layout(extras=(OneHot("row", SIDE), OneHot("column", SIDE)))

@@ -2,7 +2,7 @@
 
     python recipes/examples/custom_recurrent.py --steps 60000
 
-In MemoryChain, a cue that is shown at the start says which action pays at the end.
+In MemoryChain, a cue that is shown at the start says which action is rewarded at the end.
 """
 
 from pathlib import Path

@@ -10,6 +10,8 @@ import ptq
 from tests.grove import Grove
 from tests.toys import RADAM, Aim, Probe, assert_close, make_agent, rows, without_functions
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

@@ -12,6 +12,8 @@ from ptq.adapters.matching import Matching
 from ptq.envs import ChangingRules, ShuffledActions, ShuffledChannels
 from tests.grove import BUILD, CHOP, DIG, GRASS, TREE, Grove, observe
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 EFFECTS = ptq.Effects(Grove().layout)
 PHASE = 4096

@@ -15,6 +15,8 @@ from ptq.run import loop
 from ptq.run.program import Program, Start
 from tests.toys import AGENTS, Probe, Walk, assert_close, make_agent, play
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 # With γ = 0.5. A row of None is a state that is never acted in.

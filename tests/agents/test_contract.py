@@ -14,6 +14,8 @@ from ptq.store import blueprint
 from tests.catalog.tiny import SPECS, spec_id, tiny_config
 from tests.toys import Aim, assert_close, make_agent, play, rows, switching, without_functions
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 SPECS = {spec_id(spec): spec for spec in SPECS}
 # Optional parts ride on the rows, since each case costs several compilations.

@@ -12,6 +12,8 @@ from ptq.rules.examples import as_sequences, sequence_loss
 from ptq.run import loop
 from tests.toys import SGD, Walk, assert_close, make_transient
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 RANDOM = ptq.EpsilonGreedy(1.0)
 FEATURES = ptq.ColumnFeatures(range(7))

@@ -12,6 +12,8 @@ from ptq.agents.evaluated import for_evaluation
 from ptq.run import loop
 from tests.toys import SGD, Probe, Walk, play, switching
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 ADAM = optax.adam(1.0)
 RANDOM = ptq.EpsilonGreedy(1.0)

@@ -9,6 +9,7 @@ import matplotlib.image
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import ptq
 from ptq.analysis import tables
@@ -53,7 +54,15 @@ def table(*paths, **options):
     return ptq.analysis.load_results(*paths, **options).set_index("label")
 
 
-def test_the_figures_by_hand(tmp_path, capsys):
+def test_the_figures_by_hand(tmp_path, capsys, monkeypatch):
+    drawn = {}
+    save = Figure.savefig
+
+    def keep(figure, path):
+        drawn[path.name] = figure
+        save(figure, path)
+
+    monkeypatch.setattr(Figure, "savefig", keep)
     for seed, height in enumerate([1, 4, 6, 100]):
         write_run(tmp_path / "runs" / f"a{seed}", seed, stair(height))
     write_run(tmp_path / "runs" / "b", 0, stair(2), agent="b")
@@ -74,8 +83,10 @@ def test_the_figures_by_hand(tmp_path, capsys):
     assert "| 6,200 (" in text and text in capsys.readouterr().out
     assert len(pd.read_csv(tmp_path / "out/seeds.csv")) == 5
     for name in ("learning_curves", "achievements", "memory"):
-        assert matplotlib.image.imread(tmp_path / f"out/{name}.png").std() > 0
+        assert (tmp_path / f"out/{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (tmp_path / f"out/{name}.pdf").read_bytes().startswith(b"%PDF")
+    curves = [line.get_ydata() for line in drawn["learning_curves.png"].axes[0].lines]
+    assert {(curve[0], curve[-1]) for curve in curves} >= {(0, 5), (0, 2)}
 
 
 def test_running_folders_are_read_up_to_the_steps_that_all_seeds_have(tmp_path):

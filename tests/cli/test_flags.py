@@ -12,6 +12,8 @@ from ptq.system.progress import Progress
 from tests import toys
 from tests.toys import refusal
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
@@ -65,7 +67,7 @@ def test_flags_beat_the_file_which_beats_the_preset(encoding, tmp_path):
         ("--preset small --num-envs 1e8", "too large for memory"),
         ("--preset quick --period 2e9", "too large for memory"),
         ("--agent dqn --q-lambda 0.5", "--q-lambda is for ptq-memory"),
-        ("--stretches 4", "need --q-lambda"),
+        ("--stretches 4", "--stretches needs --q-lambda"),
         ("--cost-weight 0.5", "--cost-weight needs --q-lambda"),
         ("--preset best --stretches 1 --minibatches 32", "--stretch-length = 144 steps"),
         ("--agent stream-q --num-envs 2", "one environment"),

@@ -111,11 +111,13 @@ def test_each_type_arrives_and_comes_back_on_resume():
         ("--pair 1", "--pair must hold 2 values"),
         ("--steps 1,000", "with no comma"),
         ("--net 4", "--net takes no value of its own"),
-        ("--net.width wide", "--net.width.*'wide'"),
+        ("--net.width wide", "cannot read the flags --net.width wide"),
         ("--net.width", "--net.width"),
         ("--net.depth 1", "unknown flag '--net.depth'"),
-        ("--resume=true", "takes no value"),
-        ("--label --resume", "--label needs a value"),
+        ("--resume=true", "--resume: ignored explicit argument"),
+        ("--print-config=true", "unknown flag 'true'"),
+        ("--seed 1 2", "--seed takes one value, and got 1 2"),
+        ("--label --print-config", "--label needs a value"),
     ],
 )
 def test_bad_values_are_refused_by_name(line, cause):

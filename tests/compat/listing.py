@@ -18,5 +18,5 @@ def public_names():
 def documented():
     """The names in the API reference, each with the members that it shows."""
     text = "".join(page.read_text(encoding="utf-8") for page in REFERENCE.glob("*.md"))
-    entries = re.findall(r"^::: (\S+)(?:\n +options: \{members: \[(.*)\]\})?", text, re.M)
+    entries = re.findall(r"^::: (\S+)(?:\n +options: \{members: \[([^]]*)\])?", text, re.M)
     return {name: re.findall(r"\w+", members) for name, members in entries}

@@ -14,6 +14,8 @@ from ptq.store.stored import StoredRun
 from tests.compat import record
 from tests.compat.stored import STORED
 
+pytestmark = pytest.mark.slow
+
 
 def expected(name):
     return json.loads((STORED / f"{name}.json").read_text())

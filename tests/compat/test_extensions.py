@@ -13,10 +13,13 @@ import ptq
 from ptq._core.arrays import digest, named_arrays
 from ptq.store import names
 from ptq.store.identity import function_paths
+from ptq.store.migrations import with_defaults
 from ptq.store.stored import StoredRun
 from tests.compat import extensions, record
 from tests.compat.stored import STORED
 from tests.toys import assert_close, without_functions
+
+pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
 ARCHIVES = sorted(HERE.glob("release_*/*.tar.xz"))
@@ -28,7 +31,7 @@ def test_every_class_id_is_in_a_stored_run():
         with tarfile.open(archive) as packed:
             blueprints.append(packed.extractfile("./run/blueprint.json").read().decode())
     stored = set(re.findall(r'"class": "([^"]+)"', "".join(blueprints)))
-    assert names.CLASSES.keys() - stored == set()
+    assert names.LOCATIONS.keys() - stored == set()
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name.partition(".")[0])
@@ -66,11 +69,10 @@ def test_a_run_of_format_1_is_the_same_method_as_one_of_format_2_and_forks(tmp_p
     old, new = tmp_path / "88a5d56" / "run", tmp_path / "next" / "run"
     before, after = StoredRun(old), StoredRun(new)
     assert (before.stored["format_version"], after.stored["format_version"]) == (1, 2)
-    functions = function_paths(after.stored["parts"])  # The older release did not describe them.
-    assert before.stored["parts"].items() == after.stored["parts"].items() - {
-        (path, after.stored["parts"][path]) for path in functions
-    }
-    assert before.stored["defaults"] == after.stored["defaults"]
+    known = [before.stored["defaults"], after.stored["defaults"]]  # As a report pools them.
+    old_parts, new_parts = (with_defaults(run.stored, known)["parts"] for run in (before, after))
+    functions = function_paths(new_parts)  # The older release did not describe them.
+    assert old_parts == {path: text for path, text in new_parts.items() if path not in functions}
     assert_close(before.all_arrays(), after.all_arrays())
     assert without_functions(ptq.load(old)) == without_functions(ptq.load(new))
 

@@ -21,6 +21,8 @@ from ptq.store.stored import StoredRun
 from tests.compat.stored import STORED
 from tests.toys import contents, refusal
 
+pytestmark = pytest.mark.slow
+
 
 def edit_config(run, change):
     config = json.loads((run / "config.json").read_text())

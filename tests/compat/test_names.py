@@ -5,6 +5,8 @@ import functools
 import inspect
 import json
 import shutil
+import sys
+import types
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -18,6 +20,8 @@ from ptq.store.description import describe
 from tests.compat import script  # noqa: F401  (Its class is in a stored run.)
 from tests.compat.stored import STORED
 from tests.toys import Walk, refusal
+
+pytestmark = pytest.mark.slow
 
 # States, records and parts of an evaluation: no agent or environment holds one.
 NEVER_STORED = {
@@ -45,17 +49,23 @@ def test_every_class_that_a_run_can_store_has_an_id():
         getattr(ptq, name)
     own = {c for c in blueprint._subclasses(eqx.Module) if c.__module__.startswith("ptq.")}
     concrete = {c for c in own if not inspect.isabstract(c) and "Abstract" not in c.__name__}
-    missing = {c.__name__ for c in concrete - set(names.CLASSES.values())}
+    missing = {c.__name__ for c in concrete - set(map(names.class_of, names.LOCATIONS))}
     assert missing <= NEVER_STORED
 
 
 def test_a_class_that_is_moved_and_renamed_keeps_its_stored_names(monkeypatch, request):
     before = ptq.load(STORED / "script-linear")
+    elsewhere = types.ModuleType("elsewhere")
+    monkeypatch.setitem(sys.modules, "elsewhere", elsewhere)
     for cls in (ptq.LinearPermanent, ptq.PTQ):
-        monkeypatch.setattr(cls, "__module__", "ptq.elsewhere")
+        class_id, name = names.id_of(cls), f"Renamed{cls.__name__}"
+        monkeypatch.setitem(names.LOCATIONS, class_id, f"elsewhere:{name}")
+        monkeypatch.setitem(names._IDS, f"elsewhere:{name}", class_id)
+        monkeypatch.setattr(cls, "__module__", "elsewhere")
         for attribute in ("__name__", "__qualname__"):
             request.addfinalizer(functools.partial(setattr, cls, attribute, cls.__name__))
-        cls.__name__ = cls.__qualname__ = "Renamed"
+        cls.__name__ = cls.__qualname__ = name
+        setattr(elsewhere, name, cls)
     after = ptq.load(STORED / "script-linear")
     assert eqx.tree_equal(after, before)
     assert describe("agent", after)["agent.permanent"] == "LinearPermanent"

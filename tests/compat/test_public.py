@@ -7,9 +7,13 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 import ptq
 from ptq._core.extras import EXTRAS
 from tests.compat import listing
+
+pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
 
@@ -61,7 +65,13 @@ def test_help_needs_no_jax_and_importing_changes_nothing():
 def test_the_loop_knows_agents_and_environments_only_by_their_abstract_classes():
     imported = set()
     for path in Path(ptq.__file__).with_name("run").glob("*.py"):
-        if path.stem not in ("evaluate", "export", "probes", "evaluations"):  # Of trained agents.
+        if path.stem not in (
+            "evaluate",
+            "export",
+            "film",
+            "probes",
+            "evaluations",
+        ):  # Of trained agents.
             imported |= set(re.findall(r"ptq\.(?:agents|envs)\b[\w.]*", path.read_text("utf-8")))
     assert imported == {
         "ptq.agents.base",

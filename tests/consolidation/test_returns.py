@@ -66,7 +66,8 @@ def test_selectivity_favours_good_surprises_and_a_symmetry_changes_half_the_stre
 def test_novelty_pays_for_entering_a_seldom_visited_context():
     novelty = ptq.Novelty(ptq.ChosenTokens(8, [0, [1, 2]]), ptq.LinearSchedule(2.0, 0.0, 10.0))
     obs = jnp.asarray(STATES[[0, 1, 2, 1, 0, 5], None])  # 1 and 2 are one context.
-    bonus = eqx.filter_jit(lambda n: n.visit(n.contexts(obs[:4])).along(obs, 5.0))(novelty)
+    steps = ptq.RewardedSteps(obs[:-1], obs[1:], jnp.zeros((5, 1)), jnp.zeros((5, 1), bool), 5.0)
+    bonus = eqx.filter_jit(lambda n: n.visit(n.contexts(obs[:4])).transform(steps))(novelty)
     np.testing.assert_allclose(bonus[:, 0], [4**-0.5, 0, 0, 2**-0.5, 1], rtol=1e-6)
 
 

@@ -33,9 +33,13 @@ from tests.catalog.tiny import CONFIGS
 from tests.compat import listing
 from tests.toys import rows
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "recipes" / "examples"
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "benchmarks" / "README.md"]
+# In the manual's order, since later pages read the runs of earlier ones.
+NAVIGATION = re.findall(r'"([\w-]+\.md)"', (ROOT / "zensical.toml").read_text("utf-8"))
+PAGES = [ROOT / "README.md", *(ROOT / "docs" / name for name in NAVIGATION)]
 
 
 @pytest.fixture(autouse=True)
@@ -106,7 +110,8 @@ def test_a_recurrent_permanent_of_ones_own(script, capsys):
     (metrics,) = rows(Path("run/metrics.csv"))
     assert metrics["step"] == 128
     assert metrics["loss"] > 0
-    assert re.search(r"Greedy return: -?\d", capsys.readouterr().out)
+    printed = float(re.search(r"Greedy return: (\S+)", capsys.readouterr().out)[1])
+    assert -1 <= printed <= 1  # The task's only reward is +1 or −1.
 
 
 def test_an_agent_of_ones_own_is_evaluated_through_its_act(script, capsys):
@@ -149,9 +154,11 @@ def test_the_manuals_python_runs(monkeypatch):
     monkeypatch.setattr(ptq, "train", briefly)
     for page in PAGES:
         names = {"__name__": __name__}
-        for block in blocks(page.read_text("utf-8"), "python"):
-            if not block.startswith("--8<--"):  # A script from recipes/examples/, tested above.
-                run_block(block, str(page), names)
+        # An included script is from recipes/examples/, and has a test of its own.
+        text = re.sub(r"<!-- include:.*?<!-- end -->", "", page.read_text("utf-8"), flags=re.S)
+        for block in blocks(text, "python"):
+            run_block(block, str(page), names)
+    assert set(PAGES[1:]) == set(ROOT.glob("docs/*.md"))
     assert len(results) >= 2
     assert all(result.summary["episodes"] for result in results)
 

@@ -17,6 +17,8 @@ from ptq.envs.gymnax.adapter import registered
 from ptq.envs.spaces import Actions, Observations
 from tests.toys import Probe, make_agent, rows
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

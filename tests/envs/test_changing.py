@@ -13,6 +13,8 @@ from ptq.envs import ChangingRules, CostlyAchievements, ShuffledActions, Shuffle
 from tests.grove import Grove
 from tests.toys import Aim, Walk
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 CHANGES = [ShuffledActions(kept=range(5)), ShuffledChannels("block"), CostlyAchievements()]
 STEPS = 3000

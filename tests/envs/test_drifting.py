@@ -10,6 +10,8 @@ import ptq
 from ptq.envs import Drifting, Ramp, RandomWalk, Wave
 from tests.toys import Probe, Walk, one_hot_layout, switching
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

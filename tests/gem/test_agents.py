@@ -13,6 +13,8 @@ from ptq.envs import FiniteTasks
 from ptq.rules.targets import squared_error
 from tests.toys import CONTINUOUS, Aim, Probe, make_agent, play
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 GAMMA = 0.7
 

@@ -13,6 +13,8 @@ from ptq.rules.targets import regression_loss
 from ptq.run import loop
 from tests.toys import SGD, assert_close, make_agent, switching
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 ADAM = optax.adam(1.0)
 BATCH = jnp.array([[[1.0, 0.0], [0.0, 2.0]]]), jnp.zeros((1, 2), int), jnp.array([[1.0, 3.0]])

@@ -18,6 +18,8 @@ from ptq.recipes import craftax_continual, foragax, report
 from ptq.run import loop
 from tests.toys import assert_close, refusal, rows
 
+pytestmark = pytest.mark.slow
+
 TINY = "--width 8 --stretches 2 --replay-capacity 256 --period 32"
 
 
@@ -73,7 +75,7 @@ def test_the_agent_is_the_same_in_every_scenario_and_knows_none():
     names, learner = unwrapped(agent)
     assert names == ["ChannelRoles", "ActionRoles", "Perceiving", "RewardRegimes"]
     assert learner.consolidation.rehearsal.transforms[0].start == 464
-    assert learner.consolidation.cost_weight == pytest.approx(0.3)
+    assert learner.consolidation.rewards.transforms[0].weight == pytest.approx(0.3)
     for scenario in ("rewards", "looks", "novel", "still"):
         other, _ = built(craftax_continual, f"{TINY} --scenario {scenario}")
         assert jax.tree.structure(other) == jax.tree.structure(agent)

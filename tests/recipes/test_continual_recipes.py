@@ -16,6 +16,8 @@ from ptq.run import loop
 from tests.recipes.classes import assert_classes
 from tests.toys import refusal, rows
 
+pytestmark = pytest.mark.slow
+
 
 def write_images(path, seed=0):
     """Five classes: noise, with a bright row that tells them apart."""
@@ -128,7 +130,7 @@ def test_gymnax_online_runs_gymnasium_too(tmp_path):
         (gymnax_online, "--agent mine", "--agent must be one of"),
         (image_mdp, "--agent gem", "--agent must be one of"),
         (gymnax_online, "--filters 8", "0x0 grid is too small"),
-        (gymnax_online, "--regularizer reset-all", "announces its switches"),
+        (gymnax_online, "--regularizer reset-all", "needs task boundaries"),
         (continual_minatar, "--games pong", "must be one of asterix"),
         (continual_minatar, "--num-envs 3", "must divide --switch-every"),
         (continual_minatar, "--agent nec --regularizer ewc", "not nec"),

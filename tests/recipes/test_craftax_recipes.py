@@ -21,6 +21,8 @@ from tests.compat.stored import STORED
 from tests.recipes.classes import assert_classes
 from tests.toys import Blank, play, refusal
 
+pytestmark = pytest.mark.slow
+
 KEY, OBS = jax.random.key(0), np.zeros(1345, np.float32)
 
 
@@ -45,7 +47,10 @@ def test_craftax_online_reports_and_resumes_exactly(tmp_path, capsys):
 
     agent = ptq.load(tmp_path / "long").agent
     assert int(agent.steps) == 6400 and agent.permanent.network.head.weight.shape == (16, 18)
-    assert agent.consolidation.optimizer.init(agent.permanent).state is not None
+    fresh = agent.consolidation.optimizer.init(agent.permanent)  # Its optax functions are back.
+    assert jax.tree.structure(fresh.state) == jax.tree.structure(
+        agent.consolidation.optimizer.state
+    )
     config = cli.parse(craftax_online.Config, "any", ["--preset", "best", "--width", "16"])
     (started,) = with_weights([craftax_online.build(config, KEY)[0]], tmp_path / "long")
     assert (
@@ -163,7 +168,7 @@ def test_only_the_best_agent_gets_aids_in_the_full_game():
     surveying, _, curious, learner = layers_of(eqx.filter_eval_shape(one_rollout))
     assert isinstance(surveying.perception, ptq.Survey)
     assert isinstance(curious, ptq.Curious)
-    assert learner.consolidation.gain_weight is not None
+    assert learner.consolidation.rewards.transforms[0].weight == 0.25
 
     for other in (
         parsed(craftax_online, "--preset best"),

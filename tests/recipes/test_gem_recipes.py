@@ -14,6 +14,8 @@ from ptq.recipes import evaluate, gem_continuous, gem_discrete, gem_tabular
 from ptq.run import loop
 from tests.toys import refusal
 
+pytestmark = pytest.mark.slow
+
 TINY = "--period 10 --minibatches 2 --batch-size 4 --replay-capacity 25 --learn-after 10 --width 8"
 
 

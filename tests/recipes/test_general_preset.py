@@ -9,6 +9,8 @@ from ptq.agents.inside import layers_of
 from ptq.recipes import craftax_online, gymnax_online, parse
 from tests.toys import Blank, play
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 
@@ -61,10 +63,10 @@ def test_it_suits_any_layout(recipe, flags, first):
     ("flags", "cause"),
     [
         ("--preset general --mirror", "cannot have --view journal"),
-        ("--preset general --filters 4", "set one of them to None"),
+        ("--preset general --filters 4", "give --filters None"),
         ("--preset general --recurrent gru", "give --windows None"),
         ("--preset best --agent ppo --tries 1", "cannot have --tries"),
-        ("--preset best --windows 4", "need --view grid or journal"),
+        ("--preset best --windows 4", "need a grid"),
     ],
 )
 def test_flags_that_do_not_fit_are_refused(flags, cause):

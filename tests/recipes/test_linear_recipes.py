@@ -9,6 +9,8 @@ import pytest
 import ptq
 from ptq.recipes import fixed_point, linear_control, linear_prediction
 
+pytestmark = pytest.mark.slow
+
 SMALL = "--num-seeds 4 --tuning-seeds 2 --episodes 60 --episodes-per-task 10"
 
 

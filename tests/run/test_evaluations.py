@@ -15,6 +15,8 @@ from ptq.run.probes import effective_rank
 from ptq.run.program import Program, Start
 from tests.toys import Probe, Walk, contents, make_agent, rows, switching
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

@@ -9,6 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests import toys
 from tests.toys import refusal, rows
 
+pytestmark = pytest.mark.slow
+
 
 def expected(out, seed):
     """Step, loss and mean return for each of a seed's rows of metrics."""

@@ -15,6 +15,8 @@ from ptq.store.description import describe
 from ptq.store.identity import effective_parts
 from tests.toys import SGD, Walk, rows
 
+pytestmark = pytest.mark.slow
+
 TINY = {"width": 2, "depth": 1, "transient_width": 2, "transient_depth": 1, "num_bins": 2}
 TINY |= {"num_slots": 2, "band_length": 2, "replay_capacity": 8, "consolidate_every": 4}
 TINY |= {"nec_entries": 4, "nec_neighbours": 2, "stretch_length": 2, "filters": (2,)}

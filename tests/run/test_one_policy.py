@@ -12,6 +12,8 @@ from ptq.envs import Drifting, Outcome, Ramp, TaskSequence
 from ptq.recipes import evaluate, gymnax_online
 from tests.toys import one_hot_layout, refusal
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

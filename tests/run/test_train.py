@@ -19,6 +19,8 @@ from ptq._core.arrays import named_arrays
 from ptq.store.checkpoints import Checkpoints
 from tests.toys import Probe, Walk, contents, make_agent, rows
 
+pytestmark = pytest.mark.slow
+
 
 def train(out, steps=480, agent=None, env=None, **options):
     agent = make_agent("slots", Walk(), bins=2) if agent is None else agent

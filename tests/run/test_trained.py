@@ -15,6 +15,8 @@ from ptq.agents.evaluated import for_evaluation
 from ptq.recipes import evaluate
 from tests.toys import Probe, Walk, assert_close, contents, make_agent, refusal
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):

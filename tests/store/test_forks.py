@@ -17,6 +17,8 @@ from ptq.store.weights import with_weights
 from tests import toys
 from tests.toys import Aim, Walk, assert_close, contents, make_agent, refusal, switching
 
+pytestmark = pytest.mark.slow
+
 
 def train(out, steps=480, agent=None, env=None, **options):
     agent = make_agent("custom", Walk()) if agent is None else agent

@@ -20,6 +20,8 @@ from tests.compat import record
 from tests.compat.stored import STORED
 from tests.toys import Walk, make_agent
 
+pytestmark = pytest.mark.slow
+
 
 def transformations():
     def from_settings(settings):

@@ -15,6 +15,8 @@ from ptq.store import checkpoints, orbax_io
 from ptq.system import caches
 from tests.toys import Walk, refusal
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses links and POSIX names")
 
 

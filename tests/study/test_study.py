@@ -14,8 +14,10 @@ from ptq.study.grid import Job, read_study
 from ptq.study.jobs import run_jobs
 from ptq.system import machine
 from tests import toys
-from tests.run import test_settings
+from tests.cli import test_settings
 from tests.toys import contents, refusal
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 CLEAN = """recipe = "craftax_online"

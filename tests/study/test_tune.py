@@ -14,6 +14,8 @@ from ptq.study.grid import read_study
 from ptq.study.search import Choice, Range
 from tests.toys import refusal
 
+pytestmark = pytest.mark.slow
+
 # Each step pays `pay`, or in the second task 1 more, so the best trial is known.
 SCRIPT = """
 from dataclasses import dataclass

@@ -26,6 +26,8 @@ from ptq.system import gpus
 from tests import toys
 from tests.toys import Walk, assert_close, make_agent, refusal
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 needs_cpu = pytest.mark.skipif(not on_cpu(), reason="compares with a CPU's code")
 

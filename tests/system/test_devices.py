@@ -15,6 +15,8 @@ from ptq._core.branches import as_on_accelerator
 from tests import toys
 from tests.toys import Walk, assert_close, make_agent, rows
 
+pytestmark = pytest.mark.slow
+
 TWO_DEVICES = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
 

@@ -10,6 +10,8 @@ import pytest
 
 from tests import toys
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals")
 
 

@@ -14,6 +14,8 @@ from ptq.analysis.views import view
 from ptq.recipes.craftax_online import Config, build
 from tests.toys import assert_close
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 ENV = ptq.envs.make("craftax-classic", time_limit=120)
 STEPS, ENVS = 640, 3

@@ -16,6 +16,8 @@ from ptq.recipes import craftax_online
 from ptq.run import loop
 from tests.toys import refusal
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

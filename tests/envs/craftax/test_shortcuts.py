@@ -14,6 +14,8 @@ from ptq.envs.checked_source import source_digest
 from ptq.envs.craftax import shortcuts as craftax_shortcuts
 from ptq.envs.gymnax import foragax_shortcuts
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

@@ -8,6 +8,8 @@ from gymnasium import wrappers
 import ptq
 from tests.toys import contents
 
+pytestmark = pytest.mark.slow
+
 
 def normalised():
     env = wrappers.NormalizeReward(wrappers.NormalizeObservation(gymnasium.make("CartPole-v1")))
