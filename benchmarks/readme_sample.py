@@ -15,7 +15,7 @@ from typing import Any
 
 README = Path(__file__).resolve().parents[1] / "README.md"
 RANDOM_RETURN = 1.5
-LEAST_RETURN = 2 * RANDOM_RETURN
+LEAST_RETURN = 3 * RANDOM_RETURN
 
 
 def main() -> None:

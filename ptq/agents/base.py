@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import equinox as eqx
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
@@ -10,9 +10,11 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
 from ptq.envs.base import Transition
+from ptq.features.layout import Layout
 from ptq.optim.optimizer import Optimizer
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.exploration import AbstractExploration
+from ptq.rules.masks import only_legal
 
 A = TypeVar("A", bound="AbstractAgent")
 
@@ -46,8 +48,8 @@ class AbstractAgent(eqx.Module):
         """Q(obs, ·) for one observation. Nothing is learned."""
 
     def preferences(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
-        """What exploration makes an action from: the values, or if continuous, the best action."""
-        return self.values(obs)
+        """The input of exploration: the values, with −∞ for illegal actions, or the best action."""
+        return only_legal(self.values(obs), obs, getattr(self, "mask_at", None))
 
     @abc.abstractmethod
     def start(self: A, obs: Shaped[ArrayLike, "envs ..."]) -> tuple[A, Any]:
@@ -90,6 +92,20 @@ class AbstractAgent(eqx.Module):
             )
         return replace(self, exploration=rule)
 
+    def with_action_mask(self: A, layout: Layout) -> A:
+        """The agent that respects the action mask in observations of this layout.
+
+        `train`, `evaluate` and `export_policy` call it if the environment has a mask. By default it
+        sets the static field `mask_at` to `layout.action_mask`.
+        """
+        name = type(self).__name__
+        if not any(field.name == "mask_at" for field in dataclasses.fields(self)):
+            refuse_mask(f"{name} has no field `mask_at`, and no `with_action_mask` of its own")
+        rule = getattr(self, "exploration", None)
+        if isinstance(rule, AbstractExploration) and not rule.respects_masks:
+            refuse_mask(f"{type(rule).__name__} does not set `respects_masks`")
+        return replace(self, mask_at=layout.action_mask)
+
     def with_permanent(self: A, permanent: AbstractPermanent) -> A:
         """The agent as if it had been built with this permanent. `init_from` calls it.
 
@@ -101,3 +117,15 @@ class AbstractAgent(eqx.Module):
         if isinstance(optimizer, Optimizer):
             return replace(agent, optimizer=optimizer.init(permanent))
         return agent
+
+
+def respecting_mask(agent: A, layout: Layout) -> A:
+    """The agent for an environment of this layout, which may have an action mask."""
+    return agent.with_action_mask(layout) if layout.action_mask else agent
+
+
+def refuse_mask(cause: str) -> NoReturn:
+    raise ConfigError(
+        f"the environment has an action mask, and {cause}: choose another agent, or switch the "
+        "mask off with --no-action-mask or action_mask=False"
+    )

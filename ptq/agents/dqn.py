@@ -17,6 +17,7 @@ from ptq.agents.replaying import AbstractReplayAgent
 from ptq.optim.optimizer import Optimizer, as_optimizer
 from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
+from ptq.rules.masks import MaskAt, only_legal
 from ptq.rules.replay import Replay
 from ptq.rules.targets import huber_loss, q_learning_targets, regression_loss, taken
 
@@ -68,6 +69,7 @@ class DQN(AbstractReplayAgent):
     double: bool = eqx.field(static=True)
     learn_after: int = eqx.field(static=True)
     huber: bool = eqx.field(static=True, default=False)
+    mask_at: MaskAt = eqx.field(static=True, default=None)
 
     def __init__(
         self,
@@ -166,9 +168,11 @@ class DQN(AbstractReplayAgent):
         batch = spread(self.replay.get(places), axis=0)
         next_base = 0.0 if base is None else jax.vmap(base)(batch.reached_obs)
         next_values = jax.vmap(self.target.values)(batch.reached_obs) + next_base
+        next_values = only_legal(next_values, batch.reached_obs, self.mask_at)
         if self.double:
             online_values = jax.lax.stop_gradient(jax.vmap(network.values)(batch.reached_obs))
-            best_actions = jnp.argmax(online_values + next_base, axis=-1)
+            online_values = only_legal(online_values + next_base, batch.reached_obs, self.mask_at)
+            best_actions = jnp.argmax(online_values, axis=-1)
             next_values = taken(next_values, best_actions)[:, None]  # All that is left to max over.
 
         targets = q_learning_targets(

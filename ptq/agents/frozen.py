@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 from ptq._core.counter import Counter
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import Transition
+from ptq.features.layout import Layout
 from ptq.rules.exploration import AbstractExploration
 
 
@@ -34,6 +35,9 @@ class Frozen(AbstractAgent):
 
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
         return self.agent.values(obs)
+
+    def with_action_mask(self, layout: Layout) -> "Frozen":
+        return Frozen(self.agent.with_action_mask(layout), self.exploration)
 
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["Frozen", Any]:
         if self.exploration is None:

@@ -19,6 +19,7 @@ from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.permanent.network import AbstractNetwork
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
+from ptq.rules.masks import MaskAt, only_legal
 from ptq.rules.targets import q_learning_targets, squared_error, taken
 from ptq.transient.neighbours import NeighbourTable
 
@@ -61,6 +62,7 @@ class NEC(AbstractAgent):
     steps: Counter
     period: int = eqx.field(static=True)
     minibatches: int = eqx.field(static=True)
+    mask_at: MaskAt = eqx.field(static=True, default=None)
 
     def __init__(
         self,
@@ -109,7 +111,7 @@ class NEC(AbstractAgent):
         return self, self.observe_first(obs)
 
     def act(self, view: _View, key: PRNGKeyArray) -> Int[Array, " envs"]:
-        values = jax.vmap(self.table.get)(view.features)
+        values = only_legal(jax.vmap(self.table.get)(view.features), view.obs, self.mask_at)
         return self.exploration.each(values, self.steps.to_float(), key)
 
     def learn(self, view: _View, transition: Transition) -> tuple["NEC", _View, _Examples]:
@@ -121,10 +123,11 @@ class NEC(AbstractAgent):
             lambda: jax.vmap(self.permanent.features)(transition.reached_obs),
             lambda: next_view.features,
         )
+        next_values = jax.vmap(self.table.get)(reached_features)
         targets = q_learning_targets(
             rewards=transition.reward,
             terminated=transition.terminated,
-            next_values=jax.vmap(self.table.get)(reached_features),
+            next_values=only_legal(next_values, transition.reached_obs, self.mask_at),
             gamma=self.gamma,
         )
 

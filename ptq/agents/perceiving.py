@@ -10,10 +10,11 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 from ptq._core.branches import choose
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
-from ptq.agents.base import AbstractAgent
+from ptq.agents.base import AbstractAgent, refuse_mask
 from ptq.agents.wrapper import AbstractAgentWrapper
 from ptq.envs.base import Transition, where_done
-from ptq.features.perception import AbstractPerception
+from ptq.features.layout import Layout
+from ptq.features.perception import AbstractPerception, AbstractSameActions
 
 
 class Percept(eqx.Module):
@@ -69,6 +70,12 @@ class Perceiving(AbstractAgentWrapper):
         percept, seen = self._perceive(view, transition)
         agent, own_view, record = self.agent.learn(view.view, seen)
         return replace(self, agent=agent), replace(percept, view=own_view), record
+
+    def with_action_mask(self, layout: Layout) -> "Perceiving":
+        inner_layout = self.perception.layout
+        if not (isinstance(self.perception, AbstractSameActions) and inner_layout.action_mask):
+            refuse_mask(f"{type(self.perception).__name__} does not pass it on")
+        return replace(self, agent=self.agent.with_action_mask(inner_layout))
 
     def _perceive_first(self, obs: Shaped[Array, "envs ..."]) -> Percept:
         """The first percept, still without the learner's view."""

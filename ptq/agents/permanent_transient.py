@@ -19,6 +19,7 @@ from ptq.envs.base import Transition
 from ptq.optim.schedule import AbstractSchedule
 from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent, repeated, restarted
 from ptq.rules.exploration import AbstractExploration, paper_exploration
+from ptq.rules.masks import MaskAt, only_legal
 from ptq.rules.targets import Backup, q_learning_targets, taken
 from ptq.transient.base import AbstractTransient
 from ptq.transient.online import AbstractOnlineTransient, TDStep
@@ -86,6 +87,7 @@ class PTQ(AbstractAgent):
     gamma: Float[Array, ""]
     gap: Float[Array, ""] | None
     steps: Counter
+    mask_at: MaskAt = eqx.field(static=True, default=None)
 
     def __init__(
         self,
@@ -141,6 +143,7 @@ class PTQ(AbstractAgent):
     def act(self, view: _View, key: PRNGKeyArray) -> Int[Array, " envs"]:
         """An action for each environment, by the exploration rule applied to Q."""
         values = jax.vmap(self._add_transient)(view.permanent_values, view.address)
+        values = only_legal(values, view.obs, self.mask_at)
         return self.exploration.each(values, self.steps.to_float(), key)
 
     def learn(self, view: _View, transition: Transition) -> tuple["PTQ", _View, _Record]:
@@ -154,6 +157,8 @@ class PTQ(AbstractAgent):
         read = jax.vmap(transient.get)
         values = view.permanent_values + read(view.address)
         reached_values = reached_permanent_values + read(reached_address)
+        values = only_legal(values, view.obs, self.mask_at)
+        reached_values = only_legal(reached_values, transition.reached_obs, self.mask_at)
 
         steps = self.steps.to_float()
         rewards = self.consolidation.taught_rewards(
@@ -216,7 +221,7 @@ class PTQ(AbstractAgent):
         visits, errors = records
         if visits.aftermath is not None:
             # Repeated for each step, so that a rule can shuffle or slice every array alike.
-            backup = Backup(self.gamma, self.gap)
+            backup = Backup(self.gamma, self.gap, self.mask_at)
             backup = jax.tree.map(lambda rate: jnp.broadcast_to(rate, errors.shape), backup)
             visits = replace(visits, aftermath=visits.aftermath._replace(backup=backup))
         if _learns_addresses(self.transient):

@@ -17,6 +17,7 @@ from ptq.envs.base import Transition
 from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.rules.exploration import Softmax
+from ptq.rules.masks import VERY_LOW, MaskAt, only_legal
 from ptq.rules.targets import Backup, taken
 
 _Record = tuple[Array, Transition]  # The observations acted on, and what followed.
@@ -74,6 +75,7 @@ class PPO(AbstractAgent):
     period: int = eqx.field(static=True)
     minibatches: int = eqx.field(static=True)
     epochs: int = eqx.field(static=True)
+    mask_at: MaskAt = eqx.field(static=True, default=None)
 
     def __init__(
         self,
@@ -106,7 +108,7 @@ class PPO(AbstractAgent):
         return jnp.full_like(outputs[:-1], outputs[-1])
 
     def preferences(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
-        return _logits(self.permanent.values(obs))
+        return only_legal(_logits(self.permanent.values(obs)), obs, self.mask_at)
 
     def observe_first(self, obs: Shaped[ArrayLike, "envs ..."]) -> Shaped[Array, "envs ..."]:
         return jnp.asarray(obs)
@@ -163,7 +165,7 @@ class PPO(AbstractAgent):
             gap_penalties=0.0,
             lambda_=self.lambda_,
         )
-        log_policy = jax.nn.log_softmax(_logits(outputs))
+        log_policy = self._log_policy(outputs, obs)
         return _Examples(
             obs=obs,
             action=transitions.action,
@@ -172,13 +174,18 @@ class PPO(AbstractAgent):
             advantage=returns - _state_value(outputs),
         )
 
+    def _log_policy(
+        self, outputs: Float[Array, "*batch outputs"], obs: Shaped[Array, "..."]
+    ) -> Float[Array, "*batch outputs-1"]:
+        return jax.nn.log_softmax(only_legal(_logits(outputs), obs, self.mask_at, fill=VERY_LOW))
+
     def _loss(
         self, permanent: AbstractPermanent, minibatch: _Examples
     ) -> tuple[Float[Array, ""], tuple[AbstractPermanent, dict[str, Float[Array, ""]]]]:
         outputs = jax.vmap(permanent.values)(minibatch.obs)
         permanent, _ = permanent.training_values(minibatch.obs)  # For its running statistics.
 
-        log_policy = jax.nn.log_softmax(_logits(outputs))
+        log_policy = self._log_policy(outputs, minibatch.obs)
         ratios = jnp.exp(taken(log_policy, minibatch.action) - minibatch.log_probability)
         clipped = jnp.clip(ratios, 1 - self.clip, 1 + self.clip)
         surrogate = jnp.minimum(ratios * minibatch.advantage, clipped * minibatch.advantage).mean()

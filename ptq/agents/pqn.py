@@ -16,6 +16,7 @@ from ptq.envs.base import Transition
 from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.rules.exploration import AbstractExploration, paper_exploration
+from ptq.rules.masks import MaskAt, only_legal
 from ptq.rules.targets import (
     Backup,
     q_learning_targets,
@@ -74,6 +75,7 @@ class PQN(AbstractAgent):
     period: int = eqx.field(static=True)
     minibatches: int = eqx.field(static=True)
     epochs: int = eqx.field(static=True)
+    mask_at: MaskAt = eqx.field(static=True, default=None)
 
     def __init__(
         self,
@@ -113,7 +115,7 @@ class PQN(AbstractAgent):
         return self, self.observe_first(obs)
 
     def act(self, view: Shaped[Array, "envs ..."], key: PRNGKeyArray) -> Int[Array, " envs"]:
-        values = jax.vmap(self.values)(view)
+        values = jax.vmap(self.preferences)(view)
         return self.exploration.each(values, self.steps.to_float(), key)
 
     def learn(
@@ -154,7 +156,7 @@ class PQN(AbstractAgent):
         return agent, view, metrics | permanent.report()
 
     def _returns(self, rollout: _Steps, lambda_: Float[Array, ""]) -> Float[Array, "period envs"]:
-        next_values = jax.vmap(jax.vmap(self.values))(rollout.reached_obs)
+        next_values = jax.vmap(jax.vmap(self.preferences))(rollout.reached_obs)
         return Backup(self.gamma).returns(
             rewards=rollout.reward,
             terminated=rollout.terminated,
@@ -174,7 +176,7 @@ class PQN(AbstractAgent):
         targets = q_learning_targets(
             rewards=minibatch.reward,
             terminated=minibatch.terminated,
-            next_values=next_values,
+            next_values=only_legal(next_values, minibatch.reached_obs, self.mask_at),
             gamma=self.gamma,
         )
         return squared_error(permanent, chosen=taken(values, minibatch.action), targets=targets)

@@ -16,9 +16,11 @@ from ptq._core.trees import cond, replace, scale_trainable
 from ptq.agents.base import AbstractAgent
 from ptq.agents.dqn import DQN
 from ptq.envs.base import Transition
+from ptq.features.layout import Layout
 from ptq.optim.optimizer import Optimizer, as_optimizer
 from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.rules.exploration import AbstractExploration
+from ptq.rules.masks import MaskAt
 from ptq.rules.targets import squared_error, taken
 
 
@@ -76,11 +78,18 @@ class PTDQN(AbstractAgent):
     def steps(self) -> Counter:
         return self.transient.steps
 
+    @property
+    def mask_at(self) -> MaskAt:
+        return self.transient.mask_at
+
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
         return self.permanent.values(obs) + self.transient.values(obs)
 
     def with_exploration(self, rule: AbstractExploration) -> "PTDQN":
         return replace(self, transient=self.transient.with_exploration(rule))
+
+    def with_action_mask(self, layout: Layout) -> "PTDQN":
+        return replace(self, transient=self.transient.with_action_mask(layout))
 
     def observe_first(self, obs: Shaped[ArrayLike, "envs obs"]) -> Shaped[Array, "envs obs"]:
         return self.transient.observe_first(obs)
@@ -95,7 +104,7 @@ class PTDQN(AbstractAgent):
         return replace(self, transient=transient), view
 
     def act(self, view: Shaped[Array, "envs obs"], key: PRNGKeyArray) -> Int[Array, " envs"]:
-        values = jax.vmap(self.values)(view)
+        values = jax.vmap(self.preferences)(view)
         return self.exploration.each(values, self.steps.to_float(), key)
 
     def learn(

@@ -18,6 +18,7 @@ from ptq.optim.schedule import LinearSchedule
 from ptq.permanent.network import Dense
 from ptq.rules.counting import increment
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
+from ptq.rules.masks import MaskAt, only_legal
 
 _SPARSITY = 0.9  # The share of each unit's weights that start at zero.
 
@@ -91,6 +92,7 @@ class StreamQ(AbstractAgent):
     lambda_: Float[Array, ""]
     steps: Counter
     period: int = eqx.field(static=True)
+    mask_at: MaskAt = eqx.field(static=True, default=None)
 
     def __init__(
         self,
@@ -134,10 +136,10 @@ class StreamQ(AbstractAgent):
         self.period = as_size("period", period)
 
     def values(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " actions"]:
-        return self.preferences(obs) * self.return_moments.deviation
+        return _forward(self.layers, self._standardise(obs)) * self.return_moments.deviation
 
     def preferences(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " actions"]:
-        return _forward(self.layers, self._standardise(obs))
+        return only_legal(_forward(self.layers, self._standardise(obs)), obs, self.mask_at)
 
     def observe_first(self, obs: Shaped[ArrayLike, "envs obs"]) -> Float[Array, "envs obs"]:
         return jnp.asarray(obs, jnp.float32)
@@ -187,7 +189,7 @@ class StreamQ(AbstractAgent):
         td_error = scaled_reward + bootstrap - values[step.action]
 
         # A non-greedy action cuts the earlier steps off from this error and the later ones.
-        greedy = values[step.action] == values.max()
+        greedy = values[step.action] == only_legal(values, view[0], self.mask_at).max()
         trace_decay = jnp.where(greedy, self.gamma * self.lambda_, 0.0)
         traces = jax.tree.map(
             lambda trace, gradient: trace_decay * trace + gradient, self.traces, gradients

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
 from ptq._core.trees import replace
-from ptq.agents.base import AbstractAgent
+from ptq.agents.base import AbstractAgent, refuse_mask
 from ptq.agents.frozen import Frozen
 from ptq.envs.base import Transition
+from ptq.features.layout import Layout
 from ptq.permanent.base import AbstractPermanent
 from ptq.rules.exploration import AbstractExploration
 
@@ -118,6 +119,13 @@ class AbstractAgentWrapper(AbstractAgent):
 
     def with_exploration(self: W, rule: AbstractExploration) -> W:
         return replace(self, agent=self.agent.with_exploration(rule))
+
+    def with_action_mask(self: W, layout: Layout) -> W:
+        """A wrapper that changes observations or actions must override this, to say how."""
+        for method in ("inner_obs", "inner_transition", "act"):
+            if getattr(type(self), method) is not getattr(AbstractAgentWrapper, method):
+                refuse_mask(f"{type(self).__name__} has no `with_action_mask` for its `{method}`")
+        return replace(self, agent=self.agent.with_action_mask(layout))
 
     def with_permanent(self: W, permanent: AbstractPermanent) -> W:
         return replace(self, agent=self.agent.with_permanent(permanent))

@@ -96,6 +96,8 @@ def _returns_within(span: Span, episodes: _Log, window: float) -> tuple[np.ndarr
     # An episode that ends with the phase was most likely cut short by it.
     tasks = np.nan_to_num(episodes["task"], nan=span.task)  # The step places one with a blank task.
     counted = (tasks == span.task) & (episodes["step"] < span.end)
+    if "since_switch" in episodes:  # An episode that spans a switch belongs to neither phase.
+        counted &= episodes["length"] <= episodes["since_switch"]
     rows = {"step": episodes["step"][counted] - span.start, "return": episodes["return"][counted]}
     return times, window_means(rows, edges=np.append(0, times))["return"]
 

@@ -12,6 +12,7 @@ import numpy as np
 from ptq._core.errors import ConfigError
 from ptq.analysis import drift, regimes, transfer
 from ptq.analysis.continual import Turn, find_turns
+from ptq.analysis.protocols import published_metric
 from ptq.analysis.runs import Run
 from ptq.analysis.statistics import window_means
 from ptq.analysis.switches import Sightings, Span, find_spans, turn_steps_of
@@ -345,13 +346,13 @@ def _method(
     steps = until or max(reached_by_all, latest_first_episode)
     last_tenth = steps * 9 // 10
 
-    # A regime's number stands for other rules in each seed, so phases could not be pooled by it.
     has_regimes = all(regimes.has_regimes(log) for log in episodes)
-    spans = [None if has_regimes and not seed.tests else _spans(seed, steps) for seed in seeds]
+    unpooled = has_regimes and not regimes.are_comparable(runs[0].stored["parts"])
+    spans = [None if unpooled and not seed.tests else _spans(seed, steps) for seed in seeds]
     turns = []
     tests = []
     for seed, own in zip(seeds, spans, strict=True):
-        pooled = [] if has_regimes or own is None else own
+        pooled = [] if unpooled or own is None else own
         is_over = seed.run.finished and until is None
         turns.append(find_turns(pooled, seed.metrics, seed.episodes if episodic else None, is_over))
         tests.append(seed.tests.until(steps, own) if seed.tests else None)
@@ -382,6 +383,9 @@ def _method(
     by_level = [drift.returns_by_level(log, steps) for log in episodes] if drifts else None
     for name in recoveries[0]:
         lives[name] = np.array([figures[name] for figures in recoveries])
+    if published := published_metric(runs[0].stored):
+        name, metric = published
+        lives[name] = np.array([metric(log, steps) for log in episodes])
     dropped = {seed.run.path for seed in left_out}
     return Method(
         label=runs[0].label,

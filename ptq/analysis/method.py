@@ -3,6 +3,7 @@
 Reading the parts, and not the flags, covers scripts and stored runs as well as recipes.
 """
 
+import re
 from collections.abc import Mapping
 
 _PAPER = "Anand and Precup (2026)"
@@ -69,6 +70,10 @@ def method_in_words(parts: Mapping[str, str]) -> str:
     """The learner's name, and what has been added to it."""
     name = _learner_name(parts)
     added = additions(parts)
+    if is_ablated(parts):
+        name += " with its transient switched off"
+        if parts.get(f"{_learner_path(parts)}.consolidation") != "ReturnConsolidation":
+            name += " (so its permanent learns nothing from the rewards)"
     if added:
         return f"{name}, extended with {_listed(added)}"
     is_algorithm_6 = parts.get(f"{_learner_path(parts)}.consolidation") == "Consolidation"
@@ -98,6 +103,19 @@ def additions(parts: Mapping[str, str]) -> list[str]:
     if parts.get(learner) == "PTQ" and not added:
         added += _users_own(parts, learner)
     return list(dict.fromkeys(added))
+
+
+def is_ablated(parts: Mapping[str, str]) -> bool:
+    """Whether it has a transient that cannot learn."""
+    learner = _learner_path(parts)
+    if parts.get(learner) not in ("PTQ", "PTDQN") or _transient_class(parts) == "ZeroTransient":
+        return False
+    if parts.get(f"{learner}.transient_lr") == "0.0":
+        return True
+    # A network has an optimiser of its own.
+    pattern = re.escape(learner) + r"(\.transient)+\.optimizer\.lr\.(start|end)"
+    rates = [text for path, text in parts.items() if re.fullmatch(pattern, path)]
+    return set(rates) == {"0.0"}
 
 
 def _users_own(parts: Mapping[str, str], learner: str) -> list[str]:

@@ -6,6 +6,7 @@ no figure here.
 
 import itertools
 import math
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,11 +15,29 @@ COLUMNS = ("length", "since_switch", "returning")  # Of `episodes.csv`, besides 
 SOON = 2048  # Steps after a switch.
 EDGES = np.array([0, 512, 1024, 2048, 4096, 8192])  # Of the windows of a curve, in such steps.
 
+_COMPARABLE = {
+    "ChangedParameter",
+    "ObservationOffset",
+    "ShuffledActions",
+    "ShuffledChannels",
+    "WeakenedJoint",
+}
+
 _Log = Mapping[str, np.ndarray]
 
 
 def has_regimes(episodes: _Log) -> bool:
     return all(name in episodes for name in (*COLUMNS, "task"))
+
+
+def are_comparable(parts: Mapping[str, str]) -> bool:
+    """Whether each regime allows the same return in every seed, as a shared recovery level needs.
+
+    A permutation or an offset leaves the best return as it is, and a parameter's value or a weak
+    joint follows from the regime's number alone.
+    """
+    changes = [name for path, name in parts.items() if re.fullmatch(r"env.*\.changes\.\d+", path)]
+    return bool(changes) and set(changes) <= _COMPARABLE
 
 
 def regime_figures(episodes: _Log, steps: int) -> dict[str, float]:

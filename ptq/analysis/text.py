@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ptq.analysis.aggregates import Intervals
 from ptq.analysis.measures import Method
-from ptq.analysis.method import is_extended_ptq, method_in_words
+from ptq.analysis.method import is_ablated, is_extended_ptq, method_in_words
 from ptq.analysis.regimes import SOON
 from ptq.analysis.tables import levels_of
 
@@ -42,6 +42,10 @@ _DRIFT = {
     "worst_tenth": "Worst late tenth",
     "worst_level": "Worst level of the parameter",
 }
+PUBLISHED = {
+    "smoothed_return": "Smoothed return, by step",
+    "return_by_rollout": "Mean return, by rollout",
+}
 _TESTED = {
     "average_performance": "Average performance",
     "permanent_performance": "The permanent alone",
@@ -51,7 +55,7 @@ _TESTED = {
     "zero_shot_transfer": "Zero-shot transfer",
 }
 _DIAGNOSTICS = {"final_q_permanent": "Final mean size of the permanent values"}
-FIGURES = _HEADINGS | _CONTINUAL | _REGIMES | _DRIFT | _TESTED | _DIAGNOSTICS
+FIGURES = _HEADINGS | _CONTINUAL | _REGIMES | _DRIFT | PUBLISHED | _TESTED | _DIAGNOSTICS
 _FORMATS = {
     "steps_to_target": ",.0f",
     "steps_to_recover": ",.0f",
@@ -86,7 +90,7 @@ def report_text(
     if _any_known(rows, "crafter_score_all_episodes"):
         notes.append("The Crafter score over all episodes is the one that Crafter defines.")
     for method in methods:
-        if is_extended_ptq(method.parts):
+        if is_extended_ptq(method.parts) or is_ablated(method.parts):
             notes.append(f"{method.label} is {method_in_words(method.parts)}.")
         notes += [
             f"Seed {seed} of {method.label} stopped at step {steps:,}, and is left out."
@@ -96,6 +100,7 @@ def report_text(
         _on_turns(methods, rows, quantity),
         _on_regimes(methods, rows),
         _on_drift(rows),
+        _on_benchmarks(rows),
         _on_tests(methods, rows),
         contrast,
     ):
@@ -162,6 +167,13 @@ def _on_drift(rows: _Rows) -> Text:
     headings = {name: text for name, text in _DRIFT.items() if _any_known(rows, name)}
     note = "The worst tenth of the steps and fifth of the parameter's range are of the second half."
     return Text([_table(rows, headings)], [note])
+
+
+def _on_benchmarks(rows: _Rows) -> Text:
+    headings = {name: text for name, text in PUBLISHED.items() if _any_known(rows, name)}
+    if not headings:
+        return Text([], [])
+    return Text([_table(rows, headings)], ["The benchmark's authors report means over seeds."])
 
 
 def _on_tests(methods: Sequence[Method], rows: _Rows) -> Text:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -32,8 +31,6 @@ PTQ_ADAPTERS = AgentSpec(
 class AdapterFlags(AgentConfig):
     help_title: ClassVar[str] = "extension"
 
-    ablate: Literal["transient"] | None = None
-    """Switch off the adapters, and any transient values."""
     told_regime: bool = False
     """The oracle, in place of adapters: a permutation is undone, and the reward regime is part
     of the observation."""
@@ -52,8 +49,6 @@ class AdapterFlags(AgentConfig):
     novelty: Rate | None = None
     """Initial scale of a count-based exploration bonus. It falls to 0 over --epsilon-horizon."""
 
-    transient_lr: Rate = option(1.3, needs=lambda c: not c.ablate)
-
     @property
     def active_adapters(self) -> tuple[Adapter, ...]:
         return () if self.ablate or self.told_regime else self.adapters or ()
@@ -70,8 +65,6 @@ class AdapterFlags(AgentConfig):
     def check(self) -> None:
         super().check()
         check_features(self, mirror=self.mirror)
-        if self.ablate and not self.agent.startswith("ptq-"):
-            raise ConfigError(f"--ablate is for the ptq agents, not {self.agent}")
         if self.novelty is not None and not self.learns_returns:
             raise ConfigError("--novelty is for replay-q and the ptq agents with --q-lambda")
         if self.hindsight is not None and {"rewards", "payoffs"} <= set(self.active_adapters):
@@ -113,7 +106,7 @@ def build_reward_learner(
 
     tokenizer = ptq.ChosenTokens(layout.size, [*view.faced, *view.at_least(1)])
     learner = build_learner(
-        dataclasses.replace(c, transient_lr=0.0) if c.ablate else c,
+        c,
         Task(layout=layout, num_actions=view.num_actions, tokenizer=tokenizer),
         key,
         novelty=make_novelty(c.novelty, c.epsilon_horizon, layout.size, novelty_features(view)),

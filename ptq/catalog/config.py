@@ -43,6 +43,11 @@ class AgentConfig(BaselineFlags, LearnerConfig):
 
     def check(self) -> None:
         super().check()
+        if self.ablate and not self.agent.startswith(("ptq-", "pt-")):
+            raise ConfigError(
+                f"--ablate is for the ptq agents and pt-dqn, whose transient adds to a permanent "
+                f"part, and not for {self.agent}"
+            )
         if self.duelling is not None and self.regularizer not in PENALTIES:
             raise ConfigError(f"--duelling cannot be used with {self.regularizer}")
         if self.optimizer == "muon" and self.replaces_units:

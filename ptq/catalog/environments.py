@@ -21,7 +21,7 @@ class EnvironmentFlags(RunConfig):
     selectors: ClassVar[tuple[str, ...]] = ("env",)
 
     env: str = "CartPole-v1"
-    """A gymnax or Foragax name, gymnasium/NAME, or any other name that ptq.envs.make takes."""
+    """A gymnax or MiniGrid name, gymnasium/NAME, or any other name that ptq.envs.make takes."""
     env_options: dict[str, Any] | None = None
     """Options of the environment's constructor, or gymnax's parameters, such as size=5."""
 
@@ -43,12 +43,14 @@ class StickyFlags(EnvironmentFlags):
     sticky: Fraction = 0.0
     """Sticky actions: the probability that the previous action is repeated, per step or, for
     Atari, per frame. ALE's -v5 names mean 0.25, unless the preset sets another value."""
+    action_mask: bool = option(False, advanced=True)  # Runs from before this flag had no mask.
+    """Take only legal actions, if a Gymnasium environment gives an action mask."""
 
     @classmethod
     def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
         name = chosen.get("env", cls.env)
         by_name = {"sticky": 0.25} if name.startswith("ALE/") and name.endswith("-v5") else {}
-        return by_name | super().defaults(chosen)
+        return {"action_mask": True} | by_name | super().defaults(chosen)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,17 +73,25 @@ class DriftFlags(StickyFlags):
             raise ptq.ConfigError("--drift needs --drift-range, with two values such as 5,20")
 
 
-def make_environment(c: StickyFlags, action_levels: int = 3) -> ptq.envs.AbstractEnvironment:
-    """Atari repeats actions frame by frame, and any other environment step by step."""
+def make_environment(
+    c: StickyFlags, action_levels: int | None = 3, name: str | None = None
+) -> ptq.envs.AbstractEnvironment:
+    """The environment of `--env`, or of another name.
+
+    Atari repeats actions frame by frame, and any other environment step by step.
+    """
+    name = name or c.env
     options = c.env_options or {}
-    if c.env.startswith("ALE/"):
-        return ptq.envs.make(c.env, sticky=c.sticky, **options)
-    env = ptq.envs.make(c.env, action_levels=action_levels, **options)
+    if name.startswith("ALE/"):
+        return ptq.envs.make(name, sticky=c.sticky, **options)
+    if name.startswith("gymnasium/"):
+        options = {"action_mask": "auto" if c.action_mask else False} | options
+    env = ptq.envs.make(name, action_levels=action_levels, **options)
     return ptq.envs.StickyActions(env, c.sticky) if c.sticky else env
 
 
 def with_drift(
-    c: DriftFlags, env: ptq.envs.AbstractEnvironment, key: PRNGKeyArray
+    c: DriftFlags, env: ptq.envs.AbstractEnvironment, key: PRNGKeyArray, shown: bool = False
 ) -> ptq.envs.AbstractEnvironment:
     """The environment, with the parameter of `--drift` moving if there is one."""
     if c.drift is None or c.drift_range is None:
@@ -94,4 +104,4 @@ def with_drift(
         path = ptq.envs.Ramp({0: first, steps: last})
     else:
         path = ptq.envs.RandomWalk(first, last, steps, key=jax.random.fold_in(key, _WALK))
-    return ptq.envs.Drifting(env, c.drift, path)
+    return ptq.envs.Drifting(env, c.drift, path, shown=shown)

@@ -31,7 +31,19 @@ class PlannerFlags(RolloutFlags):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicyFlags(PlannerFlags):
+class TargetFlags(PlannerFlags):
+    help_title: ClassVar[str] = "learning"
+
+    learn_after: Delay = option(25_000, alias="learning_starts")
+    """Steps before learning starts."""
+    tau: Fraction = 0.6
+    """The Polyak factor of the target networks: per rollout for gem, per actor update for td3."""
+    under_weight: Rate = 0.25
+    """The asymmetric loss's weight on errors where the value is below its target."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicyFlags(TargetFlags):
     """GEM with networks, and its baselines. The defaults are the paper's."""
 
     help_title: ClassVar[str] = "learning"
@@ -46,12 +58,6 @@ class OffPolicyFlags(PlannerFlags):
     """Transitions in each gradient step."""
     replay_capacity: Count = 100_000
     """Steps in the replay buffer. After each rollout, gem runs its networks over all of them."""
-    learn_after: Delay = option(25_000, alias="learning_starts")
-    """Steps before learning starts."""
-    tau: Fraction = 0.6
-    """The Polyak factor of the target networks: per rollout for gem, per actor update for td3."""
-    under_weight: Rate = 0.25
-    """The asymmetric loss's weight on errors where the value is below its target."""
 
     @property
     def optimizer(self) -> ptq.Optimizer:

@@ -8,7 +8,7 @@ from typing import ClassVar
 import ptq
 from ptq._core.deferred import PRNGKeyArray, jax
 from ptq._core.errors import ConfigError
-from ptq.catalog.gem import OffPolicyFlags
+from ptq.catalog.gem import OffPolicyFlags, TargetFlags
 from ptq.catalog.network import Depth
 from ptq.catalog.optimizer import transformation
 from ptq.catalog.spec import AgentSpec, Task
@@ -16,13 +16,9 @@ from ptq.cli.numbers import Count, Rate
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContinuousFlags(OffPolicyFlags):
+class ActorFlags(TargetFlags):
     help_title: ClassVar[str] = "actor and critic"
 
-    width: tuple[Count, ...] = (400, 300)
-    """Units in each hidden layer, or one number for them all."""
-    depth: Depth = 2
-    """Number of hidden layers."""
     actor_lr: Rate | None = None
     """The actor's learning rate. By default --lr."""
     policy_delay: Count = 2
@@ -34,6 +30,16 @@ class ContinuousFlags(OffPolicyFlags):
     """The standard deviation of the target policy smoothing noise."""
     noise_clip: Rate = 0.5
     """The limit of the target policy smoothing noise."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContinuousFlags(ActorFlags, OffPolicyFlags):
+    help_title: ClassVar[str] = "actor and critic"
+
+    width: tuple[Count, ...] = (400, 300)
+    """Units in each hidden layer, or one number for them all."""
+    depth: Depth = 2
+    """Number of hidden layers."""
 
     def check(self) -> None:
         super().check()

@@ -79,7 +79,7 @@ def build_ptq(
     """
     network_key, transient_key, regularizer_key = jax.random.split(key, 3)
     permanent = make_permanent(c, task, network_key)
-    transient_lr = c.transient_lr
+    transient_lr = c.transient_rate
     if transient is None:
         transient, transient_lr = _make_transient(c, task, transient_key)
     optimizer = make_optimizer(c, regularizer_key)
@@ -121,9 +121,9 @@ def _make_transient(
 ) -> tuple[ptq.AbstractTransient, float]:
     """The agent's transient, and the factor of the TD errors that it is handed."""
     if c.agent == "ptq-memory":
-        return make_slot_memory(c, task, key), c.transient_lr
+        return make_slot_memory(c, task, key), c.transient_rate
     if c.agent == "ptq-iht":
-        return make_index_memory(c, task, key), c.transient_lr
+        return make_index_memory(c, task, key), c.transient_rate
     if c.agent == "ptq-neurips":  # Its optimiser applies --transient-lr.
         network = make_transient_network(c, task, key)
         return ptq.NetworkTransient(network, make_transient_optimizer(c)), 1.0

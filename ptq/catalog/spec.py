@@ -22,6 +22,7 @@ class Task:
         frames: How many frames an observation stacks. A replay stores each of them once.
         tile: If the observation is an image made of square tiles, their side in pixels.
         embedding: If the grid's cells are a `Mosaic`'s patches, the units of a code for each.
+        continuous: An action is a vector in [−1, 1].
     """
 
     layout: ptq.envs.Layout
@@ -30,13 +31,16 @@ class Task:
     frames: int = 1
     tile: int | None = None
     embedding: int | None = None
+    continuous: bool = False
 
 
 def task_of(
     env: ptq.envs.AbstractEnvironment, tokenizer: ptq.AbstractTokenizer | None = None
 ) -> Task:
     frames = env.frames if isinstance(env, ptq.envs.FrameStack) else 1
-    game = env.env if isinstance(env, ptq.envs.StickyActions) else env
+    game = env
+    while isinstance(game, ptq.envs.StickyActions | ptq.envs.ChangingRules):
+        game = game.env
     tile = game.tile if isinstance(game, ptq.envs.CraftaxPixels) else None
     if tokenizer is None and tile is not None:
         tokenizer = ptq.PatchTokens(env.layout, tile)
@@ -46,6 +50,7 @@ def task_of(
         tokenizer=tokenizer,
         frames=frames,
         tile=tile,
+        continuous=env.continuous,
     )
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import ptq
-from ptq._core.deferred import PRNGKeyArray
+from ptq._core.deferred import PRNGKeyArray, jax
 from ptq.catalog.network import Depth, NetworkFlags, make_layers
 from ptq.catalog.optimizer import OptimizerFlags, adaptive
 from ptq.catalog.spec import Task
@@ -22,7 +22,9 @@ SECOND_NETWORK = ("transient_width", "transient_depth")
 class TransientFlags(OptimizerFlags, NetworkFlags):
     help_title: ClassVar[str] = "transient"
 
-    transient_lr: Rate = 1.3
+    ablate: Literal["transient"] | None = None
+    """Switch off every transient part, and change nothing else."""
+    transient_lr: Rate = option(1.3, needs=lambda c: not c.ablate)
     """The transient's learning rate. A memory's tables share it, and for nec it is eta."""
     decay: Fraction = 0.95
     """Factor applied to the transient's values after each consolidation."""
@@ -44,6 +46,11 @@ class TransientFlags(OptimizerFlags, NetworkFlags):
     """Give the transient eligibility traces, with this lambda."""
     trace_length: Count = option(16, needs="trace_lambda")
     """Steps after which an eligibility trace is truncated."""
+
+    @property
+    def transient_rate(self) -> float:
+        """The transient's learning rate, which is 0 in its ablation."""
+        return 0.0 if self.ablate else self.transient_lr
 
 
 def make_slot_memory(c: TransientFlags, task: Task, key: PRNGKeyArray) -> ptq.HashedMemory:
@@ -73,7 +80,7 @@ def _hashed(
 
 
 def make_transient_network(c: TransientFlags, task: Task, key: PRNGKeyArray) -> ptq.AbstractNetwork:
-    return make_layers(
+    network = make_layers(
         c,
         task,
         key,
@@ -82,10 +89,13 @@ def make_transient_network(c: TransientFlags, task: Task, key: PRNGKeyArray) -> 
         depth=c.transient_depth,
         input_norm="none",
     )
+    if c.ablate:  # Or its first, random values would still be added to the permanent's.
+        return ptq.replace(network, head=jax.tree.map(lambda weights: 0 * weights, network.head))
+    return network
 
 
 def make_transient_optimizer(c: TransientFlags) -> ptq.Optimizer:
-    return ptq.Optimizer(adaptive(c), lr=c.transient_lr, max_grad_norm=c.max_grad_norm)
+    return ptq.Optimizer(adaptive(c), lr=c.transient_rate, max_grad_norm=c.max_grad_norm)
 
 
 def with_traces(c: TransientFlags, transient: ptq.AbstractTransient) -> ptq.AbstractTransient:

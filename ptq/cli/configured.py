@@ -24,6 +24,7 @@ from ptq.run.loggers import TensorBoardLogger, WandbLogger
 from ptq.run.options import RecipeSettings, Summarize
 from ptq.run.probes import Plasticity
 from ptq.run.program import Start
+from ptq.run.starts import make_start
 from ptq.run.train import RunResult, train
 from ptq.store.description import describe
 from ptq.store.folder import RunFolder
@@ -44,7 +45,7 @@ def start_of(config: R, build: Build[R], seed: int) -> Start:
     build_key, run_key = jax.random.split(jax.random.key(seed))
     alone = dataclasses.replace(config, seed=seed, num_seeds=1)
     agent, env = build(alone, build_key)
-    return Start(agent, env, run_key)
+    return make_start(agent, env, run_key)
 
 
 def outline(config: R, build: Build[R], seed: int) -> Start:

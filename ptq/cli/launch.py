@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import ptq
@@ -48,11 +51,25 @@ def launch(
         result = configured.run(c, recipe, build, summarize, callbacks)
         if hosts.is_leader():
             print(format_summary(result.summary))
+            _print_published_score(result.out)
             if finish is not None:
                 finish(c, result)
             title = f"{label_of(read_config(result.out))} on {c.task_name}"
             curve = plot_learning_curve(result.out, result.summary, title)
             print(printable(f"Learning curve: {curve}"))
+
+
+def _print_published_score(run: Path) -> None:
+    """Print the benchmark's own metric, if the task has one and an episode has ended."""
+    from ptq.analysis import measures, protocols, runs, text  # Slow to import.
+
+    published = protocols.published_metric(read_config(run))
+    if published is not None:
+        name, _ = published
+        with contextlib.suppress(ptq.ConfigError), warnings.catch_warnings(action="ignore"):
+            (method,) = measures.measure(runs.find_runs([run]))
+            score = method.lives[name].mean()
+            print(f"{text.PUBLISHED[name]}, which is this benchmark's metric: {score:.2f}")
 
 
 def parse(config: type[P], args: Sequence[str] = ()) -> P:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, Shaped
 
 from ptq._core.checks import Size, as_rate, as_size, check_shape
-from ptq.features.layout import Layout, OneHot, Scalar, with_bytes
+from ptq.features.layout import Layout, OneHot, Scalar, with_bytes, with_mask_at
 from ptq.features.perception import AbstractSameActions
 
 _SMALLEST_CHANGE = 1e-3  # Below a byte's step, and above the rounding of a sum.
@@ -72,7 +72,9 @@ class Journal(AbstractSameActions):
         grid = dataclasses.replace(self.source, extras=())
         binned = with_bytes(grid, "bin", self.bins * self._num_values)
         entries = [OneHot(f"entry {index}", 1) for index in range(self._num_entries)]
-        return dataclasses.replace(binned, extras=(*binned.extras, *entries))
+        layout = dataclasses.replace(binned, extras=(*binned.extras, *entries))
+        # A binary value's first bin is the value itself, at the index that it had.
+        return with_mask_at(layout, self.source.action_mask)
 
     def bin(self, number: Size) -> range:
         """The features that hold this part of each value after the grid, counted from 0."""

@@ -1,6 +1,5 @@
 """The ways in which a regime can change a game. `ChangingRules` applies them."""
 
-import abc
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,17 +8,20 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
-from ptq._core.checks import Size, as_size
+from ptq._core.checks import Size, as_rate, as_size, as_table
 from ptq._core.errors import ConfigError
 from ptq.envs.base import AbstractEnvironment
+from ptq.envs.parameters import exposed, full_name, is_whole_number, require_effect, with_value
+from ptq.features.layout import Scalar, extras_by_start
 
 
 class AbstractChange(eqx.Module):
     """One thing that a regime decides. Its *rule* is an array, drawn once for each regime.
 
-    A subclass writes `draw`, and whichever of `action`, `obs` and `reward` it changes.
+    A subclass writes `draw`, or `rule` if the regime's number matters. It then writes whichever of
+    `action`, `obs`, `reward` and `simulator` it changes.
 
     Example:
         ```python
@@ -35,9 +37,23 @@ class AbstractChange(eqx.Module):
     def check(self, env: AbstractEnvironment) -> None:
         """Raise `ConfigError` if the environment is not of the right kind."""
 
-    @abc.abstractmethod
+    def prepare(self, env: AbstractEnvironment) -> AbstractEnvironment:
+        """The environment, made ready for this change. It is called once, before `check`."""
+        return env
+
     def draw(self, env: AbstractEnvironment, key: PRNGKeyArray) -> Shaped[Array, "..."]:
-        """A regime's rule."""
+        """A random rule."""
+        raise ConfigError(f"{type(self).__name__} must have the method draw, or the method rule")
+
+    def rule(
+        self, env: AbstractEnvironment, regime: Int[ArrayLike, ""], key: PRNGKeyArray
+    ) -> Shaped[Array, "..."]:
+        """The rule of the regime of this number. By default it is `draw`'s."""
+        return self.draw(env, key)
+
+    def simulator(self, env: AbstractEnvironment, rule: Array) -> AbstractEnvironment:
+        """The environment that takes the step or starts the episode."""
+        return env
 
     def action(self, env: AbstractEnvironment, rule: Array, action: Any) -> Any:
         """The game's action, from the agent's."""
@@ -59,10 +75,13 @@ class AbstractChange(eqx.Module):
 
 
 class ShuffledActions(AbstractChange):
-    """A regime decides what each action does. Its rule holds the game's action for each.
+    """A regime decides what each action does.
+
+    For discrete actions, its rule holds the game's action for each, and any action mask follows it.
+    For continuous actions, its rule is a matrix that permutes the axes and reverses some of them.
 
     Args:
-        kept: Actions that keep their meaning.
+        kept: Actions, or axes, that keep their meaning.
     """
 
     kept: tuple[int, ...] = eqx.field(static=True)
@@ -71,20 +90,147 @@ class ShuffledActions(AbstractChange):
         self.kept = tuple(as_size("kept", action, low=0) for action in kept)
 
     def check(self, env: AbstractEnvironment) -> None:
-        if env.continuous:
-            raise ConfigError("ShuffledActions is for discrete actions, and these are continuous")
         for action in self.kept:
             as_size("kept", action, low=0, high=env.num_actions - 1)
-        if env.num_actions - len(set(self.kept)) < 2:
-            raise ConfigError("ShuffledActions needs two actions that are not kept")
+        if env.num_actions - len(set(self.kept)) < (1 if env.continuous else 2):
+            raise ConfigError("ShuffledActions needs two actions that are not kept, or one axis")
 
-    def draw(self, env: AbstractEnvironment, key: PRNGKeyArray) -> Int[Array, " actions"]:
+    def draw(self, env: AbstractEnvironment, key: PRNGKeyArray) -> Shaped[Array, "..."]:
         actions = np.arange(env.num_actions, dtype=np.int32)
         free = np.setdiff1d(actions, np.array(self.kept, np.int32))
-        return jnp.asarray(actions).at[free].set(jax.random.permutation(key, free))
+        order = jnp.asarray(actions).at[free].set(jax.random.permutation(key, free))
+        if not env.continuous:
+            return order
+        signs = jax.random.rademacher(jax.random.fold_in(key, 1), (len(free),), jnp.float32)
+        signs = jnp.ones(len(actions), jnp.float32).at[free].set(signs)
+        # `where`, since a product would give −0, and equal rules must have equal bits.
+        return jnp.where(order[:, None] == actions, signs[:, None], 0.0)
 
-    def action(self, env: AbstractEnvironment, rule: Array, action: Any) -> Int[Array, ""]:
-        return rule[action]
+    def action(self, env: AbstractEnvironment, rule: Array, action: Any) -> Shaped[Array, "..."]:
+        return (rule * action).sum(axis=1) if env.continuous else rule[action]
+
+    def obs(self, env: AbstractEnvironment, rule: Array, obs: Array) -> Shaped[Array, "..."]:
+        if not env.layout.action_mask:
+            return obs
+        mask_at = np.array(env.layout.action_mask)
+        return obs.at[mask_at].set(obs[mask_at][rule])
+
+
+class WeakenedJoint(AbstractChange):
+    """Each regime but the first weakens one axis of a continuous action, taking the axes in turn.
+
+    Its rule holds a factor for each axis. The simulator receives the scaled action, so any control
+    cost falls with it.
+
+    Args:
+        strength: The factor of the weakened axis.
+    """
+
+    strength: Float[Array, ""]
+
+    def __init__(self, strength: ArrayLike = 0.3) -> None:
+        self.strength = as_rate("strength", strength, high=1)
+
+    def check(self, env: AbstractEnvironment) -> None:
+        if not env.continuous:
+            raise ConfigError(
+                "WeakenedJoint scales a continuous action, and these actions are discrete: choose "
+                "a task with continuous actions, and an agent for them such as TD3"
+            )
+
+    def rule(
+        self, env: AbstractEnvironment, regime: Int[ArrayLike, ""], key: PRNGKeyArray
+    ) -> Float[Array, " axes"]:
+        regime = jnp.asarray(regime)
+        is_weak = (regime > 0) & (jnp.arange(env.num_actions) == (regime - 1) % env.num_actions)
+        return jnp.where(is_weak, self.strength, 1.0)
+
+    def action(self, env: AbstractEnvironment, rule: Array, action: Any) -> Float[Array, " axes"]:
+        return rule * jnp.clip(action, -1, 1)
+
+
+class ChangedParameter(AbstractChange):
+    """A regime decides a parameter of the simulator, such as its gravity. Its rule is the value.
+
+    Args:
+        parameter: Its name, as `Drifting` takes it.
+        values: The value in regime 0, in regime 1 and so on. They repeat if there are more regimes.
+
+    Example:
+        ```python
+        gravity = ptq.envs.ChangedParameter("g", [10.0, 5.0, 15.0])
+        pendulum = ptq.envs.make_continuous("Pendulum-v1")
+        env = ptq.envs.ChangingRules(pendulum, [gravity], num_regimes=3, key=jax.random.key(0))
+        ```
+    """
+
+    parameter: str = eqx.field(static=True)
+    values: tuple[float, ...] = eqx.field(static=True)
+
+    def __init__(self, parameter: str, values: Sequence[float | int]) -> None:
+        count = as_size("the number of values", len(values))
+        self.parameter = parameter
+        self.values = tuple(float(value) for value in values)
+        as_table("values", self.values, (count,))
+
+    def prepare(self, env: AbstractEnvironment) -> AbstractEnvironment:
+        return exposed(env, self.parameter, least=min(self.values))
+
+    def check(self, env: AbstractEnvironment) -> None:
+        require_effect(env, full_name(env, self.parameter), like=self._table(env)[0])
+
+    def rule(
+        self, env: AbstractEnvironment, regime: Int[ArrayLike, ""], key: PRNGKeyArray
+    ) -> Shaped[Array, ""]:
+        return self._table(env)[jnp.asarray(regime) % len(self.values)]
+
+    def simulator(self, env: AbstractEnvironment, rule: Array) -> AbstractEnvironment:
+        return with_value(env, full_name(env, self.parameter), rule)
+
+    def _table(self, env: AbstractEnvironment) -> Shaped[Array, " values"]:
+        """Whole numbers, if both the parameter and the values are."""
+        is_whole = is_whole_number(env, full_name(env, self.parameter))
+        is_whole &= all(value.is_integer() for value in self.values)
+        return jnp.array(self.values, jnp.int32 if is_whole else jnp.float32)
+
+
+class ObservationOffset(AbstractChange):
+    """Each regime but the first adds a fixed offset to the observation, drawn from N(0, scale²).
+
+    Its rule is the offset. Only the real values outside the grid are shifted.
+
+    Args:
+        scale: The offset's standard deviation.
+    """
+
+    scale: Float[Array, ""]
+
+    def __init__(self, scale: ArrayLike = 1.0) -> None:
+        self.scale = as_rate("scale", scale)
+
+    def check(self, env: AbstractEnvironment) -> None:
+        if not _real_values(env).any():
+            raise ConfigError(
+                "ObservationOffset shifts real values, and this observation has only a grid or "
+                "categories: choose another change, such as of the actions"
+            )
+
+    def rule(
+        self, env: AbstractEnvironment, regime: Int[ArrayLike, ""], key: PRNGKeyArray
+    ) -> Float[Array, " obs"]:
+        offset = self.scale * jax.random.normal(key, (env.obs_size,), jnp.float32)
+        return jnp.where((jnp.asarray(regime) > 0) & _real_values(env), offset, 0.0)
+
+    def obs(self, env: AbstractEnvironment, rule: Array, obs: Array) -> Float[Array, " obs"]:
+        return obs + rule
+
+
+def _real_values(env: AbstractEnvironment) -> Bool[np.ndarray, " obs"]:
+    """Not bytes, since a replay buffer may store those in a type that could not hold an offset."""
+    is_real = np.zeros(env.obs_size, bool)
+    for start, field in extras_by_start(env.layout).items():
+        is_real[start] = isinstance(field, Scalar) and not field.is_byte
+    return is_real
 
 
 class ShuffledChannels(AbstractChange):

@@ -1,4 +1,4 @@
-"""A game whose rules change without warning, and the named versions of Craftax-Classic."""
+"""An environment whose rules change without warning."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,20 +7,22 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, Shaped
 
 from ptq._core.branches import only_if
 from ptq._core.checks import Size, as_size
-from ptq._core.errors import ConfigError
+from ptq._core.errors import ArgumentError, ConfigError
 from ptq._core.keys import HOLDS_KEY, KeyWords, to_key, to_words
 from ptq._core.trees import replace
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
-from ptq.envs.changes import AbstractChange, CostlyAchievements, ShuffledActions, ShuffledChannels
-from ptq.envs.craftax.games import CraftaxClassic
+from ptq.envs.changes import AbstractChange, CostlyAchievements
 from ptq.envs.wrappers import _AbstractWrapper
 from ptq.features.layout import Layout, OneHot
 
 _MOST_REGIMES = 4096
+_MOST_DRAWS = 1000  # For one regime, in the search for rules that are new.
+_ORDER, _LENGTH, _FIRST_RULE = range(3)  # What a key is drawn for.
 _HELD_OF_ENDLESS = 8  # Where regimes have no end, `held_tasks` gives the first so many.
 
 
@@ -52,6 +54,10 @@ class ChangingRules(_AbstractWrapper):
             has a new one.
         phase_steps: The fewest and the most steps of each environment in a phase.
         shown: Add the regime's number to the observation, as a one-hot field named `regime`.
+        cycle: Take the regimes in the order of their numbers, again and again.
+        distinct: Draw a regime's rules again if an earlier regime has the same, and refuse more
+            regimes than the changes can tell apart.
+        announced: Set `task_ended` on the last step of each phase.
         key: Draws the regimes and the phases.
 
     Example:
@@ -68,6 +74,9 @@ class ChangingRules(_AbstractWrapper):
     phase_steps: tuple[int, int] = eqx.field(static=True)
     shown: bool = eqx.field(static=True)
     held: Int[Array, ""] | None = None  # The regime of every phase, in `held_tasks`.
+    cycle: bool = eqx.field(static=True, default=False)
+    announced: bool = eqx.field(static=True, default=False)
+    draws: Int[Array, " regimes"] | None = None  # If `distinct`, the number of each regime's key.
 
     def __init__(
         self,
@@ -77,9 +86,13 @@ class ChangingRules(_AbstractWrapper):
         phase_steps: Sequence[Size | float] = (8000, 24_000),
         *,
         shown: bool = False,
+        cycle: bool = False,
+        distinct: bool = False,
+        announced: bool = False,
         key: PRNGKeyArray,
     ) -> None:
         for change in changes:
+            env = change.prepare(env)
             change.check(env)
         if len(phase_steps) != 2:
             raise ConfigError(f"phase_steps must be the fewest and the most, got {phase_steps}")
@@ -95,6 +108,12 @@ class ChangingRules(_AbstractWrapper):
         self.num_regimes = num_regimes
         self.phase_steps = (fewest, most)
         self.shown = shown
+        self.cycle = cycle
+        self.announced = announced
+        self.held = None
+        self.draws = None
+        if distinct and num_regimes is not None:
+            self.draws = _distinct_draws(self.env, self.changes, self.key, num_regimes)
 
     @property
     def layout(self) -> Layout:
@@ -122,7 +141,8 @@ class ChangingRules(_AbstractWrapper):
 
     def rules(self, regime: Int[Array, ""] | int) -> tuple[Array, ...]:
         """A regime's rule for each of the changes."""
-        return tuple(self._rule(index, regime) for index in range(len(self.changes)))
+        draw = regime if self.draws is None else self.draws[regime]
+        return _rules(self.env, self.changes, self.key, regime=regime, draw=draw)
 
     def held_tasks(self) -> tuple["ChangingRules", ...]:
         regimes = range(self.num_regimes or _HELD_OF_ENDLESS)
@@ -133,30 +153,31 @@ class ChangingRules(_AbstractWrapper):
         return replace(self, held=jnp.int32(as_size("task", number, low=0, high=last)))
 
     def reset(self, key: PRNGKeyArray) -> tuple[_State, Shaped[Array, "..."]]:
-        inner, obs = self.env.reset(key)
         zero = jnp.int32(0)
         regime = zero if self.held is None else self.held
+        rules = self.rules(regime)
+        inner, obs = self._simulator(rules).reset(key)
         state = _State(
             inner=inner,
             phase=zero,
             regime=regime,
             time=zero,
             length=self._length(zero),
-            rules=self.rules(regime),
+            rules=rules,
             met=jnp.zeros(self.num_regimes or 0, bool),
             unlocked=jnp.zeros(len(self.achievements), bool),
         )
         return state, self._show(state, obs)
 
     def next_episode(self, state: _State, key: PRNGKeyArray) -> tuple[_State, Shaped[Array, "..."]]:
-        inner, obs = self.env.next_episode(state.inner, key)
+        inner, obs = self._simulator(state.rules).next_episode(state.inner, key)
         state = replace(state, inner=inner, unlocked=jnp.zeros_like(state.unlocked))
         return state, self._show(state, obs)
 
     def step(self, state: _State, action: Action, key: PRNGKeyArray) -> tuple[_State, Outcome]:
         for change, rule in zip(self.changes, state.rules, strict=True):
             action = change.action(self.env, rule, action)
-        inner, outcome = self.env.step(state.inner, action, key)
+        inner, outcome = self._simulator(state.rules).step(state.inner, action, key)
 
         unlocked = jnp.array([outcome.info[name] for name in self.achievements], bool)
         reward = outcome.reward
@@ -169,10 +190,18 @@ class ChangingRules(_AbstractWrapper):
             "since_switch": time,
             "returning": (state.met & self._is_regime(state)).any(),
         }
+        if self.announced and self.held is None:
+            outcome = replace(outcome, task_ended=outcome.task_ended | (time >= state.length))
         state = self._switch_if_due(replace(state, inner=inner, time=time, unlocked=unlocked))
         # The observation is the next action's, and so is shown under the next step's rules.
         obs = self._show(state, outcome.obs)
         return state, replace(outcome, obs=obs, reward=reward, info=info)
+
+    def _simulator(self, rules: tuple[Array, ...]) -> AbstractEnvironment:
+        env = self.env
+        for change, rule in zip(self.changes, rules, strict=True):
+            env = change.simulator(env, rule)
+        return env
 
     def _switch_if_due(self, state: _State) -> _State:
         due = state.time >= state.length
@@ -194,18 +223,17 @@ class ChangingRules(_AbstractWrapper):
             return self.held
         if self.num_regimes is None:
             return phase
-        ahead = jax.random.randint(self._key(0, phase), (), minval=1, maxval=self.num_regimes)
+        if self.cycle:
+            return phase % self.num_regimes
+        key = _key(self.key, _ORDER, phase)
+        ahead = jax.random.randint(key, (), minval=1, maxval=self.num_regimes)
         return (last + ahead) % self.num_regimes
 
     def _length(self, phase: Int[Array, ""]) -> Int[Array, ""]:
         fewest, most = self.phase_steps
-        return jax.random.randint(self._key(1, phase), (), minval=fewest, maxval=most + 1)
-
-    def _rule(self, index: int, regime: Int[Array, ""] | int) -> Array:
-        return self.changes[index].draw(self.env, self._key(2 + index, regime))
-
-    def _key(self, purpose: int, number: Int[Array, ""] | int) -> PRNGKeyArray:
-        return jax.random.fold_in(jax.random.fold_in(to_key(self.key), purpose), number)
+        return jax.random.randint(
+            _key(self.key, _LENGTH, phase), (), minval=fewest, maxval=most + 1
+        )
 
     def _is_regime(self, state: _State) -> Bool[Array, " regimes"]:
         return jnp.arange(len(state.met)) == state.regime
@@ -218,46 +246,38 @@ class ChangingRules(_AbstractWrapper):
         return obs
 
 
-def changing_craftax(
-    scenario: str,
-    *,
-    told: bool = False,
-    phase_steps: Sequence[Size | float] = (8000, 24_000),
-    key: PRNGKeyArray,
-) -> ChangingRules:
-    """Craftax-Classic with changing rules. One key gives every scenario the same phases.
+def _key(words: KeyWords, purpose: int, number: Int[Array, ""] | int) -> PRNGKeyArray:
+    return jax.random.fold_in(jax.random.fold_in(to_key(words), purpose), number)
 
-    Args:
-        scenario: What a regime decides. `controls`: what each action does, apart from noop and the
-            moves. `rewards`: which 7 of the 22 achievements cost 1. `looks`: which channel shows
-            which block. These have four regimes. `novel` is `controls` with a new regime in every
-            phase, and in `still` a regime decides nothing.
-        told: The game as it is to an agent that knows the regime. Such an agent can undo a
-            shuffle, so there is none. In `rewards`, the regime's number is shown.
-        phase_steps: As in `ChangingRules`.
-        key: Draws the regimes and the phases.
 
-    Example:
-        ```python
-        env = ptq.envs.changing_craftax("controls", key=jax.random.key(0))
-        ```
-    """
-    controls = ShuffledActions(kept=range(5))
-    scenarios = {
-        "controls": [controls],
-        "rewards": [CostlyAchievements()],
-        "looks": [ShuffledChannels("block")],
-        "novel": [controls],
-        "still": [],
-    }
-    if scenario not in scenarios:
-        raise ConfigError(f"unknown scenario {scenario!r}; choose from {', '.join(scenarios)}")
-    is_undone = told and scenario != "rewards"
-    return ChangingRules(
-        CraftaxClassic(),
-        changes=[] if is_undone else scenarios[scenario],
-        num_regimes=None if scenario == "novel" else 4,
-        phase_steps=phase_steps,
-        shown=told and not is_undone,
-        key=key,
+def _rules(
+    env: AbstractEnvironment,
+    changes: tuple[AbstractChange, ...],
+    words: KeyWords,
+    regime: Int[Array, ""] | int,
+    draw: Int[Array, ""] | int,
+) -> tuple[Array, ...]:
+    return tuple(
+        change.rule(env, regime, _key(words, _FIRST_RULE + index, draw))
+        for index, change in enumerate(changes)
     )
+
+
+def _distinct_draws(
+    env: AbstractEnvironment, changes: tuple[AbstractChange, ...], words: KeyWords, num_regimes: int
+) -> Int[Array, " regimes"]:
+    """For each regime, the first of its draws whose rules no earlier regime has."""
+    rules_of = jax.jit(lambda regime, draw: _rules(env, changes, words, regime, draw))
+    draws: dict[bytes, int] = {}
+    for regime in range(num_regimes):
+        for draw in range(regime, _MOST_DRAWS * num_regimes, num_regimes):
+            rules = b"".join(np.asarray(rule).tobytes() for rule in rules_of(regime, draw))
+            if draws.setdefault(rules, draw) == draw:
+                break
+        else:
+            raise ArgumentError(
+                f"in this environment, the changes give only {regime} different regimes: set "
+                f"`num_regimes` to at most that, or add another change",
+                num_regimes="--num-regimes",
+            )
+    return jnp.array(list(draws.values()), jnp.int32)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ptq._core.checks import Size, as_size
@@ -56,6 +57,9 @@ def _declarations(env: Any) -> Iterator[str]:
         yield f"num_actions must be a Python int of at least 1, and is {env.num_actions!r}"
     elif len(env.action_names) != env.num_actions:
         yield f"there are {len(env.action_names)} action_names for {env.num_actions} actions"
+    masked = len(env.layout.action_mask) if isinstance(env.layout, Layout) else 0
+    if masked and (env.continuous or masked != env.num_actions):
+        yield f"the layout's action mask is for {masked} discrete actions, which these are not"
 
 
 def _signatures(env: AbstractEnvironment) -> Iterator[str]:
@@ -175,9 +179,15 @@ def _play(env: AbstractEnvironment, steps: int) -> _Play:
     It is traced anew at each call, since randomness from outside JAX is frozen into each trace.
     """
 
-    def step(states: Any, keys: jax.Array) -> tuple[Any, _Play]:
+    mask_at = np.array(env.layout.action_mask, int)
+
+    def step(carry: tuple[Any, jax.Array], keys: jax.Array) -> tuple[Any, _Play]:
+        states, obs = carry
         action_key, step_key = keys
-        actions = jax.vmap(env.random_action)(jax.random.split(action_key, _ENVS))
+        if len(mask_at):
+            actions = jax.random.categorical(action_key, jnp.log(obs[:, mask_at] > 0.5))
+        else:
+            actions = jax.vmap(env.random_action)(jax.random.split(action_key, _ENVS))
         states, transition, _ = env.step_batch(states, actions, step_key)
         seen = _Play(
             reached_obs=transition.reached_obs,
@@ -186,13 +196,12 @@ def _play(env: AbstractEnvironment, steps: int) -> _Play:
             terminated=transition.terminated,
             done=transition.done,
         )
-        return states, seen
+        return (states, transition.next_obs.astype(obs.dtype)), seen
 
     @eqx.filter_jit
     def play(key: jax.Array) -> _Play:
         keys = jax.random.split(key, (steps + 1, 2))
-        states, _ = env.reset_batch(_ENVS, keys[0, 0])
-        _, seen = jax.lax.scan(step, states, keys[1:])
+        _, seen = jax.lax.scan(step, env.reset_batch(_ENVS, keys[0, 0]), keys[1:])
         return seen
 
     with host_errors(), untouched(env):

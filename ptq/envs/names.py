@@ -10,10 +10,12 @@ from ptq.envs.craftax.games import Craftax, CraftaxClassic
 from ptq.envs.craftax.pixels import CraftaxPixels
 from ptq.envs.gymnasium.adapter import BODIES, Gymnasium
 from ptq.envs.gymnasium.atari import atari
+from ptq.envs.gymnasium.minigrid import PREFIXES as MINIGRID, minigrid
 from ptq.envs.gymnax.adapter import Gymnax
 from ptq.envs.gymnax.games import registered, unknown_environment
 from ptq.envs.identity import defaults_of
 from ptq.envs.small import chain, gridworld, maze
+from ptq.envs.xminigrid import GoalRoom, XMiniGrid
 
 _OWN = {
     "craftax-classic": CraftaxClassic,
@@ -21,6 +23,7 @@ _OWN = {
     "gridworld": gridworld,
     "chain": chain,
     "maze": maze,
+    "xminigrid/GoalRoom": GoalRoom,
 }
 _PIXELS = {"craftax-classic-pixels": "craftax-classic", "craftax-pixels": "craftax"}
 
@@ -31,7 +34,8 @@ def make(name: str, *, action_levels: Size | None = 3, **options: Any) -> Abstra
     Args:
         name: `craftax-classic` or `craftax`, with `-pixels` for their images; `gridworld`, `chain`
             or `maze`; one of gymnax's or Foragax's; a MuJoCo body such as `Hopper-v5`; `ALE/` and
-            an Atari game; or `gymnasium/` and any name of Gymnasium's.
+            an Atari game; a name of MiniGrid's, such as `MiniGrid-Empty-5x5-v0`; `xminigrid/` and
+            `GoalRoom` or a name of that package; or `gymnasium/` and any name of Gymnasium's.
         action_levels: Continuous actions are cut into this many values along each axis. With
             `None` they stay continuous.
         **options: For the environment's constructor, or for gymnax's parameters. A grid can be
@@ -50,6 +54,10 @@ def make(name: str, *, action_levels: Size | None = 3, **options: Any) -> Abstra
     if name.startswith("ALE/"):
         _require_options(name, atari, options)
         return atari(name, **options)
+    if name.startswith("xminigrid/"):
+        return XMiniGrid(name.removeprefix("xminigrid/"), **options)
+    if name.removeprefix("gymnasium/").startswith(MINIGRID):
+        return minigrid(name.removeprefix("gymnasium/"), **options)
     if name.startswith("gymnasium/") or name.partition("-v")[0] in BODIES:
         return Gymnasium(name.removeprefix("gymnasium/"), action_levels=action_levels, **options)
     if name.startswith("Foragax") or name in registered():

@@ -1,5 +1,6 @@
 """A continual task: a sequence of environments."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ from ptq._core.keys import HOLDS_KEY, KeyWords, to_key, to_words
 from ptq._core.trees import replace, strongly_typed
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
 from ptq.envs.shared_layout import longest_of, share_layouts
-from ptq.features.layout import Layout
+from ptq.features.layout import Layout, OneHot
 
 
 class _State(eqx.Module):
@@ -43,6 +44,7 @@ class TaskSequence(AbstractEnvironment):
         announced: Set `task_ended` on the last step before a change of task.
         restart: A change truncates the episode. If false, the episode goes on under the new
             task's rules, and the tasks' states must be alike.
+        shown: Add the task's number to the observation, as a one-hot field named `task`.
         key: Draws a random order.
 
     Example:
@@ -62,6 +64,7 @@ class TaskSequence(AbstractEnvironment):
     # The layout, and each task's first channel and first other value, unless padding is enough.
     merged: Layout | None = eqx.field(static=True, default=None)
     starts: tuple[tuple[int, int], ...] = eqx.field(static=True, default=())
+    shown: bool = eqx.field(static=True, default=False)
 
     def __init__(
         self,
@@ -71,11 +74,13 @@ class TaskSequence(AbstractEnvironment):
         order: Sequence[Size] | str | None = None,
         announced: bool = False,
         restart: bool = True,
+        shown: bool = False,
         key: PRNGKeyArray | None = None,
     ) -> None:
         self.tasks = tuple(tasks)
         self.announced = announced
         self.restart = restart
+        self.shown = shown
         as_size("the number of tasks", len(tasks))
         action_lengths = {task.num_actions if task.continuous else None for task in tasks}
         if len(action_lengths) > 1:
@@ -83,6 +88,11 @@ class TaskSequence(AbstractEnvironment):
                 "if one task's actions are continuous, all must be, and of one length"
             )
         layouts = [task.layout for task in tasks]
+        if any(layout.action_mask for layout in layouts) and len(set(layouts)) > 1:
+            raise ConfigError(
+                "tasks with an action mask must all have the same observations and actions: "
+                "switch the mask off, or choose tasks that are alike"
+            )
         shared = share_layouts(layouts)
         if shared.layout != longest_of(layouts):
             self.merged = shared.layout
@@ -102,6 +112,11 @@ class TaskSequence(AbstractEnvironment):
             )
             self.key = None
         if not restart:
+            if len(tasks) > 1 and any(task.on_host for task in tasks):
+                raise ConfigError(
+                    "an episode cannot pass from one Gymnasium object to another: use "
+                    "restart=True, or ChangingRules with a ChangedParameter"
+                )
             structures = {str(_step_shapes(task)[0]) for task in tasks}
             if len(structures) > 1:
                 raise ConfigError(
@@ -110,7 +125,10 @@ class TaskSequence(AbstractEnvironment):
 
     @property
     def layout(self) -> Layout:
-        return self.merged or longest_of([task.layout for task in self.tasks])
+        layout = self.merged or longest_of([task.layout for task in self.tasks])
+        if not self.shown:
+            return layout
+        return dataclasses.replace(layout, extras=(*layout.extras, OneHot("task", len(self.tasks))))
 
     @property
     def num_actions(self) -> int:
@@ -275,7 +293,8 @@ class TaskSequence(AbstractEnvironment):
         padding = [(before, common - own - before) for before, own, common in sizes]
         grid = jnp.pad(grid.reshape(own_shape), padding)
         flat = jnp.concatenate([grid.ravel(), jnp.pad(extras, (first_extra, 0))])
-        return jnp.pad(flat, (0, self.obs_size - len(flat)))
+        flat = jnp.pad(flat, (0, self.obs_size - len(flat)))
+        return flat.at[index - len(self.tasks)].set(1.0) if self.shown else flat
 
 
 def _with_state(states: tuple[Any, ...], slot: int, state: Any) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
 from ptq.envs.base import AbstractEnvironment, Action, Outcome
-from ptq.features.layout import Layout, OneHot
+from ptq.features.layout import Layout, OneHot, with_mask_at
 
 
 class _AbstractWrapper(AbstractEnvironment):
@@ -94,6 +94,8 @@ class StickyActions(_AbstractWrapper):
     def __init__(self, env: AbstractEnvironment, probability: ArrayLike = 0.1) -> None:
         if env.continuous:
             raise ConfigError("sticky actions are for discrete actions, and these are continuous")
+        if env.layout.action_mask:
+            raise ConfigError("a sticky action may be illegal: drop it or the action mask")
         self.env = env
         self.probability = as_rate("probability", probability, high=1)
 
@@ -161,7 +163,11 @@ class FrameStack(_AbstractWrapper):
             )
 
         layout = self.env.layout
-        return dataclasses.replace(layout, cell=stacked(layout.cell), extras=stacked(layout.extras))
+        newest_mask = [(index + 1) * self.frames - 1 for index in layout.action_mask]
+        layout = dataclasses.replace(
+            layout, cell=stacked(layout.cell), extras=stacked(layout.extras)
+        )
+        return with_mask_at(layout, newest_mask)
 
     def step(self, state: Any, action: Action, key: PRNGKeyArray) -> tuple[Any, Outcome]:
         inner, stack = state  # The stack is [obs, frames].
@@ -172,3 +178,29 @@ class FrameStack(_AbstractWrapper):
     def _begin(self, inner: Any, obs: Shaped[Array, "..."]) -> tuple[Any, Shaped[Array, "..."]]:
         stack = jnp.pad(obs.reshape(-1, 1), ((0, 0), (self.frames - 1, 0)))
         return (inner, stack), stack.ravel()
+
+
+class PeriodicReset(_AbstractWrapper):
+    """Truncates the running episode at every multiple of `steps`, counted over the whole run.
+
+    Some benchmarks do this, as they start each of the agent's rollouts with a new episode.
+    """
+
+    env: AbstractEnvironment
+    steps: int = eqx.field(static=True)
+
+    def __init__(self, env: AbstractEnvironment, steps: Size) -> None:
+        self.env = env
+        self.steps = as_size("steps", steps, high=2**31 - 1)
+
+    def next_episode(self, state: Any, key: PRNGKeyArray) -> tuple[Any, Shaped[Array, "..."]]:
+        inner, time = state
+        inner, obs = self.env.next_episode(inner, key)
+        return (inner, time), obs
+
+    def step(self, state: Any, action: Action, key: PRNGKeyArray) -> tuple[Any, Outcome]:
+        inner, time = state
+        inner, outcome = self.env.step(inner, action, key)
+        time = (time + 1) % self.steps
+        is_cut = (time == 0) & ~outcome.terminated
+        return (inner, time), replace(outcome, truncated=outcome.truncated | is_cut)

@@ -1,9 +1,13 @@
 """How an environment describes its observation, so that tokenizers need not know the game."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ptq._core.errors import ConfigError
+
+_IS_LEGAL = "action {} is legal"
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,17 @@ class Layout:
     def size(self) -> int:
         return math.prod(self.grid_shape) + sum(field.size for field in self.extras)
 
+    @property
+    def action_mask(self) -> tuple[int, ...]:
+        """For each action, the index of the value that says whether it is legal. Usually empty."""
+        starts = {field.name: start for start, field in extras_by_start(self).items()}
+        names = map(_IS_LEGAL.format, itertools.count())
+        return tuple(starts[name] for name in itertools.takewhile(starts.__contains__, names))
+
+    def with_action_mask(self, num_actions: int) -> "Layout":
+        """The layout of observations that end with an action mask: 1 for each legal action."""
+        return replace(self, extras=(*self.extras, *mask_fields(num_actions)))
+
     def channels_of(self, name: str) -> range:
         """The channels of the cells' one-hot field of that name, which has several levels."""
         start = 0
@@ -92,6 +107,16 @@ class Layout:
         raise ConfigError(
             f"the layout's cells have no one-hot field of several levels named {name!r}"
         )
+
+
+def mask_fields(num_actions: int) -> tuple[OneHot, ...]:
+    return tuple(OneHot(_IS_LEGAL.format(action), 1) for action in range(num_actions))
+
+
+def with_mask_at(layout: Layout, indices: Sequence[int]) -> Layout:
+    """The layout in which the single values at these indices are the action mask."""
+    renamed = dict(zip(indices, mask_fields(len(indices)), strict=True))
+    return replace(layout, extras=tuple((extras_by_start(layout) | renamed).values()))
 
 
 def extras_by_start(layout: Layout) -> dict[int, Scalar | OneHot]:

@@ -19,6 +19,7 @@ from ptq.gem.planning import Planner
 from ptq.optim.optimizer import Optimizer, as_optimizer
 from ptq.permanent.base import AbstractPermanent, refuse_recurrent
 from ptq.rules.exploration import AbstractExploration, EpsilonGreedy
+from ptq.rules.masks import MaskAt, only_legal
 from ptq.rules.replay import Replay
 from ptq.rules.targets import crossed_values, squared_error, taken
 
@@ -79,6 +80,7 @@ class DiscreteGEM(AbstractReplayAgent):
     minibatches: int = eqx.field(static=True)
     batch_size: int = eqx.field(static=True)
     learn_after: int = eqx.field(static=True)
+    mask_at: MaskAt = eqx.field(static=True, default=None)
 
     def __init__(
         self,
@@ -141,7 +143,7 @@ class DiscreteGEM(AbstractReplayAgent):
 
         def bootstrap(obs: Array, _: PRNGKeyArray) -> Array:
             values = jnp.stack([jax.vmap(target.values)(obs) for target in targets])
-            return crossed_values(values)
+            return crossed_values(only_legal(values, obs, self.mask_at))
 
         planned = self.planner(self.replay, bootstrap, self.gamma, plan_key)
 

@@ -81,7 +81,7 @@ def build_paper(
             minibatches=c.minibatches,
             decay=c.decay,
         ),
-        transient_lr=c.transient_lr,
+        transient_lr=c.transient_rate,
         gamma=c.gamma,
         exploration=make_exploration(c),
         gap=c.gap,

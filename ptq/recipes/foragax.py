@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated
 
 import ptq
 from ptq._core.deferred import PRNGKeyArray, jax
@@ -15,7 +14,7 @@ from ptq.catalog.rollout import AgentName
 from ptq.catalog.spec import Task
 from ptq.cli.fields import option
 from ptq.cli.launch import launch
-from ptq.cli.numbers import Bounds, Count, Fraction, Rate
+from ptq.cli.numbers import Bounds, Count, Fraction
 from ptq.recipes.presets import foragax
 
 __all__ = ["Config", "build", "main"]
@@ -33,8 +32,6 @@ class Config(AgentConfig):
     extra_agents = (PTQ_LINEAR,)
     announces_switches = False
 
-    ablate: Literal["transient"] | None = None
-    """Switch off both transients of ptq-linear: the linear one and --payoffs."""
     aperture: Annotated[int, Bounds(3, 15)] = 9
     """The side of the agent's field of view. It must be odd."""
     payoffs: bool = option(False, needs=lambda c: not c.ablate)
@@ -49,7 +46,6 @@ class Config(AgentConfig):
 
     preset: str = "best"
     agent: AgentName = "ptq-linear"
-    transient_lr: Rate = option(1.3, needs=lambda c: not c.ablate)
 
     @property
     def task_name(self) -> str:
@@ -59,8 +55,6 @@ class Config(AgentConfig):
         super().check()
         if self.aperture % 2 == 0:
             raise ptq.ConfigError(f"--aperture must be odd, got {self.aperture}")
-        if self.ablate and self.agent != "ptq-linear":
-            raise ptq.ConfigError(f"--ablate is for ptq-linear, not {self.agent}")
         if self.payoffs and not self.ablate and self.num_envs > 1:
             raise ptq.ConfigError("--payoffs follows one agent's place, and needs --num-envs 1")
         if self.restless and self.agent == "ppo":
@@ -69,12 +63,10 @@ class Config(AgentConfig):
 
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
     """The agent and the environment."""
-    if c.ablate:
-        c = dataclasses.replace(c, transient_lr=0.0, payoffs=False)
     env = ptq.envs.make(_GAME, aperture_size=c.aperture)
     perception = ptq.LastStep(env.layout, env.num_actions, squashed=c.squash_reward)
     layout = perception.layout
-    if c.payoffs:
+    if c.payoffs and not c.ablate:
         things = ptq.Things(layout.size, cells_beside(layout), by_action=False)
         adapter = ptq.RecentPayoffs(layout, things)
         task = Task(layout=adapter.layout, num_actions=env.num_actions)

@@ -78,7 +78,7 @@ class Config(StickyFlags, DiscreteFlags, LearnerConfig):
     cpu_presets = ("quick",)
     agent_family = "gem_discrete"
     extra_agents = (GEM,)
-    task_dependent_flags = ("filters", "kernels", "strides")
+    task_dependent_flags = ("action_mask", "filters", "kernels", "strides")
 
     env: str = "Breakout-MinAtar"
     """A gymnax name, an Atari game such as ALE/Pong-v5, or gymnasium/NAME."""

@@ -28,7 +28,7 @@ class Config(DriftFlags, BonusFlags):
 
     presets = gymnax.PRESETS
     agent_defaults = gymnax.AGENT_DEFAULTS
-    task_dependent_flags = ("action_levels", "tiles", "tilings")
+    task_dependent_flags = ("action_levels", "action_mask", "tiles", "tilings")
     announces_switches = False
 
     action_levels: Annotated[int, Bounds(2, 4096)] = 3
@@ -72,14 +72,19 @@ class Config(DriftFlags, BonusFlags):
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
     """The agent and the environment."""
     env = with_drift(c, make_environment(c, c.action_levels), key)
+    return build_for(c, env, key), env
+
+
+def build_for(c: Config, env: ptq.envs.AbstractEnvironment, key: PRNGKeyArray) -> ptq.AbstractAgent:
+    """The agent, with tokens and a network that suit the environment's layout."""
     has_grid = bool(env.layout.cell)
     if c.journal:
         c = c if has_grid else dataclasses.replace(c, windows=None)
-        return build_general(c, env, key, recentre=c.recentre), env
+        return build_general(c, env, key, recentre=c.recentre)
     tokenizer = None
     if c.has_memory and not has_grid:
         tokenizer = ptq.TileTokens(env.layout, tiles=c.tiles, tilings=c.tilings)
-    return build_agent(c, env, key, tokenizer), env
+    return build_agent(c, env, key, tokenizer)
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -1,6 +1,7 @@
 """From action values to an action."""
 
 import abc
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -14,7 +15,13 @@ _TINY = 1e-30  # Stands for 0 in a divisor or a logarithm.
 
 
 class AbstractExploration(eqx.Module):
-    """A behaviour policy. `values` are the agent's `preferences`: action values, or an action."""
+    """A behaviour policy. `values` are the agent's `preferences`: action values, or an action.
+
+    Attributes:
+        respects_masks: It never chooses an action whose value is −∞, as an illegal action's is.
+    """
+
+    respects_masks: ClassVar[bool] = False
 
     @abc.abstractmethod
     def __call__(
@@ -31,7 +38,7 @@ class AbstractExploration(eqx.Module):
 
 
 class EpsilonGreedy(AbstractExploration):
-    """Any action with probability ε, and otherwise a best one. Ties are broken at random.
+    """Any legal action with probability ε, and otherwise a best one. Ties are broken at random.
 
     Args:
         epsilon: A number or a schedule.
@@ -43,6 +50,7 @@ class EpsilonGreedy(AbstractExploration):
         ```
     """
 
+    respects_masks: ClassVar[bool] = True
     epsilon: AbstractSchedule
 
     def __init__(self, epsilon: ArrayLike | AbstractSchedule) -> None:
@@ -57,20 +65,21 @@ class EpsilonGreedy(AbstractExploration):
         # One call of the generator both decides whether to explore and picks the action.
         draws = jax.random.uniform(key, (len(values) + 1,), jnp.float32)
         explore = draws[0] < self.epsilon(steps)
-        allowed = explore | (values == values.max())
+        allowed = (explore & (values != -jnp.inf)) | (values == values.max())
         # The allowed action with the highest draw is a uniform choice among them.
         scores = jnp.where(allowed, draws[1:], -1.0)
         return jnp.argmax(scores).astype(jnp.int32)
 
 
 class Softmax(AbstractExploration):
-    """Any action with probability ε, and otherwise one in proportion to exp(value / temperature).
+    """Any legal action with probability ε, or else one in proportion to exp(value / temperature).
 
     Args:
         temperature: A number or a schedule. At 0 the choice is greedy.
         epsilon: A number or a schedule.
     """
 
+    respects_masks: ClassVar[bool] = True
     temperature: AbstractSchedule
     epsilon: AbstractSchedule
 
@@ -89,7 +98,7 @@ class Softmax(AbstractExploration):
         # The best logit is 0, so that none overflows upward at a temperature near 0.
         logits = (values - values.max()) / jnp.maximum(self.temperature(steps), _TINY)
         explore = draws[0] < self.epsilon(steps)
-        logits = jnp.where(explore, 0.0, logits)
+        logits = jnp.where(explore & (values != -jnp.inf), 0.0, logits)
         # The largest of the logits plus Gumbel noise, −log(−log u), is a draw from their softmax.
         scores = logits - jnp.log(-jnp.log(draws[1:]))
         return jnp.argmax(scores).astype(jnp.int32)

@@ -14,6 +14,7 @@ from ptq.features.perception import Symmetry
 from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent, repeated
 from ptq.rules.augmentation import AbstractSequenceTransform, Mirror
 from ptq.rules.examples import Examples
+from ptq.rules.masks import VERY_LOW, only_legal
 from ptq.rules.replay import Replay, ReplayBatch, Sequences
 from ptq.rules.sampling import AbstractSequenceSampler, PrioritySampler
 from ptq.rules.targets import Backup, taken
@@ -129,8 +130,10 @@ class Rehearsal(eqx.Module):
             values = jax.vmap(permanent.values)(jax.lax.collapse(drawn.obs, 0, 2))
             values = values.reshape(self.stretch_length + 1, self.stretches, -1)
 
-        gap_penalties = backup.gap_penalties(values[:-1], drawn.actions)
-        next_values = values[1:].max(axis=-1)
+        # A finite fill, since a row that holds no step may pair a mask with an illegal action.
+        legal_values = only_legal(values, drawn.obs, backup.mask_at, fill=VERY_LOW)
+        gap_penalties = backup.gap_penalties(legal_values[:-1], drawn.actions)
+        next_values = legal_values[1:].max(axis=-1)
         targets = backup.returns(
             drawn.rewards, drawn.terminated, drawn.last, next_values, gap_penalties, lambda_
         )

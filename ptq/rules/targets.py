@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
 from ptq._core.checks import as_rate
+from ptq.rules.masks import MaskAt
 
 
 def q_learning_targets(
@@ -81,10 +82,12 @@ class Backup(eqx.Module):
     Attributes:
         gamma: The discount.
         gap: The coefficient of advantage learning, or `None` for none.
+        mask_at: Where an observation has its action mask, if it has one.
     """
 
     gamma: Float[Array, ""]
     gap: Float[Array, ""] | None = None
+    mask_at: MaskAt = eqx.field(static=True, default=None)
 
     def gap_penalties(
         self, values: Float[Array, "*batch actions"], actions: Int[Array, "*batch"]

@@ -10,7 +10,7 @@ import numpy as np
 
 from ptq._core.checks import as_size
 from ptq._core.errors import ConfigError
-from ptq.agents.base import AbstractAgent
+from ptq.agents.base import AbstractAgent, respecting_mask
 from ptq.agents.evaluated import Act, Mode, for_evaluation
 from ptq.agents.inside import learner_of
 from ptq.envs.base import AbstractEnvironment, host_errors
@@ -107,6 +107,7 @@ def as_played(
     Raises:
         ConfigError: It is to act for itself, and cannot do so without learning.
     """
+    agent = respecting_mask(agent, env.layout)
     learner = learner_of(agent)
     is_users = not type(learner).__module__.startswith("ptq.")
     if not (is_users and act == "own" and mode == "frozen"):

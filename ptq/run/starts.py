@@ -9,6 +9,8 @@ import numpy as np
 from ptq._core.arrays import first_difference, named_arrays, signatures
 from ptq._core.checks import as_size
 from ptq._core.errors import ConfigError
+from ptq.agents.base import AbstractAgent, respecting_mask
+from ptq.envs.base import AbstractEnvironment
 from ptq.run.program import Start
 from ptq.store.description import describe
 
@@ -23,7 +25,14 @@ def make_starts(agent: Any, env: Any, key: Any, seed: int, num_seeds: int | None
     agents = _per_seed("agent", agent, count)
     envs = _per_seed("env", env, count)
     keys = _per_seed("key", _keys(key, seed=seed, count=count), count)
-    return [Start(agent=agents[i], env=envs[i], key=keys[i]) for i in range(count)]
+    return [make_start(agents[i], envs[i], keys[i]) for i in range(count)]
+
+
+def make_start(agent: Any, env: Any, key: Any) -> Start:
+    """The three together, with the agent told of any action mask."""
+    if isinstance(agent, AbstractAgent) and isinstance(env, AbstractEnvironment):
+        agent = respecting_mask(agent, env.layout)
+    return Start(agent=agent, env=env, key=key)
 
 
 def describe_starts(starts: Sequence[Start]) -> dict[str, str]:

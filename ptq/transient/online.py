@@ -20,7 +20,7 @@ class TDStep(eqx.Module):
         obs: s.
         address: That of s.
         reached_address: That of s′, which is `transition.reached_obs`.
-        values: Q(s, ·), of both parts together.
+        values: Q(s, ·), of both parts together. An illegal action's is −∞.
         reached_values: Q(s′, ·). It means nothing where the episode terminated.
         error: δ, with any bonus or action-gap penalty of the agent's.
         lr: α.

@@ -35,7 +35,7 @@ def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.PTQ, ptq.envs.AbstractEnvir
         paper.permanent,
         RandomFeatures(env.obs_size, c.features, env.num_actions, feature_key),
         paper.consolidation,
-        c.transient_lr,
+        c.transient_rate,
         gamma=c.gamma,
         exploration=paper.exploration,
     )

@@ -18,15 +18,17 @@ from ptq.envs.base import AbstractEnvironment, Action, Outcome
 from ptq.envs.grids import Declared
 from ptq.envs.gymnasium.host import Host
 from ptq.envs.gymnasium.layers import made_options, named_options, time_limits
+from ptq.envs.gymnasium.parameters import require_parameter
 from ptq.envs.spaces import Actions, Observations
 from ptq.features.layout import Layout
 
 BODIES = ("Ant", "HalfCheetah", "Hopper", "Humanoid", "Swimmer", "Walker2d")
+_BOX2D = ("BipedalWalker", "CarRacing", "LunarLander")
 _DEFAULT_LIMIT = 10_000
 
 
 class _State(eqx.Module):
-    seed: UInt32[Array, "2"]
+    seed: UInt32[Array, " seed_words"]  # Any parameters' values follow it, and each action.
     actions: UInt32[Array, "limit words"]  # As the environment takes them, bit for bit.
     time: Int[Array, ""]
     checksum: UInt32[Array, ""]  # Of the latest observation.
@@ -64,6 +66,10 @@ class Gymnasium(AbstractEnvironment):
         grid_values: `"scaled"` maps the grid's bounds to [0, 1], as pixels need. `"binary"` keeps
             0s and 1s. A number, or one for each channel, says how many codes a channel has, which
             become one-hot. By default it is worked out from 100 random steps, or refused.
+        action_mask: End each observation with the environment's action mask, which agents then
+            respect. It is `action_mask` in the info or in a Dict observation, or the result of the
+            method `action_masks`. `"auto"` does so if there is one. By default a mask is ignored,
+            with a warning.
         options: For `gymnasium.make`, or for the function.
 
     Example:
@@ -79,6 +85,8 @@ class Gymnasium(AbstractEnvironment):
     actions: Actions
     # The options and the wrappers, as text: a run cannot look into `host`.
     options: str = eqx.field(static=True, default="")
+    masked: bool = eqx.field(static=True, default=False)
+    parameters: dict[str, Any] | None = None  # Those of the simulator that the loop sets.
 
     def __init__(
         self,
@@ -88,14 +96,17 @@ class Gymnasium(AbstractEnvironment):
         action_levels: Size | None = 3,
         grid_axes: str | None = None,
         grid_values: str | int | Sequence[int] | None = None,
+        action_mask: bool | str | None = None,
         **options: Any,
     ) -> None:
+        if action_mask not in (None, True, False, "auto"):
+            raise ConfigError(f"action_mask must be true, false or auto, got {action_mask!r}")
         if not isinstance(env, str) and not callable(env):
             raise ConfigError(
                 "each parallel environment needs an object of its own, so give Gymnasium a name "
                 f"or a function that makes one, in place of this {type(env).__name__}"
             )
-        make = functools.partial(_make, env) if isinstance(env, str) else env
+        make = functools.partial(make_registered, env) if isinstance(env, str) else env
         self.host = Host(functools.partial(make, **options))
         first = self.host.first
         self.name = env if isinstance(env, str) else type(first.unwrapped).__name__
@@ -114,10 +125,28 @@ class Gymnasium(AbstractEnvironment):
         declared = Declared(grid_axes, grid_values)
         self.observations = Observations(first.observation_space, self.host.sample, declared)
         self.host.hold_to(self.observations)
+        self.host.warns_of_mask = action_mask is None
+        self.masked = bool(action_mask) and self.host.gives_mask()
+        if self.masked:
+            self.host.use_mask()
+        elif action_mask is True:
+            raise ConfigError(f"{self.name} gives no mask over discrete actions: drop action_mask")
+
+    def with_parameter(self, name: str) -> "Gymnasium":
+        """The environment in which this parameter of the simulator is a number in `parameters`.
+
+        `ChangedParameter` and `Drifting` call it. For MuJoCo the names are `gravity` in m/s²,
+        `mass` and `friction` as factors, and `target_velocity`. For any other simulator, they are
+        the real-valued attributes that its steps or resets read.
+        """
+        parameters = {name: require_parameter(self.host.first, name)} | (self.parameters or {})
+        host = self.host.with_parameters(tuple(sorted(parameters)))
+        return replace(self, host=host, parameters=parameters)
 
     @property
     def layout(self) -> Layout:
-        return self.observations.layout
+        layout = self.observations.layout
+        return layout.with_action_mask(self.num_actions) if self.masked else layout
 
     @property
     def num_actions(self) -> int:
@@ -133,7 +162,7 @@ class Gymnasium(AbstractEnvironment):
 
     def reset(self, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
         blank = _State(
-            seed=jnp.zeros(2, jnp.uint32),
+            seed=jnp.zeros(self.host.seed_words, jnp.uint32),
             actions=jnp.zeros((self.time_limit, self.host.words), jnp.uint32),
             time=jnp.int32(0),
             checksum=jnp.uint32(0),
@@ -141,7 +170,7 @@ class Gymnasium(AbstractEnvironment):
         return self.next_episode(blank, key)
 
     def next_episode(self, state: _State, key: PRNGKeyArray) -> tuple[_State, Float[Array, " obs"]]:
-        seed = jax.random.bits(key, (2,), jnp.uint32)
+        seed = self._with_parameter_words(jax.random.bits(key, (2,), jnp.uint32))
         reply = self._call(self.host.reset, state, next_seed=seed)
         state = _State(
             seed=seed,
@@ -156,7 +185,7 @@ class Gymnasium(AbstractEnvironment):
         if self.continuous and self.host.wire is np.int32:
             numbers = jnp.round(numbers)  # The cast alone would round toward 0.
         words = numbers.astype(self.host.wire).ravel().view(jnp.uint32)
-        actions = state.actions.at[state.time].set(words)
+        actions = state.actions.at[state.time].set(self._with_parameter_words(words))
         state = replace(state, actions=actions, time=state.time + 1)
         reply = self._call(self.host.step, state, next_seed=state.seed)
         outcome = Outcome(
@@ -166,6 +195,12 @@ class Gymnasium(AbstractEnvironment):
             truncated=reply.truncated | (state.time >= self.time_limit),
         )
         return replace(state, checksum=reply.checksum), outcome
+
+    def _with_parameter_words(self, words: UInt32[Array, " words"]) -> UInt32[Array, " _"]:
+        if self.parameters is None:
+            return words
+        values = [self.parameters[name] for name in sorted(self.parameters)]
+        return jnp.concatenate([words, jnp.array(values, jnp.float32).view(jnp.uint32)])
 
     def _call(self, function: Callable[..., Any], state: _State, next_seed: Array) -> _Reply:
         """Call the host with one array each way, since a callback pays for every array.
@@ -179,8 +214,12 @@ class Gymnasium(AbstractEnvironment):
         words = jax.pure_callback(function, shape, message, vmap_method="sequential")
         floats = jax.lax.bitcast_convert_type(words[1:], jnp.float32)
         obs_parts = jnp.split(floats[3:], np.cumsum(self.host.sizes)[:-1])
+        if self.masked:
+            obs = jnp.concatenate([self.observations(obs_parts[:-1]), obs_parts[-1]])
+        else:
+            obs = self.observations(obs_parts)
         return _Reply(
-            obs=self.observations(obs_parts),
+            obs=obs,
             checksum=words[0],
             reward=floats[0],
             terminated=floats[1] > 0,
@@ -194,13 +233,15 @@ def _own_limit(env: Any, limits: list[int]) -> int:
     return registered or max(_DEFAULT_LIMIT, min(limits, default=0))
 
 
-def _make(name: str, /, **options: Any) -> Any:
+def make_registered(name: str, /, **options: Any) -> Any:
     import gymnasium
 
     if ":" in name:  # Gymnasium would import what precedes it, and a name may come from a folder.
         raise ConfigError(f"import the module of {name!r} in a script, and give the name after :")
     if name.partition("-v")[0] in BODIES:
         require_extra(name, "mujoco")
+    if name.startswith(_BOX2D):
+        require_extra(name, "box2d")
     try:
         return gymnasium.make(name, **options)
     except (gymnasium.error.Error, ImportError, TypeError) as error:

@@ -17,10 +17,12 @@ from jaxtyping import UInt32
 from ptq._core.errors import ArgumentError, ConfigError
 from ptq.envs.gymnasium import state as kept_state
 from ptq.envs.gymnasium.layers import other_normalizers, statistics, time_limits
-from ptq.envs.gymnasium.values import Reply, action_in, read_reset, read_step
-from ptq.envs.spaces import Observations, is_whole, named_leaves
+from ptq.envs.gymnasium.parameters import Simulators
+from ptq.envs.gymnasium.values import Reply, action_in, mask_in, read_mask, read_reset, read_step
+from ptq.envs.spaces import Observations, is_discrete, is_whole, named_leaves
 
 _TRIAL_STEPS = 100
+_SEED_WORDS = 2
 _OTHER_OBSERVATION = "replaying the episode from its seed gave another observation"
 
 
@@ -37,10 +39,14 @@ class Host:
     """The Python objects, each filed under the episode and the step that it has reached.
 
     They share one set of normalisation statistics, since any of them may serve any episode.
+
+    The values of the `parameters` follow an episode's seed and each of its actions, so a replay
+    repeats any change of them.
     """
 
-    def __init__(self, make: Callable[[], Any]) -> None:
+    def __init__(self, make: Callable[[], Any], parameters: tuple[str, ...] = ()) -> None:
         self._make = make
+        self._parameters = parameters
         self.first = make()
         for name in ("observation_space", "action_space"):
             if getattr(self.first, name, None) is None:
@@ -55,7 +61,12 @@ class Host:
         self._observation_space = self.first.observation_space
         self._action_space = self.first.action_space
         actions = [leaf for _, leaf in named_leaves(self._action_space)]
-        self.words = sum(math.prod(leaf.shape) for leaf in actions)
+        self._action_words = sum(math.prod(leaf.shape) for leaf in actions)
+        self.words = self._action_words + len(parameters)
+        self.seed_words = _SEED_WORDS + len(parameters)
+        self._simulators = Simulators(self.first)
+        self._mask_size = 0
+        self.warns_of_mask = False
         self.wire = np.int32 if all(map(is_whole, actions)) else np.float32
         self.sizes = [math.prod(leaf.shape) for _, leaf in named_leaves(self._observation_space)]
 
@@ -64,6 +75,31 @@ class Host:
         self._limits_lifted = True
         self._adopt(self.first)
 
+    def with_parameters(self, parameters: tuple[str, ...]) -> "Host":
+        """A host like this one, with objects of its own, whose parameters the loop sets."""
+        host = Host(self._make, parameters)
+        host.sizes = self.sizes
+        host.warns_of_mask = self.warns_of_mask
+        host._mask_size = self._mask_size
+        host._observations = self._observations
+        if self._limits_lifted:
+            host.lift_time_limits()
+        return host
+
+    def gives_mask(self) -> bool:
+        """Whether its actions are discrete, and an episode starts with an action mask."""
+        if not is_discrete(self._action_space):
+            return False
+        with self._spare() as env:
+            result = env.reset(seed=0)
+            read_reset(self._observation_space, result)  # For its error, if the result is none.
+            return mask_in(env, result) is not None
+
+    def use_mask(self) -> None:
+        """End each observation with the action mask."""
+        self._mask_size = int(self._action_space.n)
+        self.sizes.append(self._mask_size)
+
     def hold_to(self, observations: Observations) -> None:
         """Refuse any later observation whose grid has values that this reading would misread."""
         if observations.whole_limits is not None:
@@ -71,24 +107,31 @@ class Host:
 
     def sample(self, place: int) -> np.ndarray | None:
         """This part of the observation in some random play."""
-        env = self._make()  # A spare one, so that the run's objects keep no trace of the trial.
         space = self._observation_space
         actions = copy.deepcopy(self._action_space)
         actions.seed(0)
         try:
-            seen = [read_reset(space, env.reset(seed=0)).obs[place]]
-            for step in range(_TRIAL_STEPS):
-                reply = read_step(space, env.step(actions.sample()))
-                seen.append(reply.obs[place])
-                if reply.terminated or reply.truncated:
-                    seen.append(read_reset(space, env.reset(seed=step + 1)).obs[place])
+            with self._spare() as env:
+                seen = [read_reset(space, env.reset(seed=0)).obs[place]]
+                for step in range(_TRIAL_STEPS):
+                    reply = read_step(space, env.step(actions.sample()))
+                    seen.append(reply.obs[place])
+                    if reply.terminated or reply.truncated:
+                        seen.append(read_reset(space, env.reset(seed=step + 1)).obs[place])
         except Exception:  # The run, or `check`, meets the same fault and reports it.
             return None
+        _, leaf = named_leaves(space)[place]
+        return np.reshape(seen, (len(seen), *leaf.shape))
+
+    @contextlib.contextmanager
+    def _spare(self) -> Iterator[Any]:
+        """An object for a trial, so that the run's objects keep no trace of it."""
+        env = self._make()
+        try:
+            yield env
         finally:
             if env is not self.first and hasattr(env, "close"):
                 env.close()
-        _, leaf = named_leaves(space)[place]
-        return np.reshape(seen, (len(seen), *leaf.shape))
 
     def snapshot(self) -> dict[str, Any]:
         """What a checkpoint needs of the Python objects, as JSON holds it."""
@@ -239,16 +282,42 @@ class Host:
             env = self._idle.pop()
         except IndexError:  # Not tested for beforehand, since each device calls from a thread.
             env = self._adopt(self._make())
+        self._set_parameters(env, seed[_SEED_WORDS:])
         with self._held(env) if self._frozen else contextlib.nullcontext():
             result = env.reset(seed=int(seed[0]))
-        return env, self._checked(read_reset(self._observation_space, result))
+        reply = self._checked(read_reset(self._observation_space, result))
+        if self.warns_of_mask and mask_in(env, result) is not None:
+            self.warns_of_mask = False
+            message = "the environment gives an action mask, which action_mask=True would use"
+            warnings.warn(message, stacklevel=1)
+        return env, self._with_mask(reply, env, result)
 
     @no_type_check
     def _advance(self, env: Any, words: np.ndarray) -> Reply:
-        action = action_in(self._action_space, words.view(self.wire))
+        action = action_in(self._action_space, words[: self._action_words].view(self.wire))
+        values = self._set_parameters(env, words[self._action_words :])
         with self._held(env) if self._frozen else contextlib.nullcontext():
             result = env.step(action)
-        return self._checked(read_step(self._observation_space, result))
+        reply = self._checked(read_step(self._observation_space, result))
+        if values:
+            reply = reply._replace(reward=self._simulators.reward(reply.reward, result[-1], values))
+        return self._with_mask(reply, env, result)
+
+    @no_type_check
+    def _set_parameters(self, env: Any, words: np.ndarray) -> dict[str, float]:
+        if not self._parameters:
+            return {}
+        values = dict(zip(self._parameters, words.view(np.float32).tolist(), strict=True))
+        self._simulators.apply(env, values)
+        return values
+
+    @no_type_check
+    def _with_mask(self, reply: Reply, env: Any, result: Any) -> Reply:
+        if not self._mask_size:
+            return reply
+        has_ended = reply.terminated and mask_in(env, result) is None
+        mask = np.ones(self._mask_size) if has_ended else read_mask(env, result, self._mask_size)
+        return reply._replace(obs=[*reply.obs, mask.astype(np.float32)])
 
     @no_type_check
     def _checked(self, reply: Reply) -> Reply:
@@ -297,8 +366,10 @@ class Host:
     def _unpack(self, message: Any) -> _Request:
         words = np.asarray(message)
         time = words[0]
-        actions = words[6:].reshape(-1, self.words)[:time]
-        return _Request(checksum=words[1], seed=words[2:4], next_seed=words[4:6], actions=actions)
+        seeds_end = 2 + 2 * self.seed_words
+        seed, next_seed = words[2:seeds_end].reshape(2, -1)
+        actions = words[seeds_end:].reshape(-1, self.words)[:time]
+        return _Request(checksum=words[1], seed=seed, next_seed=next_seed, actions=actions)
 
 
 def _inexact(cause: str) -> ConfigError:

@@ -47,6 +47,28 @@ def read_step(space: Any, result: Any) -> Reply:
 
 
 @no_type_check
+def mask_in(env: Any, result: Any) -> Any:
+    """The action mask after a reset or a step, or `None`. Libraries keep it in three places."""
+    for holder in (result[-1], result[0]):  # The info, and then the observation.
+        if isinstance(holder, Mapping) and "action_mask" in holder:
+            return holder["action_mask"]
+    if hasattr(env, "has_wrapper_attr") and env.has_wrapper_attr("action_masks"):
+        return env.get_wrapper_attr("action_masks")()
+    return None
+
+
+@no_type_check
+def read_mask(env: Any, result: Any, num_actions: int) -> np.ndarray:
+    mask = mask_in(env, result)
+    if mask is None:
+        raise ConfigError("action mask is missing after a reset or a step: give it every time")
+    array = _numbers(mask, "action_mask").ravel()
+    if array.size != num_actions:
+        raise ConfigError(f"action_mask has {array.size} values for {num_actions} actions")
+    return (array > 0).astype(np.float32)
+
+
+@no_type_check
 def action_in(space: Any, numbers: Shaped[np.ndarray, " axes"]) -> Any:
     """The action of this space that has these numbers."""
     return assemble(space, numbers, _action_part)
