@@ -30,6 +30,9 @@ class _FixedWrapper(AbstractAgentWrapper):
     learns_in_evaluation: ClassVar[bool] = True
     agent: AbstractAgentWrapper
 
+    def __init__(self, agent: AbstractAgentWrapper) -> None:
+        self.agent = agent
+
     def start(self, obs: Shaped[ArrayLike, "envs ..."]) -> tuple["_FixedWrapper", Any]:
         updated, view = self.agent.start(obs)
         return self._with_agent_inside(updated), view

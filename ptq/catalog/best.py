@@ -126,7 +126,7 @@ def build_best(
     return agent if survey is None else ptq.Perceiving(survey, agent)
 
 
-def novelty_features(view: ptq.EgocentricView) -> list[int]:
+def novelty_features(view: ptq.EgocentricView) -> list[int | list[int]]:
     """What the count-based bonus counts: the blocks near the player, and the inventory."""
     return [*view.faced, *view.around, *view.at_least(1), *view.at_least(2)]
 

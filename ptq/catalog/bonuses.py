@@ -41,7 +41,7 @@ class BonusFlags(AgentConfig):
 
 
 def make_novelty(
-    scale: float | None, horizon: int, size: int, features: Sequence[int]
+    scale: float | None, horizon: int, size: int, features: Sequence[int | list[int]]
 ) -> ptq.Novelty | None:
     """A count-based bonus on some of `size` features, which falls from `scale` to 0."""
     if scale is None:

@@ -12,38 +12,38 @@ _EMBEDDING = 32  # Units in the embedding of an image's patch.
 
 
 def build_general(
-    c: BonusFlags, env: ptq.envs.AbstractEnvironment, key: PRNGKeyArray, recentre: bool = True
+    c: BonusFlags, given: Task, key: PRNGKeyArray, recentre: bool = True
 ) -> ptq.AbstractAgent:
     """Any agent, whose input is the observation and a `Journal` of the episode."""
-    is_image = ptq.Mosaic.suits(env.layout)
+    is_image = ptq.Mosaic.suits(given.layout)
     preprocessor = None
     if is_image:
-        preprocessor = ptq.Mosaic(env.layout, env.num_actions)
-    elif recentre and ptq.Recentred.suits(env.layout):
-        preprocessor = ptq.Recentred(env.layout, env.num_actions)
-    layout = env.layout if preprocessor is None else preprocessor.layout
+        preprocessor = ptq.Mosaic(given.layout, given.num_actions)
+    elif recentre and ptq.Recentred.suits(given.layout):
+        preprocessor = ptq.Recentred(given.layout, given.num_actions)
+    layout = given.layout if preprocessor is None else preprocessor.layout
 
     # A mosaic's values after the grid are its patches' brightness, which varies with the light.
     # So they get one bin, for "not black", and no count-based bonus.
     journal = (
-        ptq.Journal(layout, env.num_actions, bins=1)
+        ptq.Journal(layout, given.num_actions, bins=1)
         if is_image
-        else ptq.Journal(layout, env.num_actions)
+        else ptq.Journal(layout, given.num_actions)
     )
     size = journal.layout.size
     task = Task(
         layout=journal.layout,
-        num_actions=env.num_actions,
+        num_actions=given.num_actions,
         tokenizer=ptq.ChosenTokens(size, range(size)),
         embedding=_EMBEDDING if is_image else None,
     )
 
     # The bonuses and the landmarks act on the values after the grid, if there are any.
     extensions = {}
-    if is_image or env.layout.extras:
+    if is_image or given.layout.extras:
         extensions["bonuses"] = make_rarity(c, journal.milestones)
         extensions["landmarks"] = make_landmarks(c, journal.milestones)
-    if env.layout.extras and not is_image:
+    if given.layout.extras and not is_image:
         contexts = [*journal.bin(0), *journal.bin(1)]
         extensions["novelty"] = make_novelty(c.novelty, c.epsilon_horizon, size, contexts)
 

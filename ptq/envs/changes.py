@@ -101,7 +101,8 @@ class ShuffledActions(AbstractChange):
         order = jnp.asarray(actions).at[free].set(jax.random.permutation(key, free))
         if not env.continuous:
             return order
-        signs = jax.random.rademacher(jax.random.fold_in(key, 1), (len(free),), jnp.float32)
+        sign_key = jax.random.split(key, 3)[2]  # `permutation` splits off the first two itself.
+        signs = jax.random.rademacher(sign_key, (len(free),), jnp.float32)
         signs = jnp.ones(len(actions), jnp.float32).at[free].set(signs)
         # `where`, since a product would give −0, and equal rules must have equal bits.
         return jnp.where(order[:, None] == actions, signs[:, None], 0.0)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import ptq
 from ptq._core.deferred import PRNGKeyArray, jax
@@ -11,6 +12,7 @@ from ptq.catalog.baselines import COMPONET
 from ptq.catalog.changes import ChangeFlags, make_changing_environment
 from ptq.catalog.gem_continuous import ActorFlags
 from ptq.catalog.off_policy import ACTOR, EPSILON, off_policy_agents
+from ptq.catalog.spec import Task, task_of
 from ptq.cli.launch import launch
 from ptq.recipes import gem_continuous, gem_discrete, gymnax_online
 from ptq.recipes.presets import continual
@@ -32,6 +34,13 @@ class Config(gymnax_online.Config, ChangeFlags, ActorFlags):
     """Any name that ptq.envs.make takes, such as Hopper-v5, MiniGrid-Empty-5x5-v0 or
     gymnasium/Taxi-v4. Or a published benchmark: continual-minatar, foragax-unending,
     shifted-acrobot, shifted-cartpole, shifted-lunarlander or shifted-mountaincar."""
+    last_step: bool = False
+    """Add the previous action and its reward to the agent's input. It is for discrete actions, and
+    is on in foragax-unending."""
+
+    @classmethod
+    def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        return super().defaults(chosen) | {"last_step": chosen.get("env") == "foragax-unending"}
 
     @property
     def keeps_actions_continuous(self) -> bool:
@@ -56,7 +65,11 @@ def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.Abs
     agent_key, change_key = jax.random.split(key)
     action_levels = None if c.keeps_actions_continuous else c.action_levels
     env = make_changing_environment(c, action_levels, change_key)
-    return gymnax_online.build_for(c, env, agent_key), env
+    if not c.last_step:
+        return gymnax_online.build_for(c, task_of(env), agent_key), env
+    inputs = ptq.LastStep(env.layout, env.num_actions)
+    task = Task(layout=inputs.layout, num_actions=env.num_actions, continuous=env.continuous)
+    return ptq.Perceiving(inputs, gymnax_online.build_for(c, task, agent_key)), env
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -43,7 +43,7 @@ def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.Abs
     if c.has_features:
         return build_best(c, env, key), env
     if c.view == "journal":
-        return build_general(c, env, key), env
+        return build_general(c, task_of(env), key), env
 
     if isinstance(env, ptq.envs.CraftaxPixels):
         tokenizer = ptq.PatchTokens(env.layout, env.tile, env.tiles_around_player(c.crop))

@@ -12,8 +12,8 @@ from ptq._core.deferred import PRNGKeyArray
 from ptq.catalog.bonuses import BonusFlags
 from ptq.catalog.environments import DriftFlags, make_environment, with_drift
 from ptq.catalog.general import build_general
-from ptq.catalog.learner import build_agent
 from ptq.catalog.network import Depth, InputNorm
+from ptq.catalog.spec import Task, task_of
 from ptq.cli.fields import option
 from ptq.cli.launch import launch
 from ptq.cli.numbers import Bounds, Count, Fraction, Rate, StepCount
@@ -72,19 +72,19 @@ class Config(DriftFlags, BonusFlags):
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
     """The agent and the environment."""
     env = with_drift(c, make_environment(c, c.action_levels), key)
-    return build_for(c, env, key), env
+    return build_for(c, task_of(env), key), env
 
 
-def build_for(c: Config, env: ptq.envs.AbstractEnvironment, key: PRNGKeyArray) -> ptq.AbstractAgent:
-    """The agent, with tokens and a network that suit the environment's layout."""
-    has_grid = bool(env.layout.cell)
+def build_for(c: Config, task: Task, key: PRNGKeyArray) -> ptq.AbstractAgent:
+    """The agent, with tokens and a network that suit the task's layout."""
+    has_grid = bool(task.layout.cell)
     if c.journal:
         c = c if has_grid else dataclasses.replace(c, windows=None)
-        return build_general(c, env, key, recentre=c.recentre)
-    tokenizer = None
+        return build_general(c, task, key, recentre=c.recentre)
     if c.has_memory and not has_grid:
-        tokenizer = ptq.TileTokens(env.layout, tiles=c.tiles, tilings=c.tilings)
-    return build_agent(c, env, key, tokenizer)
+        tokenizer = ptq.TileTokens(task.layout, tiles=c.tiles, tilings=c.tilings)
+        task = dataclasses.replace(task, tokenizer=tokenizer)
+    return c.agent_spec(c.agent).build(c, task, key)
 
 
 def main(args: Sequence[str] | None = None) -> None:
