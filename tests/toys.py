@@ -241,6 +241,13 @@ def make_agent(kind, env, *, lr=0.01, alpha=0.5, epsilon=0.5, width=16, norm="ba
     return ptq.PTQ(network, make_transient(kind, env, **kw), consolidation, alpha, **common)
 
 
+def sampled(cases, usual):
+    """Parameters, of which those not among the `usual` run only with --exhaustive."""
+    assert set(usual) <= set(cases)
+    extra = pytest.mark.exhaustive
+    return [case if case in usual else pytest.param(case, marks=extra) for case in cases]
+
+
 def rows(path):
     with path.open() as file:
         return [{k: float(v) for k, v in row.items()} for row in csv.DictReader(file)]

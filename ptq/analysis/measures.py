@@ -12,7 +12,7 @@ import numpy as np
 from ptq._core.errors import ConfigError
 from ptq.analysis import drift, regimes, transfer
 from ptq.analysis.continual import Turn, find_turns
-from ptq.analysis.protocols import published_metric
+from ptq.analysis.protocols import METRICS, published_metric
 from ptq.analysis.runs import Run
 from ptq.analysis.statistics import window_means
 from ptq.analysis.switches import Sightings, Span, find_spans, turn_steps_of
@@ -383,6 +383,7 @@ def _method(
     by_level = [drift.returns_by_level(log, steps) for log in episodes] if drifts else None
     for name in recoveries[0]:
         lives[name] = np.array([figures[name] for figures in recoveries])
+    lives |= {name: np.full(len(seeds), math.nan) for name in METRICS}
     if published := published_metric(runs[0].stored):
         name, metric = published
         lives[name] = np.array([metric(log, steps) for log in episodes])

@@ -6,6 +6,10 @@ from typing import Any
 
 import numpy as np
 
+METRICS = {
+    "smoothed_return": "Smoothed return, by step",
+    "return_by_rollout": "Mean return, by rollout",
+}
 _SMOOTHING = 0.99
 
 _Log = Mapping[str, np.ndarray]
@@ -15,7 +19,7 @@ Metric = Callable[[_Log, int], float]  # Of one seed's episodes, over so many st
 def published_metric(stored: Mapping[str, Any]) -> tuple[str, Metric] | None:
     """The name and the function of a run's published metric, if its task is of such a kind."""
     parts = stored["parts"]
-    if stored["config"]["num_envs"] > 1:  # The protocols count the steps of one environment.
+    if stored["config"].get("num_envs", 1) > 1:  # The protocols count the steps of one environment.
         return None
     for path, name in parts.items():
         if name == "PeriodicReset":

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ptq.analysis import protocols
 from ptq.analysis.aggregates import Intervals
 from ptq.analysis.measures import Method
 from ptq.analysis.method import is_ablated, is_extended_ptq, method_in_words
@@ -42,10 +43,6 @@ _DRIFT = {
     "worst_tenth": "Worst late tenth",
     "worst_level": "Worst level of the parameter",
 }
-PUBLISHED = {
-    "smoothed_return": "Smoothed return, by step",
-    "return_by_rollout": "Mean return, by rollout",
-}
 _TESTED = {
     "average_performance": "Average performance",
     "permanent_performance": "The permanent alone",
@@ -55,7 +52,7 @@ _TESTED = {
     "zero_shot_transfer": "Zero-shot transfer",
 }
 _DIAGNOSTICS = {"final_q_permanent": "Final mean size of the permanent values"}
-FIGURES = _HEADINGS | _CONTINUAL | _REGIMES | _DRIFT | PUBLISHED | _TESTED | _DIAGNOSTICS
+FIGURES = _HEADINGS | _CONTINUAL | _REGIMES | _DRIFT | protocols.METRICS | _TESTED | _DIAGNOSTICS
 _FORMATS = {
     "steps_to_target": ",.0f",
     "steps_to_recover": ",.0f",
@@ -170,7 +167,7 @@ def _on_drift(rows: _Rows) -> Text:
 
 
 def _on_benchmarks(rows: _Rows) -> Text:
-    headings = {name: text for name, text in PUBLISHED.items() if _any_known(rows, name)}
+    headings = {name: text for name, text in protocols.METRICS.items() if _any_known(rows, name)}
     if not headings:
         return Text([], [])
     return Text([_table(rows, headings)], ["The benchmark's authors report means over seeds."])

@@ -21,7 +21,7 @@ Adapter = Literal["channels", "actions", "rewards", "payoffs"]
 PTQ_ADAPTERS = AgentSpec(
     name="ptq-adapters",
     summary="replay-q as the permanent, behind adapters for channels, actions and rewards",
-    settings=REPLAY_Q,
+    settings=(*REPLAY_Q, "ablate"),
     build=build_ptq,
     check=check_replay_q,
 )

@@ -20,6 +20,7 @@ from ptq.cli.numbers import Count, Fraction, Rate
 
 _NETWORK = (*EXPLORATION, *LAYERS, *OPTIMIZER)
 _DQN = ("replay_capacity", "batch_size", "target_every", "huber")
+_PT_DQN = ("ablate", "transient_lr", "decay", "consolidate_every")
 _NEC = ("transient_lr", "nec_entries", "nec_neighbours", "nec_temperature", "nec_threshold")
 
 
@@ -209,7 +210,7 @@ AGENTS = (
         summary="The permanent-transient DQN of Anand and Precup (2023)",
         permanent="Network, by SGD",
         transient="DQN",
-        settings=(*_NETWORK, *_DQN, *SECOND_NETWORK, "transient_lr", "decay", "consolidate_every"),
+        settings=(*_NETWORK, *_DQN, *SECOND_NETWORK, *_PT_DQN),
         build=build_pt_dqn,
     ),
     AgentSpec(

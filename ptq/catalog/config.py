@@ -43,11 +43,9 @@ class AgentConfig(BaselineFlags, LearnerConfig):
 
     def check(self) -> None:
         super().check()
-        if self.ablate and not self.agent.startswith(("ptq-", "pt-")):
-            raise ConfigError(
-                f"--ablate is for the ptq agents and pt-dqn, whose transient adds to a permanent "
-                f"part, and not for {self.agent}"
-            )
+        if self.ablate and not self.agent_uses("ablate"):
+            users = [name for name, spec in self.agent_specs().items() if spec.uses("ablate")]
+            raise ConfigError(f"--ablate is for {', '.join(users)}, not {self.agent}")
         if self.duelling is not None and self.regularizer not in PENALTIES:
             raise ConfigError(f"--duelling cannot be used with {self.regularizer}")
         if self.optimizer == "muon" and self.replaces_units:

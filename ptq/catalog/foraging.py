@@ -26,7 +26,7 @@ def build_ptq_linear(c: PTQFlags, task: Task, key: PRNGKeyArray) -> ptq.PTQ:
 PTQ_LINEAR = AgentSpec(
     name="ptq-linear",
     summary="Permanent-transient Q-learning with a transient that is linear in four cells",
-    settings=(*REPLAY_Q, "transient_lr", "decay"),
+    settings=(*REPLAY_Q, "ablate", "transient_lr", "decay"),
     build=build_ptq_linear,
     check=check_ptq,
 )

@@ -61,7 +61,7 @@ def launch(
 
 def _print_published_score(run: Path) -> None:
     """Print the benchmark's own metric, if the task has one and an episode has ended."""
-    from ptq.analysis import measures, protocols, runs, text  # Slow to import.
+    from ptq.analysis import measures, protocols, runs  # Slow to import.
 
     published = protocols.published_metric(read_config(run))
     if published is not None:
@@ -69,7 +69,7 @@ def _print_published_score(run: Path) -> None:
         with contextlib.suppress(ptq.ConfigError), warnings.catch_warnings(action="ignore"):
             (method,) = measures.measure(runs.find_runs([run]))
             score = method.lives[name].mean()
-            print(f"{text.PUBLISHED[name]}, which is this benchmark's metric: {score:.2f}")
+            print(f"{protocols.METRICS[name]}, which is this benchmark's metric: {score:.2f}")
 
 
 def parse(config: type[P], args: Sequence[str] = ()) -> P:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped
 
 from ptq._core.checks import check_shape, one_observation
+from ptq._core.room import require_room
 from ptq._core.trees import NonTrainable, replace
 from ptq.permanent.base import AbstractPermanent
 from ptq.permanent.norm import AbstractNorm
@@ -35,6 +36,7 @@ class Dense(eqx.Module):
     bias: Float[Array, " outputs"]
 
     def __init__(self, inputs: int, outputs: int, key: PRNGKeyArray) -> None:
+        require_room("a layer's weights", (inputs, outputs))
         initializer = jax.nn.initializers.lecun_normal()
         self.weight = initializer(key, (inputs, outputs), jnp.float32)
         self.bias = jnp.zeros(outputs, jnp.float32)

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real, Sh
 from ptq._core.checks import Size, as_size, check_shape
 from ptq._core.errors import ConfigError
 from ptq._core.mesh import replicated, spread
+from ptq._core.room import require_room
 from ptq._core.trees import NonTrainable, replace
 
 _CHUNK = 256  # Observations that `map_reached` gives its function at a time.
@@ -126,7 +127,9 @@ class Replay(NonTrainable):
             raise ConfigError(f"frames ({frames}) must divide obs_size ({obs_size})")
 
         obs_type = jnp.uint8 if as_bytes else jnp.float32
-        self.obs = jnp.zeros((places, obs_size // self.frames), obs_type)
+        obs_shape = (places, obs_size // self.frames)
+        require_room("the replay's observations", obs_shape, jnp.dtype(obs_type).itemsize)
+        self.obs = jnp.zeros(obs_shape, obs_type)
         if action_size is None:
             self.actions = jnp.zeros(places, jnp.int32)
         else:

@@ -14,9 +14,9 @@ import psutil
 from ptq._core.arrays import named_arrays, signature
 from ptq._core.deferred import jax
 from ptq._core.errors import ConfigError
+from ptq._core.room import COPIES_HELD
 
 _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=65536"
-_COPIES_HELD = 3  # A run's arrays exist as built, in training, and while being saved.
 _GIB = 2**30
 
 
@@ -86,7 +86,7 @@ def require_memory(shapes: Any, device: Any, copies: float = 1) -> None:
     """
     arrays = named_arrays(shapes)
     sizes = {name: math.prod(array.shape) * array.dtype.itemsize for name, array in arrays.items()}
-    needed = _COPIES_HELD * copies * sum(sizes.values())
+    needed = COPIES_HELD * copies * sum(sizes.values())
     available = _available_bytes(device)
     if needed > available:
         largest = max(sizes, key=lambda name: sizes[name])

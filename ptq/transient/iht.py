@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from ptq._core.checks import Size, as_size
+from ptq._core.room import require_room
 from ptq.transient.table import AbstractTable, Address
 
 
@@ -29,6 +30,7 @@ class IndexHashTable(AbstractTable):
         self.num_tables = as_size("num_tables", num_tables)
         self.num_bins = as_size("num_bins", num_bins)
         num_actions = as_size("num_actions", num_actions)
+        require_room("the tables' values", (self.num_tables, self.num_bins, num_actions))
         self.values = jnp.zeros((self.num_tables, self.num_bins, num_actions), jnp.float32)
         self.scale = jnp.ones((), jnp.float32)
 

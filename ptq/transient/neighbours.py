@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ptq._core.checks import Size, as_rate, as_size, check_actions
+from ptq._core.room import require_room
 from ptq._core.trees import replace
 
 _EMPTY = -2.0  # The similarity of an empty entry, which is below any cosine.
@@ -48,6 +49,7 @@ class NeighbourTable(eqx.Module):
         entries = as_size("entries", entries)
         key_size = as_size("key_size", key_size)
         num_actions = as_size("num_actions", num_actions)
+        require_room("the table's keys", (entries, key_size))
         self.keys = jnp.zeros((entries, key_size), jnp.float32)
         self.values = jnp.zeros((entries, num_actions), jnp.float32)
         self.ages = jnp.full(entries, entries, jnp.int32)

@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, UInt32
 from ptq._core.branches import most_in_batch, on_cpu
 from ptq._core.checks import Size, as_rate, as_size
 from ptq._core.mesh import replicated
+from ptq._core.room import require_room
 from ptq._core.trees import replace
 from ptq.transient.table import AbstractTable, Address, as_batch, earlier, same_bin
 
@@ -67,6 +68,7 @@ class SlotTables(AbstractTable):
         self.rho = as_rate("rho", rho, high=1)
         num_actions = as_size("num_actions", num_actions)
         shape = (self.num_tables, self.num_bins, self.num_slots)
+        require_room("the slots' values", (*shape, num_actions))
         self.values = jnp.zeros((*shape, num_actions), jnp.float32)
         self.tags = jnp.zeros(shape, jnp.uint32)
         self.ages = jnp.full(shape, self.num_slots, jnp.int32)

@@ -104,7 +104,7 @@ def rehearsal(replay):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: ptq.Things(3, [[0], [0, 1]]), "as many things"),
+        (lambda: ptq.Things(3, [[0], [0, 1]]), "as many objects"),
         (lambda: ptq.Things(3, [[3]]), "from 0 to 2"),
         (lambda: ptq.Hindsight(THINGS, [3, 5]), "consecutive"),
         (lambda: rehearsal(ptq.Replay(5, 10)), "past the replay's 5 features"),

@@ -12,7 +12,16 @@ import pytest
 import ptq
 from ptq.store import blueprint
 from tests.catalog.tiny import SPECS, spec_id, tiny_config
-from tests.toys import Aim, assert_close, make_agent, play, rows, switching, without_functions
+from tests.toys import (
+    Aim,
+    assert_close,
+    make_agent,
+    play,
+    rows,
+    sampled,
+    switching,
+    without_functions,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -37,6 +46,9 @@ MORE = {
 # Compositions that no flag gives: a user's transient, a linear one, and a count-based bonus.
 TOYS = ["custom", "returns"]
 CASES = [*SPECS, *MORE, *TOYS]
+# One of each kind of state. `tests/compat` resumes every agent too.
+DISTINCT = ["discrete/ptq-memory", "discrete/ptq-iht", "discrete/dqn", "gem_continuous/gem", "gru"]
+RESUMED = [*DISTINCT, "discrete/pqn", "discrete/tm-only", "gem_discrete/gem", "rtu", *TOYS]
 
 
 def task(case):
@@ -62,7 +74,7 @@ def build(case, env, rate=0.3, epsilon=0.5):
     return ptq.recipes.build_agent(dataclasses.replace(config, **own), env, KEY)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", sampled(CASES, RESUMED))
 def test_an_extended_run_equals_one_started_long_and_loads_as_it_ended(case, tmp_path):
     env = task(case)
     agent = build(case, env)
@@ -86,7 +98,7 @@ def test_an_extended_run_equals_one_started_long_and_loads_as_it_ended(case, tmp
     assert_close(loaded, long.agent, 0)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", sampled(CASES, DISTINCT))
 def test_vmap_over_seeds_and_rates_equals_separate_runs(case):
     @eqx.filter_jit
     def run(rate, key):

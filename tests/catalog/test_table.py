@@ -189,7 +189,7 @@ def test_help_fits_the_agent_and_the_preset(capsys, monkeypatch):
     assert len(usual.splitlines()) < 100
     ppo = shown("--preset best --agent ppo -h")
     assert "--entropy" in ppo and "--rho" not in ppo and "--gap" not in ppo
-    assert re.search(r"--period INT[^(]+\(default: 1024\)", ppo)
+    assert "rollout. (default: 1024)" in ppo and "--ablate" not in ppo
     everything = shown("--help-all")
     for field in dataclasses.fields(craftax_online.Config):
         assert f"--{field.name.replace('_', '-')}" in everything

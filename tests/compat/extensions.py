@@ -46,8 +46,8 @@ COMMANDS = {
     "--landmarks 0.5",
     "craftax-mosaic": f"craftax_online {GENERAL} --env craftax-classic-pixels",
     "componet": f"image_mdp {SMALL} --agent componet --data images.npz --pool 4 --switch-every 24",
-    "continual-room": f"continual {SMALL} {SLOTS} --env xminigrid/GoalRoom --env-options size=5 "
-    "--change goal,actions --values 0,2 --switch-every 24 --told-regime",
+    "continual-room": f"continual --agent tm-only --period 16 {SLOTS} --env xminigrid/GoalRoom "
+    "--env-options size=5 --change goal,actions --values 0,2 --switch-every 24 --told-regime",
     "continual-joint": "continual --env Pendulum-v1 --change joint,offset --switch-every 24 "
     "--agent td3 --width 4 --period 16 --minibatches 2 --batch-size 4 --replay-capacity 64 "
     "--learn-after 16 --env-options time_limit=20",

@@ -23,6 +23,8 @@ pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
 ARCHIVES = sorted(HERE.glob("release_*/*.tar.xz"))
+# Each compiles Craftax's step once more. They always open, and resume with --exhaustive.
+SLOW_TO_RESUME = {f"craftax-{name}" for name in ("controls", "full", "looks", "mosaic", "patches")}
 
 
 def test_every_class_id_is_in_a_stored_run():
@@ -35,7 +37,7 @@ def test_every_class_id_is_in_a_stored_run():
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name.partition(".")[0])
-def test_a_stored_run_opens_whole_resumes_and_reports(archive, tmp_path, monkeypatch):
+def test_a_stored_run_opens_whole_resumes_and_reports(archive, tmp_path, monkeypatch, request):
     shutil.unpack_archive(archive, tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     expected = json.loads(Path("expected.json").read_text())
@@ -53,13 +55,17 @@ def test_a_stored_run_opens_whole_resumes_and_reports(archive, tmp_path, monkeyp
     own = {path: array for path, array in arrays.items() if path.startswith("agent.")}
     assert digest(named_arrays({"agent": ptq.load(as_script)})) == digest(own)
 
-    extensions.resume(archive.name.partition(".")[0], "run")
-    assert_values("resumed")
+    name = archive.name.partition(".")[0]
+    is_resumed = name not in SLOW_TO_RESUME or request.config.getoption("--exhaustive")
+    if is_resumed:
+        extensions.resume(name, "run")
+        assert_values("resumed")
     if config["task"]["episodic"] and len(Path("run/episodes.csv").read_text().splitlines()) == 1:
         with pytest.raises(ptq.ConfigError, match="no episode has ended"), pytest.warns():
             ptq.analysis.load_results("run")
     else:
-        assert ptq.analysis.load_results("run")["steps"].tolist() == [record.RESUMED]
+        steps = record.RESUMED if is_resumed else record.STEPS
+        assert ptq.analysis.load_results("run")["steps"].tolist() == [steps]
 
 
 def test_a_run_of_format_1_is_the_same_method_as_one_of_format_2_and_forks(tmp_path):

@@ -111,7 +111,7 @@ def test_the_named_scenarios():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: ChangingRules(Aim(), [ShuffledActions()], key=KEY), "continuous"),
+        (lambda: ChangingRules(Aim(), [ShuffledActions([0])], key=KEY), "one axis"),
         (lambda: changing([ShuffledActions(kept=[9])]), "kept must be .* to 8"),
         (lambda: changing([ShuffledActions(kept=range(8))]), "two actions"),
         (lambda: changing([ShuffledChannels("mob")]), "named 'mob'"),

@@ -125,7 +125,7 @@ def test_a_benchmark_has_its_length_and_prints_its_metric(tmp_path, capsys):
         ("--env shifted-cartpole --change offset", "published protocol: drop --change"),
         ("--env continual-minatar --num-envs 2", "has one environment"),
         ("--env foragax-unending --told-regime", "no regime to be told"),
-        ("--agent pqn --ablate transient", "not for pqn"),
+        ("--agent pqn --ablate transient", "not pqn"),
     ],
 )
 def test_an_unsupported_combination_is_refused_with_its_cause(line, cause, capsys, tmp_path):

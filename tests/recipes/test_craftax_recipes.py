@@ -168,7 +168,8 @@ def test_only_the_best_agent_gets_aids_in_the_full_game():
     surveying, _, curious, learner = layers_of(eqx.filter_eval_shape(one_rollout))
     assert isinstance(surveying.perception, ptq.Survey)
     assert isinstance(curious, ptq.Curious)
-    assert learner.consolidation.rewards.transforms[0].weight == 0.25
+    assert isinstance(learner.consolidation.rewards.transforms[0], ptq.GainWeight)
+    assert config.gain_weight == 0.25
 
     for other in (
         parsed(craftax_online, "--preset best"),

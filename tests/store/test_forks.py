@@ -82,7 +82,7 @@ def test_a_fork_changes_its_rates_and_nothing_else(parent, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"agent": make_agent("custom", Walk(), width=8)}, "only rates"),
+        ({"agent": make_agent("custom", Walk(), width=8)}, "real-valued"),
         ({"env": switching(40)}, "steps_per_task was 80 and is now 40"),
         ({"seed": 1}, "seed was 0 and is now 1"),
         ({"steps": 160}, "steps is 160, but the run is at step 480"),
@@ -102,7 +102,7 @@ def test_a_fork_on_the_command_line_takes_its_parents_settings(tmp_path, monkeyp
     fork = "--fork seed-{seed}@32 --seed 3 --alpha 0.125 --num-devices 1 --out b"
     assert [agent.transient_lr for agent in toys.main(fork.split()).agents] == [0.125] * 2
     assert "'soon' is not a step" in refusal(toys.main, "--fork seed-3@soon", capsys)
-    assert "only rates" in refusal(toys.main, "--fork seed-3 --num-devices 1 --width 4", capsys)
+    assert "real-valued" in refusal(toys.main, "--fork seed-3 --num-devices 1 --width 4", capsys)
 
     with pytest.raises(SystemExit) as stop:
         toys.main(

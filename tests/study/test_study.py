@@ -145,10 +145,10 @@ def test_shipped_studies_are_sound_and_shards_cover_them_once(path, capsys):
 def test_a_study_skips_resumes_and_carries_on_past_a_failure(capsys):
     shutil.copy(toys.__file__, "toy.py")
     text = 'recipe = "toy.py"\n[settings]\nsteps = 320\ncheckpoint_every = 160\n[grid]\n'
-    Path("s.toml").write_text(text + "width = [1e9, 16, 8]")
+    Path("s.toml").write_text(text + "width = [2e9, 16, 8]")
     with pytest.raises(SystemExit, match="1"):
         study.main(["s.toml", "--out", "out", "--jobs", "2"])
-    assert "width=1000000000/seed-0: too large for memory" in capsys.readouterr().out
+    assert "width=2000000000/seed-0: too large for memory" in capsys.readouterr().out
     assert pd.read_csv("out/report/table.csv").label.tolist() == ["width=16", "width=8"]
 
     finished, broken = Path("out/width=16/seed-0"), Path("out/width=8/seed-0")

@@ -74,6 +74,7 @@ def test_craftax_classic_steps_as_its_package_does_through_deaths_nights_and_mob
     assert met >= {name for name in env.achievements if name.startswith(("place", "make"))}
 
 
+@pytest.mark.exhaustive
 def test_full_craftax_steps_as_its_package_does_on_every_floor():
     env = ptq.envs.Craftax()
     game = make_craftax_env_from_name("Craftax-Symbolic-v1", auto_reset=False)
