@@ -291,7 +291,7 @@ def build(config, key):
 
 
 def main(args=None):
-    with cli.exit_on_error():
+    with cli.exit_on_error(args):
         return configured.run(cli.parse(Config, "toy", args), "toy", build)
 
 

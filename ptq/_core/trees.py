@@ -117,12 +117,15 @@ def redo_rows(
             rows = jnp.argmax(pending)
             fresh = make(rows, batch)
         else:
-            # Spare places point past the end, where writes are dropped.
+            # Spare places point past the end, where writes are dropped, and each to another row.
             rows = jnp.flatnonzero(pending, size=min(pool, size), fill_value=size)
+            rows = jnp.where(rows < size, rows, size + jnp.arange(len(rows)))
             fresh = jax.vmap(make, in_axes=(0, None))(rows % size, batch)
-        batch = jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), batch, fresh)
-        pending = pending.at[rows].set(False, mode="drop")
-        return pending, batch
+
+        def write(old: Array, new: Array | bool) -> Array:
+            return old.at[rows].set(new, mode="drop", unique_indices=True)
+
+        return write(pending, False), jax.tree.map(write, batch, fresh)
 
     def redo_the_only_row(batch: T) -> T:
         _, redone = redo_some((needed, batch))

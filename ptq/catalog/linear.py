@@ -15,7 +15,7 @@ from ptq._core.deferred import jax
 from ptq.analysis import comparison
 from ptq.cli.config import RecipeConfig
 from ptq.cli.numbers import Bounds, Count, Fraction
-from ptq.system.machine import require_memory
+from ptq.system.memory import require_memory
 from ptq.system.progress import notice
 
 Rates = tuple[Annotated[float, Bounds(1e-12, 1e3)], ...]

@@ -23,6 +23,7 @@ from ptq.store.folder import RunFolder, refuse_changes
 from ptq.store.format import binding_settings, read_config
 from ptq.store.source import split_source
 from ptq.system import caches, hosts, machine
+from ptq.system.signals import fatal_interrupt
 
 C = TypeVar("C", bound=RecipeConfig)
 
@@ -32,10 +33,14 @@ _SELECTORS += ("distributed", "coordinator", "num_processes", "process_id")
 
 
 @contextlib.contextmanager
-def exit_on_error() -> Iterator[None]:
-    """End with one line and an exit status, in place of a traceback."""
+def exit_on_error(args: Sequence[str] | None = None) -> Iterator[None]:
+    """End with one line and an exit status, in place of a traceback.
+
+    With no `args`, the command is the whole process, and Ctrl-C ends it without delay.
+    """
     try:
-        yield
+        with fatal_interrupt() if args is None else contextlib.nullcontext():
+            yield
     except (ConfigError, RunError, OSError) as error:
         message = error.for_command_line() if isinstance(error, ArgumentError) else str(error)
         print("error:", *message.splitlines(), file=sys.stderr)

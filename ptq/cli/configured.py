@@ -28,10 +28,12 @@ from ptq.run.starts import make_start
 from ptq.run.train import RunResult, train
 from ptq.store.description import describe
 from ptq.store.folder import RunFolder
-from ptq.store.format import read_config, seeds_of
+from ptq.store.format import read_config
 from ptq.store.identity import effective_parts
 from ptq.store.source import split_source
-from ptq.system import caches, hosts, machine
+from ptq.system import caches, hosts
+from ptq.system.memory import require_memory
+from ptq.system.placement import building_on, homes
 from ptq.system.progress import notice
 
 R = TypeVar("R", bound=RunConfig)
@@ -57,20 +59,30 @@ def outline(config: R, build: Build[R], seed: int) -> Start:
         return make()  # It looks at the values of arrays, as Foragax's constructor does.
 
 
-def _build_within_memory(config: R, build: Build[R], seeds: range) -> list[Start]:
+def build_seeds(config: R, build: Build[R]) -> list[Start]:
+    """Every seed's `Start`, built on the device that will train it, if they fit in memory."""
+    devices = homes(config.num_seeds, config.num_devices)
+
+    def require_room(one_seed: Start) -> None:
+        device = devices[0] or jax.local_devices()[0]
+        require_memory(one_seed, device, copies=devices.count(devices[0]))
+
+    def build_on_its_device(index: int) -> Start:
+        with building_on(devices[index]):
+            return start_of(config, build, config.seed + index)
+
     # A user's `build` is not traced: a package that it imports might keep the tracers.
     module = inspect.getmodule(getattr(build, "func", build))
     if getattr(module, "__package__", None) == "ptq.recipes":
-        shapes = outline(config, build, config.seed)
-        machine.require_memory(shapes, jax.local_devices()[0], len(seeds))
+        require_room(outline(config, build, config.seed))
     try:
-        first = start_of(config, build, seeds[0])
+        first = build_on_its_device(0)
     except jax.errors.JaxRuntimeError as error:
         if "Out of memory" not in str(error):
             raise
         raise ConfigError(f"too large for memory: {error}") from error
-    machine.require_memory(first, jax.local_devices()[0], len(seeds))
-    return [first, *(start_of(config, build, seed) for seed in seeds[1:])]
+    require_room(first)
+    return [first, *map(build_on_its_device, range(1, config.num_seeds))]
 
 
 def run(
@@ -89,7 +101,7 @@ def run(
         defaults=flag_defaults(type(config)),
         unused=sorted(unused_flags(config)),
     )
-    starts = _build_within_memory(config, build, seeds_of(settings))
+    starts = build_seeds(config, build)
     if config.fork is not None:
         hosts.lead(lambda: _refuse_rebuilt_arrays(config, recipe, build, starts[0]))
     idle = _changed_but_unused(config, build, starts[0])

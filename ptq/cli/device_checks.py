@@ -8,15 +8,20 @@ import time
 from pathlib import Path
 from typing import TypeVar
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ptq._core.arrays import Arrays
 from ptq._core.branches import as_on_accelerator, on_cpu
+from ptq._core.trees import replace
 from ptq.cli import configured
 from ptq.cli.config import RunConfig
 from ptq.cli.configured import Build
+from ptq.rules.replay import Replay, ReplayBatch
 from ptq.run.program import Program
+from ptq.store.checkpoints import Checkpoints
 
 R = TypeVar("R", bound=RunConfig)
 
@@ -69,10 +74,48 @@ def steps_per_second(config: R, build: Build[R], seconds: float) -> float:
         count = min(max(fitting, 1), program.capacity)
 
 
+def seconds_to_save(num_bytes: int) -> tuple[float, float]:
+    """The time to copy so many bytes of weights from the device, and then to write them.
+
+    They are written under the working directory, where runs go by default.
+    """
+    weights = jax.random.normal(jax.random.key(0), (num_bytes // 4,)).block_until_ready()
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        checkpoints = Checkpoints(Path(folder))
+        checkpoints.save(0, {"weights": np.zeros(1)}, [], {})  # The first is also read back.
+        began = time.perf_counter()
+        on_host = np.array(weights)
+        copied = time.perf_counter()
+        checkpoints.save(1, {"weights": on_host}, [], {})
+        return copied - began, time.perf_counter() - copied
+
+
+def replay_is_sound_past(elements: int) -> bool:
+    """Whether a step that is stored past so many elements of a replay buffer is read back."""
+    obs_size = 2**12
+    place = elements // obs_size + 1
+    obs = jax.random.bernoulli(jax.random.key(0), shape=(2, 1, obs_size)).astype(jnp.float32)
+    no = jnp.zeros(1, bool)
+    step = ReplayBatch(
+        obs=obs[0],
+        action=jnp.ones(1, jnp.int32),
+        reward=jnp.ones(1),
+        terminated=no,
+        reached_obs=obs[1],
+    )
+    replay = Replay(obs_size, capacity=place + 2, as_bytes=True)
+    replay = replace(replay, cursors=jnp.array([place], jnp.int32))
+    replay = jax.jit(lambda replay: replay.add(step, truncated=no), donate_argnums=0)(replay)
+    return bool(eqx.tree_equal(eqx.filter_jit(replay.get)(jnp.array([place])), step))
+
+
 def _program(config: R, build: Build[R]) -> Program:
-    seeds = range(config.seed, config.seed + config.num_seeds)
-    starts = [configured.start_of(config, build, seed) for seed in seeds]
-    return Program(starts, config.num_envs, float32_matmul=config.float32_matmul)
+    return Program(
+        configured.build_seeds(config, build),
+        config.num_envs,
+        deterministic_ops=config.deterministic_ops,
+        float32_matmul=config.float32_matmul,
+    )
 
 
 def _final_state(config: R, build: Build[R]) -> Arrays:

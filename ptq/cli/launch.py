@@ -44,7 +44,7 @@ def launch(
         summarize: As in `ptq.train`.
         callbacks: As in `ptq.train`. They are called every `--log-every` steps.
     """
-    with cli.exit_on_error():
+    with cli.exit_on_error(args):
         c = cli.parse(config, recipe, args)
         from ptq.cli import configured  # Slow to import.
 

@@ -168,7 +168,7 @@ def _export(
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the recipe with these arguments, or with the command line's."""
-    with cli.exit_on_error():
+    with cli.exit_on_error(args):
         machine.tune_xla()
         flags, runs = read_flags(Config, "evaluate RUN", args, operands=True)
         if len(runs) != 1:

@@ -122,7 +122,7 @@ def experiment(c: Config, out: Path) -> dict[str, Any]:
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the recipe with these flags, or with the command line's."""
-    with cli.exit_on_error():
+    with cli.exit_on_error(args):
         c = cli.parse(Config, "fixed_point", args)
         cli.experiment(c, "fixed_point", experiment)
 

@@ -91,7 +91,7 @@ def _draw_values(c: Config, chain: linear.Problem, runs: linear.Episodes, out: P
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the recipe with these flags, or with the command line's."""
-    with cli.exit_on_error():
+    with cli.exit_on_error(args):
         c = cli.parse(Config, "linear_control", args)
         cli.experiment(c, "linear_control", experiment)
 

@@ -169,7 +169,7 @@ def _draw_grid(
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the recipe with these flags, or with the command line's."""
-    with cli.exit_on_error():
+    with cli.exit_on_error(args):
         c = cli.parse(Config, "linear_prediction", args)
         cli.experiment(c, "linear_prediction", experiment)
 

@@ -36,7 +36,7 @@ class Config:
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the recipe with these arguments, or with the command line's."""
-    with cli.exit_on_error():
+    with cli.exit_on_error(args):
         flags, runs = read_flags(Config, "report RUN...", args, operands=True)
         if not runs:
             raise ptq.ConfigError("report needs at least one run folder")

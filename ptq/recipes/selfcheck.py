@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from ptq._core.deferred import jax
 from ptq._core.errors import RunError
@@ -18,9 +18,20 @@ from ptq.system import caches, machine
 
 __all__ = ["Config", "main"]
 
-Part = Literal["agreement", "resume", "online", "1024-envs", "64-seeds"]
+Part = Literal[
+    "agreement",
+    "resume",
+    "large-replay",
+    "saving",
+    "online",
+    "1024-envs",
+    "deterministic",
+    "64-seeds",
+]
 
 _NUM_SEEDS = 64
+_SAVED_BYTES = 250_000_000
+_INT32_LIMIT = 2**31
 _LARGEST_GAP = 1e-3  # Rounding gives about 1e-6.
 
 # Actions are random and the game counts in whole numbers, so rounding cannot change what happens.
@@ -31,9 +42,9 @@ _RESUME = "--preset small --steps 2048"
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """Check this machine's default device: that it learns what a CPU does, and resumes exactly.
-    Then time PTQ-Memory on Craftax-Classic. The exit status is 1 if a check fails."""
+    Then time saving, and PTQ-Memory on Craftax-Classic. The exit status is 1 if a check fails."""
 
-    only: tuple[Part, ...] = ("agreement", "resume", "online", "1024-envs", "64-seeds")
+    only: tuple[Part, ...] = get_args(Part)
     """The parts to run."""
     preset: Literal["paper", "small"] | None = None
     """The size of the online and 1024-environment runs: a 4x1024 network, or 2x256. By default the
@@ -74,6 +85,17 @@ def check_device(c: Config) -> None:
         passed["resume"] = device_checks.resumes_exactly(settings, craftax_online.build)
         condition = "" if on_cpu else ", with --deterministic-ops"
         _say("resume", f"{_verdict(passed['resume'])}{condition}")
+    if "large-replay" in c.only:
+        passed["large-replay"] = device_checks.replay_is_sound_past(_INT32_LIMIT)
+        _say("large-replay", _verdict(passed["large-replay"]))
+    if "saving" in c.only:
+        copying, writing = device_checks.seconds_to_save(_SAVED_BYTES)
+        per_gb = {"copying": copying * 1e9 / _SAVED_BYTES, "writing": writing * 1e9 / _SAVED_BYTES}
+        results["seconds_to_save_a_gb"] = per_gb
+        _say(
+            "saving",
+            "{copying:.2f} s a GB to copy, and {writing:.2f} s to write".format_map(per_gb),
+        )
 
     results["passed"] = passed
     results["steps_per_second"] = _speeds(c, on_cpu)
@@ -94,6 +116,10 @@ def _speeds(c: Config, on_cpu: bool) -> dict[str, float]:
         "1024-envs": (craftax_benchmark, f"--preset {preset}"),
         "64-seeds": (craftax_online, f"--preset small --num-seeds {_NUM_SEEDS}"),
     }
+    if not on_cpu:
+        runs["deterministic"] = (craftax_benchmark, f"--preset {preset} --deterministic-ops")
+    elif "deterministic" in c.only:
+        _say("deterministic", "not timed, since a CPU always repeats")
     speeds = {}
     for name, (recipe, flags) in runs.items():
         if name not in c.only:
@@ -111,12 +137,12 @@ def _verdict(passed: bool) -> str:
 
 
 def _say(name: str, text: str) -> None:
-    print(f"{name:<11}{text}", flush=True)
+    print(f"{name:<15}{text}", flush=True)
 
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the recipe with these flags, or with the command line's."""
-    with cli.exit_on_error():
+    with cli.exit_on_error(args):
         machine.tune_xla()
         flags, _ = read_flags(Config, "selfcheck", args)
         check_device(Config(**flags))

@@ -60,7 +60,7 @@ def study(c: Config, file: Path) -> None:
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the recipe with these arguments, or with the command line's."""
-    with cli.exit_on_error():
+    with cli.exit_on_error(args):
         flags, files = read_flags(Config, "study FILE", args, operands=True)
         if len(files) != 1:
             raise ptq.ConfigError(f"study takes one TOML file, and got {len(files)}")

@@ -108,7 +108,7 @@ def _record(budget: Budget, tried: Sequence[trials.Trial], best: trials.Trial) -
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the recipe with these arguments, or with the command line's."""
-    with cli.exit_on_error():
+    with cli.exit_on_error(args):
         flags, files = read_flags(Config, "tune FILE", args, operands=True)
         if len(files) != 1:
             raise ptq.ConfigError(f"tune takes one TOML file, and got {len(files)}")

@@ -182,17 +182,17 @@ class Replay(NonTrainable):
         rewards = jnp.clip(steps.reward, -1, 1) if self.clip_rewards else steps.reward
         rows_taken = jnp.where(truncated, 2, 1)
 
-        def write(column: Array, values: Array) -> Array:
-            return column.at[here].set(values.astype(column.dtype))
+        def write(column: Array, values: Array, places: Array = here) -> Array:
+            return column.at[places].set(values.astype(column.dtype), unique_indices=True)
 
         return replace(
             self,
-            obs=self.obs.at[here_and_next].set(newest_frames.astype(self.obs.dtype)),
-            actions=self.actions.at[here].set(steps.action),
-            rewards=self.rewards.at[here].set(rewards),
-            terminated=self.terminated.at[here].set(steps.terminated),
-            filled=self.filled.at[touched].set(jnp.arange(len(touched)) < num_envs),
-            history=self.history.at[here_and_next].set(histories),
+            obs=write(self.obs, newest_frames, here_and_next),
+            actions=write(self.actions, steps.action),
+            rewards=write(self.rewards, rewards),
+            terminated=write(self.terminated, steps.terminated),
+            filled=write(self.filled, jnp.arange(len(touched)) < num_envs, touched),
+            history=write(self.history, histories, here_and_next),
             cursors=(self.cursors + rows_taken) % self.rows,
             next_history=jnp.where(steps.terminated | truncated, 0, reached_history),
             used=jnp.maximum(self.used, self.cursors.max() + 1),

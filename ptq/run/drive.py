@@ -10,12 +10,12 @@ from ptq._core.integers import round_up
 from ptq.run.hooks import Hooks
 from ptq.run.ledger import Ledger
 from ptq.run.program import Program
-from ptq.system import hosts, machine
+from ptq.run.saver import BackgroundSaver
+from ptq.system import hosts
 from ptq.system.progress import notice
+from ptq.system.signals import deferred_signals
 
 _SECONDS_PER_CALL = 1.0  # How long a signal or the progress bar may have to wait.
-_SECONDS_PER_CHECKPOINT = 120.0
-_TRAINING_PER_SAVE = 20  # At least so many seconds of training for each second of saving.
 _NO_SIGNAL = 0
 
 
@@ -44,11 +44,13 @@ def drive(
     interval = round_up(checkpoint_every or total, program.rollout_steps)
     rollouts_per_call = 1  # Until a call has been timed.
     stop_signal = _NO_SIGNAL
-    with machine.deferred_signals() as signals:
+    wants_save = False
+    with deferred_signals() as signals, BackgroundSaver(ledger) as saver:
         signals.extend(early_signals)
         last_call_at = time.monotonic()
-        next_save_at = last_call_at + _SECONDS_PER_CHECKPOINT
         while ledger.step < total and not ledger.stopped and stop_signal == _NO_SIGNAL:
+            if wants_save:
+                saver.save(state)
             still_to_keep = [step for step in ledger.kept if step > ledger.step]
             next_checkpoint = min(total, round_up(ledger.step + 1, interval), *still_to_keep)
             next_stop = int(min(next_checkpoint, hooks.next_step()))
@@ -69,16 +71,14 @@ def drive(
             last_call_at = now
             show()
 
-            overdue = checkpoint_every is None and now > next_save_at
+            saver.check()
+            overdue = checkpoint_every is None and saver.is_due()
             # Each process has its own clock and signals, but all must make the same calls.
             rollouts_per_call, overdue, stop_signal = hosts.largest(
                 rollouts_per_call, overdue, _first(signals)
             )
-            if ledger.step == next_checkpoint or overdue:
-                ledger.save(state)
-                saved_at = time.monotonic()
-                wait = max(_SECONDS_PER_CHECKPOINT, _TRAINING_PER_SAVE * (saved_at - now))
-                next_save_at = saved_at + wait
+            wants_save = ledger.step == next_checkpoint or overdue
+        saver.wait()
         ledger.save(state)
 
     (stop_signal,) = hosts.largest(_first(signals))  # One may have come during the last save.

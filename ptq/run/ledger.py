@@ -1,6 +1,7 @@
 """A run's logs and checkpoints, kept in step with each other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,7 +43,7 @@ class Ledger:
 
     Attributes:
         step: The steps of each seed that have been logged.
-        saved_step: The step of the newest checkpoint, if there is one.
+        saved_step: The step of the newest checkpoint, if there is one. It may not be written yet.
         seconds: The time spent on `training` and on `compiling`, over all resumes.
         stopped: A callback has ended the run.
         kept: The steps whose checkpoints are never deleted.
@@ -138,22 +139,40 @@ class Ledger:
             raise self._diverged(fault.metric, seed=fault.seed, step=step)
 
     def save(self, state: Arrays) -> None:
-        """Write a checkpoint of this step, unless there is one or the agent has diverged."""
-        if self.saved_step == self.step:
-            return
-        state = hosts.fetch(state)
-        self._require_finite_agents(state)
-        notes = {
-            "logs": self.logs.snapshot(),
-            "seconds": self.seconds,
-            "rollout_steps": self._program.rollout_steps,
-            "kept": sorted(self.kept),
-            "stopped_short_of": self._total if self.stopped else None,
-            "python_state": python_state(self._envs),
-        }
-        hosts.lead(lambda: self._checkpoints.save(self.step, state, self.logs.paths, notes))
-        self.saved_step = self.step
-        hosts.lead(lambda: self._checkpoints.prune(self._keep, spared=self.kept))
+        """Write a checkpoint of this step, unless there is one."""
+        if self.saved_step != self.step:
+            hosts.lead(self.prepare_save(state, copy=False))
+
+    def prepare_save(self, state: Arrays, copy: bool) -> Callable[[], None]:
+        """The function by which the leader writes this step's checkpoint.
+
+        With `copy`, the run may go on while it does. Raises if the agent has diverged.
+        """
+        step = self.step
+        arrays = hosts.fetch(state)
+        self._require_finite_agents(arrays)
+        if copy and self._program.placement.home.platform == "cpu":
+            # These are views of the memory that the loop works in.
+            arrays = {name: np.array(array) for name, array in arrays.items()}
+        notes = deepcopy(
+            {
+                "logs": self.logs.snapshot(),
+                "seconds": self.seconds,
+                "rollout_steps": self._program.rollout_steps,
+                "kept": sorted(self.kept),
+                "stopped_short_of": self._total if self.stopped else None,
+                "python_state": python_state(self._envs),
+            }
+        )
+        logs = self.logs.paths
+        sizes = hosts.lead(lambda: [path.stat().st_size for path in logs])
+        self.saved_step = step
+
+        def write() -> None:
+            self._checkpoints.save(step, arrays, logs, notes, dict(zip(logs, sizes, strict=True)))
+            self._checkpoints.prune(self._keep, spared=notes["kept"])
+
+        return write
 
     def finish(
         self, state: Arrays, env: AbstractEnvironment, extras: Sequence[Mapping[str, float]]

@@ -15,8 +15,9 @@ from ptq._core.arrays import Arrays, from_named_arrays, named_arrays
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 from ptq.run.loop import Trace, initial_state, rollout
-from ptq.system import hosts, machine
-from ptq.system.placement import Placement, place
+from ptq.system import hosts
+from ptq.system.memory import require_memory
+from ptq.system.placement import Placement, building_on, place
 
 _STEPS_PER_CALL = 16_384  # This sizes the buffers of a call's trace.
 _ANY_COUNT = np.int32(0)  # For tracing, where only the type of the number of rollouts matters.
@@ -100,7 +101,8 @@ class Program:
         agents = agents or [start.agent for start in self._starts]
         states = []
         for agent, start in zip(agents, self._starts, strict=True):
-            with self._precision():
+            device = _home_device(start)
+            with self._precision(), building_on(None if device == self.placement.home else device):
                 state = initial_state(agent, start.env, self._num_envs, start.key)
             states.append(named_arrays(state))
         return place(self.placement.stack(states), self.state)
@@ -113,15 +115,16 @@ class Program:
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
-        """Compile on another thread while this is open. Closing it waits for the end."""
+        """Compile on another thread while this is open. Closing it waits, unless on an error."""
         if self._compiled is not None:
             yield
             return
         # Lowering may trace, and the settings of a caller's `with jax...` hold only on its thread.
         lowered = self._lower()
-        with ThreadPoolExecutor(1) as pool:
-            compiled = pool.submit(lowered.compile, self._options())
-            yield
+        pool = ThreadPoolExecutor(1)
+        compiled = pool.submit(lowered.compile, self._options())
+        pool.shutdown(wait=False)
+        yield
         self._compiled = compiled.result()
 
     def advance(self, state: Arrays, count: int) -> tuple[Arrays, list[Trace]]:
@@ -139,8 +142,9 @@ class Program:
         arrays = {name: array for name, array in state.items() if name.startswith("agent.")}
         like = {"agent": self._first.agent}  # So that its arrays are named as in the state.
         agents = []
-        for on_host in self.placement.unstack(hosts.fetch(arrays)):
-            on_device = jax.device_put(on_host, self.placement.home)
+        by_seed = self.placement.unstack(hosts.fetch(arrays))
+        for on_host, start in zip(by_seed, self._starts, strict=True):
+            on_device = jax.device_put(on_host, _home_device(start))
             agents.append(from_named_arrays(like, on_device)["agent"])
         return agents
 
@@ -198,8 +202,11 @@ class Program:
             if name.partition(".")[0] == "view":
                 shape = (self._first.agent.period, *like.shape)
                 records[f"rollout.{name}"] = jax.ShapeDtypeStruct(shape, like.dtype)
-        machine.require_memory(
-            shapes | records, self.placement.home, copies=self.placement.seeds_per_memory
+        require_memory(
+            shapes | records,
+            self.placement.home,
+            copies=self.placement.seeds_per_memory,
+            host_copies=self.placement.num_seeds,
         )
 
 

@@ -22,6 +22,7 @@ from ptq.envs.base import AbstractEnvironment
 from ptq.run.loop import RunState, initial_state, rollout
 from ptq.run.windows import run_steps
 from ptq.system import machine
+from ptq.system.memory import require_memory
 
 _STEPS_PER_BLOCK = 64  # Episodes are recorded, and the runs checked for their end, this often.
 _MOST_BLOCKS = 2**31 - 1  # They are counted in an int32.
@@ -115,7 +116,7 @@ def sweep(
     grid = jax.vmap(over_seeds, in_axes=(0, None), axis_name="settings", axis_size=num_settings)
     traced = jax.jit(grid).trace(rates, key_groups[0])
     _, record_shapes = traced.out_info
-    machine.require_memory({"episodes": [record_shapes] * len(key_groups)}, jax.devices()[0])
+    require_memory({"episodes": [record_shapes] * len(key_groups)}, jax.devices()[0])
     compiled = compile_for_short_rows(traced.lower())
 
     began = time.perf_counter()

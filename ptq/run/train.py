@@ -19,7 +19,7 @@ from ptq.run.loggers import AbstractLogger
 from ptq.run.options import EVAL_EPISODES, Options, Summarize
 from ptq.run.plan import make_plan
 from ptq.run.writer import RunWriter
-from ptq.system import machine
+from ptq.system.signals import deferred_signals
 
 
 @dataclass(frozen=True)
@@ -155,5 +155,5 @@ def _early_signals() -> contextlib.AbstractContextManager[list[int]]:
     """The signals that come before the first step, in a run over several processes."""
     if jax.distributed.is_initialized():
         # JAX's own handler would swallow a SIGTERM that comes while the loop compiles.
-        return machine.deferred_signals()
+        return deferred_signals()
     return contextlib.nullcontext([])

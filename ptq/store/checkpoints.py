@@ -6,6 +6,7 @@ for a checkpoint. So each one also gets a manifest of its arrays and checksums o
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -84,12 +85,18 @@ class Checkpoints:
         self._has_read_back = False
 
     def save(
-        self, step: int, arrays: Arrays, copies: Iterable[Path], notes: dict[str, Any]
+        self,
+        step: int,
+        arrays: Arrays,
+        copies: Iterable[Path],
+        notes: dict[str, Any],
+        sizes: Mapping[Path, int] | None = None,
     ) -> None:
         """Store arrays, copies of some files, and notes that JSON can hold.
 
         The arrays are stored whole and with no sharding, so any devices can load them. The first
         save is read back, so that a place which loses arrays stops the run before it has begun.
+        Files that may grow meanwhile are copied up to their `sizes`.
         """
         draft = Checkpoint(
             path=self._scratch / str(step), step=step, arrays=signatures(arrays), notes=notes
@@ -105,6 +112,8 @@ class Checkpoints:
                 self._has_read_back = True
             for path in copies:
                 shutil.copyfile(path, draft.path / path.name)
+            for path, size in (sizes or {}).items():
+                os.truncate(draft.path / path.name, size)
             manifest = {"step": step, "arrays": draft.arrays, "notes": notes}
             files.write_json(draft.path / _MANIFEST, manifest)
             _seal(draft.path)

@@ -14,6 +14,8 @@ import time
 from collections.abc import Generator
 from pathlib import Path
 
+import numpy as np
+
 from ptq._core.arrays import Arrays
 from ptq.system import hosts
 from ptq.system.progress import notice
@@ -25,10 +27,12 @@ _LONGEST_CAUSE = 300  # In characters.
 
 
 def write(path: Path, arrays: Arrays) -> None:
-    """Save in a new folder, whose parent exists."""
+    """Save in a new folder, whose parent exists. The arrays must not change meanwhile."""
     import orbax.checkpoint as orbax  # Slow to import.
 
-    with _plainly_named(path.parent) as parent, _failing_quietly():
+    context = orbax.v1.Context()
+    context.memory.deepcopy_host_arrays = False
+    with _plainly_named(path.parent) as parent, _failing_quietly(), context:
         if hosts.count() == 1:
             orbax.v1.save(str(parent / path.name), arrays)  # pyright: ignore[reportArgumentType]
         else:
@@ -43,7 +47,12 @@ def _write_alone(path: Path, arrays: Arrays) -> None:
     import orbax.checkpoint as orbax
 
     alone = orbax.options.MultiprocessingOptions(active_processes={0})
-    tree_handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    without_copies = orbax.type_handlers.create_type_handler_registry(
+        (np.ndarray, orbax.type_handlers.NumpyHandler(deepcopy_host_arrays=False))
+    )
+    tree_handler = orbax.PyTreeCheckpointHandler(
+        multiprocessing_options=alone, type_handler_registry=without_copies
+    )
     registry = orbax.handlers.DefaultCheckpointHandlerRegistry()
     registry.add("state", orbax.args.PyTreeSave, tree_handler)
     handler = orbax.CompositeCheckpointHandler(

@@ -17,6 +17,7 @@ from ptq.store.outputs import keep_aside
 from ptq.study.grid import Job
 from ptq.system import gpus, machine
 from ptq.system.progress import notice
+from ptq.system.signals import deferred_signals
 
 
 class _Running(NamedTuple):
@@ -46,7 +47,7 @@ def run_jobs(jobs: Sequence[Job], out: Path, at_once: int) -> dict[Path, str]:
     failures = {}
     shares = machine.share_cores(min(at_once, len(jobs)))
     gpu_shares = gpus.share_gpus(len(shares))
-    with machine.deferred_signals() as signals:
+    with deferred_signals() as signals:
         try:
             while (waiting or running) and not signals:
                 while waiting and len(running) < at_once:

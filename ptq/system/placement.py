@@ -146,6 +146,23 @@ class Placement:
         return NamedSharding(self._mesh, layout)
 
 
+def homes(num_seeds: int, num_devices: int | None) -> list[Any]:
+    """The device to build each seed on, or `None` for JAX's default.
+
+    Seeds are dealt among accelerators as in a run. The devices of a CPU share one memory.
+    """
+    if num_seeds == 1 or on_cpu():
+        return [None] * num_seeds
+    devices = jax.local_devices()
+    count = min(len(devices), _count_devices(num_devices, jax.devices(), num_seeds))
+    return [devices[index * count // num_seeds] for index in range(num_seeds)]
+
+
+def building_on(device: Any) -> contextlib.AbstractContextManager[Any]:
+    """New arrays go to this device, if one is given. Naming one makes JAX trace everything anew."""
+    return contextlib.nullcontext() if device is None else jax.default_device(device)
+
+
 def _count_devices(wanted: int | None, devices: list[Any], num_seeds: int) -> int:
     """How many of the devices a run uses."""
     available = len(devices)

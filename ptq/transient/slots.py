@@ -204,15 +204,18 @@ class SlotTables(AbstractTable):
         evictions = misses & ~fills
         tally = jnp.stack([active, hits, evictions]).sum(axis=(1, 2), dtype=jnp.uint32)
 
-        # Shapes are fixed, so every address writes. Those with nothing to write aim past the last
-        # bin, where writes are dropped.
-        put_bins = jnp.where(active, addresses.bins, self.num_bins)
-        missed_bins = jnp.where(misses, addresses.bins, self.num_bins)
+        # Shapes are fixed, so every address writes, if only past the last bin.
+        put_bins = (tables, self.bins_to_write(addresses.bins, active))
+        new_slots = (tables, self.bins_to_write(addresses.bins, misses), slot)
+
+        def write(array: Array, cells: tuple[Array, ...], new: Array) -> Array:
+            return array.at[cells].set(new, mode="drop", unique_indices=True)
+
         return replace(
             self,
-            values=self.values.at[tables, missed_bins, slot].set(others_mean, mode="drop"),
-            tags=self.tags.at[tables, missed_bins, slot].set(addresses.tag[:, None], mode="drop"),
-            ages=self.ages.at[tables, put_bins].set(new_ages, mode="drop"),
+            values=write(self.values, new_slots, others_mean),
+            tags=write(self.tags, new_slots, addresses.tag[:, None]),
+            ages=write(self.ages, put_bins, new_ages),
             occupied=self.occupied + fills.sum(dtype=jnp.uint32),
             tally=self.tally + tally,
         )

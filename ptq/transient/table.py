@@ -129,12 +129,21 @@ class AbstractTable(AbstractStore):
             "ijt,jt...->it...", collide.astype(jnp.float32), amounts, precision="highest"
         )
 
-        # The first environment at a cell writes the total. The others aim past the last bin, where
-        # writes are dropped.
+        # The first environment at a cell writes the total.
         is_first = ~(collide & earlier(len(actions))).any(axis=1)
-        bins = jnp.where(is_first, bins, self.num_bins)
+        bins = self.bins_to_write(bins, is_first)
         cells = self.values.at[jnp.arange(self.num_tables), bins, ..., actions[:, None]]
-        return replace(self, values=cells.add(totals / self.scale, mode="drop"))
+        values = cells.add(totals / self.scale, mode="drop", unique_indices=True)
+        return replace(self, values=values)
+
+    def bins_to_write(
+        self, bins: Int[Array, "envs tables"], writes: Bool[Array, "envs tables"]
+    ) -> Int[Array, "envs tables"]:
+        """`bins` where `writes` is set, and elsewhere bins past the last, where writes are dropped.
+
+        Those differ too, since a deterministic GPU serialises a scatter whose indices may repeat.
+        """
+        return jnp.where(writes, bins, self.num_bins + jnp.arange(len(bins))[:, None])
 
 
 def as_batch(tree: Any) -> Any:

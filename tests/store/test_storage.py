@@ -15,9 +15,10 @@ from ptq.store import checkpoints, orbax_io
 from ptq.system import caches
 from tests.toys import Walk, refusal
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses links and POSIX names")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.name == "nt", reason="uses links and POSIX names"),
+]
 
 
 def train(out, steps=64, **options):

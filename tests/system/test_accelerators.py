@@ -17,6 +17,7 @@ from jax.extend.core import jaxprs_in_params
 import ptq
 from ptq._core.arrays import from_named_arrays, named_arrays
 from ptq._core.branches import as_on_accelerator, on_cpu, only_if, seldom
+from ptq._core.unroll import unrolled
 from ptq.cli import device_checks
 from ptq.envs import spares
 from ptq.recipes import selfcheck
@@ -81,6 +82,62 @@ def test_no_step_of_a_craftax_recipe_waits_for_the_host(command):
     agent, env = recipe.build(c, KEY)
     with as_on_accelerator():
         assert waits(traced(agent, env, c.num_envs)) <= 1  # The decay, once in a rollout.
+
+
+def equations(jaxpr):
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
+def test_a_step_of_craftax_has_no_loop_when_lowered_for_cuda():
+    env = ptq.envs.CraftaxClassic()
+    state, _ = jax.eval_shape(env.reset, KEY)
+    with as_on_accelerator():
+        step = jax.jit(lambda state, action: env.step(state, action, KEY)).trace(state, 0)
+    assert "stablehlo.while" not in step.lower(lowering_platforms=("cuda",)).as_text()
+
+
+def test_unrolling_changes_no_result_and_leaves_long_loops():
+    def sums(rows):
+        def add(total, row):
+            return total + jax.lax.scan(lambda s, x: (2 * s + x, None), 0, row)[0], total
+
+        return {"scanned": jax.jit(lambda: jax.lax.scan(add, 0, rows))()}
+
+    rows = jnp.arange(300).reshape(100, 3)
+    assert eqx.tree_equal(unrolled(sums)(rows), sums(rows))
+    assert jax.jit(unrolled(sums)).lower(rows).as_text().count("stablehlo.while") == 1
+
+
+@pytest.mark.parametrize("kind", ["slots", "iht", "pt-dqn"])
+def test_writes_for_many_environments_are_marked_as_distinct(kind):
+    """A deterministic GPU makes any other scatter's writes one after another."""
+    agent = make_agent(kind, Walk(), num_envs=32)
+    with as_on_accelerator():
+        jaxpr = traced(agent, Walk(), num_envs=32)
+    scatters = [one for one in equations(jaxpr) if one.primitive.name.startswith("scatter")]
+    wide = [one for one in scatters if np.prod(one.invars[1].aval.shape[:-1]) >= 32]
+    assert wide and all(one.params["unique_indices"] for one in wide)
+
+
+def test_seeds_are_built_on_the_devices_that_train_them(launch):
+    script = """
+import sys
+from ptq._core.branches import as_on_accelerator
+from ptq.cli import configured
+from ptq.run.program import Program
+from tests import toys
+with as_on_accelerator():
+    starts = configured.build_seeds(toys.Config(num_seeds=4), toys.build)
+    program = Program(starts, num_envs=2)
+    trained = program.agents(program.advance(program.start(), 1)[0])
+for agents in ([start.agent for start in starts], trained):
+    print(*[agent.permanent.head.bias.device.id for agent in agents], file=sys.stderr)
+"""
+    process = launch("-c", script, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")
+    assert process.communicate()[1].splitlines() == ["0 0 1 1"] * 2
 
 
 @needs_cpu
@@ -238,3 +295,12 @@ def test_the_trials_tell_a_faulty_device_from_a_sound_one():
         return make_agent("linear", Walk(), alpha=0.5 if on_cpu() else 0.51), Walk()
 
     assert device_checks.gap_to_cpu(c, faulty) > 0.01
+
+
+def test_the_self_check_times_a_save_and_notices_a_lost_write(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert min(device_checks.seconds_to_save(2**16)) > 0
+    assert not list(tmp_path.iterdir())
+    assert device_checks.replay_is_sound_past(2**16)
+    monkeypatch.setattr(ptq.Replay, "add", lambda replay, step, truncated: replay)
+    assert not device_checks.replay_is_sound_past(2**16)

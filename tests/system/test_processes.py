@@ -10,9 +10,7 @@ import pytest
 
 from tests import toys
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals")]
 
 
 def wait_for(condition, process):
@@ -105,3 +103,20 @@ ptq.recipes.launch("mine", ptq.recipes.RunConfig, build, flags)
     process = launch("-c", script)
     errors = process.communicate()[1]
     assert process.returncode == 0, errors
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_command_that_is_stuck_in_compiled_code(number, launch):
+    script = """
+import hashlib, signal, sys
+from ptq.cli import cli
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits none.
+with cli.exit_on_error():
+    print("begun", file=sys.stderr, flush=True)
+    hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)  # Minutes, with no return to Python.
+"""
+    process = launch("-c", script)
+    assert process.stderr.readline() == "begun\n"
+    time.sleep(0.1)
+    process.send_signal(number)
+    assert process.wait(timeout=60) == -number

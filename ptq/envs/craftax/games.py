@@ -14,6 +14,7 @@ from ptq._core.branches import on_cpu
 from ptq._core.checks import Size, as_size
 from ptq._core.kernel import one_kernel
 from ptq._core.trees import strongly_typed
+from ptq._core.unroll import unrolled
 from ptq.envs.base import AbstractEnvironment, Outcome
 from ptq.envs.craftax.layouts import CLASSIC_LAYOUT, FULL_LAYOUT
 from ptq.envs.craftax.shortcuts import step_with_shortcuts
@@ -58,10 +59,9 @@ class _AbstractCraftax(AbstractEnvironment):
     def step(
         self, state: Any, action: Int[ArrayLike, ""], key: PRNGKeyArray
     ) -> tuple[Any, Outcome]:
-        step_game = one_kernel(
-            functools.partial(_step, self.package, shortcuts=False),
-            branching=functools.partial(_step, self.package, shortcuts=True),
-        )
+        plain = functools.partial(_step, self.package, shortcuts=False)
+        branching = functools.partial(_step, self.package, shortcuts=True)
+        step_game = one_kernel(plain, branching) if on_cpu() else unrolled(plain)
         step = step_game(state, jnp.asarray(action, jnp.int32), key)
         unlocked = dict(zip(self.achievements, step.state.achievements, strict=True))
         outcome = Outcome(
