@@ -7,6 +7,7 @@ optimisers for the policy and the value.
 """
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import equinox as eqx
@@ -97,7 +98,7 @@ def build_ppo(c: continual.Config, task: Task, key: PRNGKeyArray) -> ptq.PPO:
         policy=Tower(task, task.num_actions, gain=0.01, key=policy_key),
         value=Tower(task, 1, gain=1, key=value_key),
     )
-    optimizers = {
+    optimizers: dict[Hashable, optax.GradientTransformation] = {
         name: optax.chain(optax.clip_by_global_norm(0.5), optax.adam(rate, eps=1e-5))
         for name, rate in RATES.items()
     }

@@ -24,6 +24,10 @@ class Laden(ptq.AbstractAgentWrapper):
     agent: ptq.AbstractAgent
     load: Float[Array, " numbers"]
 
+    def __init__(self, agent: ptq.AbstractAgent, load: Float[Array, " numbers"]) -> None:
+        self.agent = agent
+        self.load = load
+
 
 def main(gigabytes: float = 2, steps: int = 2_000_000, rounds: int = 1) -> None:
     """Measure.

@@ -2,9 +2,9 @@
 
 import math
 
-import jax
 import psutil
 
+from ptq._core.deferred import jax
 from ptq._core.errors import ConfigError
 
 COPIES_HELD = 3  # A run holds an array as built, in training and being saved.

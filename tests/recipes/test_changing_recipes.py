@@ -38,6 +38,7 @@ def unwrapped(agent):
     return names, agent
 
 
+@pytest.mark.exhaustive
 def test_a_short_life_resumes_and_is_reported_by_the_kind_of_switch(tmp_path, capsys):
     flags = f"{TINY} --shortest-phase 500 --longest-phase 700"
     craftax_continual.main(f"{flags} --steps 3200 --out {tmp_path}/run".split())

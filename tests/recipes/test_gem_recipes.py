@@ -35,7 +35,11 @@ def test_the_tabular_recipe_reports_its_value_error(tmp_path, capsys):
     ("recipe", "flags"),
     [
         (gem_continuous, "--env Hopper-v5 --agent td3 --depth 1"),
-        (gem_discrete, "--env ALE/Breakout-v5 --sticky 0.25 --filters 2 --kernels 8 --strides 8"),
+        pytest.param(
+            gem_discrete,
+            "--env ALE/Breakout-v5 --sticky 0.25 --filters 2 --kernels 8 --strides 8",
+            marks=pytest.mark.exhaustive,
+        ),
     ],
     ids=["mujoco", "atari"],
 )

@@ -1,7 +1,6 @@
-"""Limits on a run's input, and on the share of its time that it spends saving."""
+"""Limits on a run's input."""
 
 import re
-import types
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,6 @@ import pytest
 
 import ptq
 from ptq.recipes import gymnax_online, study
-from ptq.run import drive
 from tests.toys import refusal
 
 DEEP = {
@@ -48,39 +46,3 @@ def test_an_action_that_does_not_exist_is_refused(action):
     for transient in (memory, ptq.LinearTransient(ptq.ColumnFeatures([0, 1]), 2)):
         with pytest.raises(ptq.ConfigError, match="an action must be from 0 to 1"):
             transient.update(transient.address(jnp.ones(2)), action, 1.0)
-
-
-@pytest.mark.parametrize("seconds_per_save", [1, 60, 130])
-def test_saving_takes_at_most_a_twentieth_of_a_run(seconds_per_save, monkeypatch):
-    clock = types.SimpleNamespace(training=0, saving=0)
-    monkeypatch.setattr(
-        drive, "time", types.SimpleNamespace(monotonic=lambda: clock.training + clock.saving)
-    )
-
-    def advance(state, rollouts):
-        clock.training += rollouts
-        return state, rollouts
-
-    def record(rollouts):
-        ledger.step += rollouts
-
-    def save(state):
-        if ledger.step < 10_000:  # The last save is due in any case.
-            clock.saving += seconds_per_save
-
-    def nothing(*args):
-        pass
-
-    program = types.SimpleNamespace(rollout_steps=1, capacity=1, advance=advance)
-    ledger = types.SimpleNamespace(
-        step=0, stopped=False, kept=(), seconds={"training": 0}, record=record, save=save
-    )
-    hooks = types.SimpleNamespace(
-        seconds=0,
-        next_step=lambda: 10_000,
-        before_call=nothing,
-        before_logging=nothing,
-        after_logging=nothing,
-    )
-    drive.drive(program, {}, ledger, hooks, total=10_000, checkpoint_every=None, show=nothing)
-    assert 0 < clock.saving <= clock.training / 20 + seconds_per_save

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -66,6 +67,27 @@ def test_the_clock_calls_for_saves(tmp_path, monkeypatch):
     monkeypatch.setattr(saver, "_USUAL_SECONDS", 0)
     train(tmp_path, checkpoint_every=None)
     assert any(0 < int(path.name) < 480 for path in tmp_path.glob("checkpoints/*"))
+
+
+@pytest.mark.parametrize(("pause", "writing", "gap"), [(0.1, 1, 120), (2, 1, 200), (1, 59, 1200)])
+def test_slow_saves_come_less_often(pause, writing, gap, monkeypatch):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(saver, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def write():
+        clock.now += writing
+
+    def prepare_save(state, copy):
+        clock.now += pause
+        return write
+
+    with saver.BackgroundSaver(SimpleNamespace(prepare_save=prepare_save)) as background:
+        background.save({})
+        background.wait()
+        clock.now += gap - 1
+        assert not background.is_due()
+        clock.now += 2
+        assert background.is_due()
 
 
 def test_a_command_that_python_calls_leaves_ctrl_c_to_python():
