@@ -29,7 +29,7 @@ class Laden(ptq.AbstractAgentWrapper):
         self.load = load
 
 
-def main(gigabytes: float = 2, steps: int = 2_000_000, rounds: int = 1) -> None:
+def main(gigabytes: float = 2, steps: int = 2_000_000, rounds: int = 3) -> None:
     """Measure.
 
     Args:

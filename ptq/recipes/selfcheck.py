@@ -94,7 +94,7 @@ def check_device(c: Config) -> None:
         results["seconds_to_save_a_gb"] = per_gb
         _say(
             "saving",
-            "{copying:.2f} s a GB to copy, and {writing:.2f} s to write".format_map(per_gb),
+            "a GB takes {copying:.1f} s to copy, and {writing:.1f} s to write".format_map(per_gb),
         )
 
     results["passed"] = passed
