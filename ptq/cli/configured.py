@@ -63,7 +63,7 @@ def build_seeds(config: R, build: Build[R]) -> list[Start]:
     """Every seed's `Start`, built on the device that will train it, if they fit in memory."""
     devices = homes(config.num_seeds, config.num_devices)
 
-    def require_room(one_seed: Start) -> None:
+    def require_all_to_fit(one_seed: Start) -> None:
         device = devices[0] or jax.local_devices()[0]
         require_memory(one_seed, device, copies=devices.count(devices[0]))
 
@@ -74,14 +74,14 @@ def build_seeds(config: R, build: Build[R]) -> list[Start]:
     # A user's `build` is not traced: a package that it imports might keep the tracers.
     module = inspect.getmodule(getattr(build, "func", build))
     if getattr(module, "__package__", None) == "ptq.recipes":
-        require_room(outline(config, build, config.seed))
+        require_all_to_fit(outline(config, build, config.seed))
     try:
         first = build_on_its_device(0)
     except jax.errors.JaxRuntimeError as error:
         if "Out of memory" not in str(error):
             raise
         raise ConfigError(f"too large for memory: {error}") from error
-    require_room(first)
+    require_all_to_fit(first)
     return [first, *map(build_on_its_device, range(1, config.num_seeds))]
 
 

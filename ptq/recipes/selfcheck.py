@@ -89,13 +89,10 @@ def check_device(c: Config) -> None:
         passed["large-replay"] = device_checks.replay_is_sound_past(_INT32_LIMIT)
         _say("large-replay", _verdict(passed["large-replay"]))
     if "saving" in c.only:
-        copying, writing = device_checks.seconds_to_save(_SAVED_BYTES)
-        per_gb = {"copying": copying * 1e9 / _SAVED_BYTES, "writing": writing * 1e9 / _SAVED_BYTES}
-        results["seconds_to_save_a_gb"] = per_gb
-        _say(
-            "saving",
-            "a GB takes {copying:.1f} s to copy, and {writing:.1f} s to write".format_map(per_gb),
-        )
+        timed = device_checks.seconds_to_save(_SAVED_BYTES)
+        copying, writing = (seconds * 1e9 / _SAVED_BYTES for seconds in timed)
+        results["seconds_to_save_a_gb"] = {"copying": copying, "writing": writing}
+        _say("saving", f"a GB takes {copying:.1f} s to copy, and {writing:.1f} s to write")
 
     results["passed"] = passed
     results["steps_per_second"] = _speeds(c, on_cpu)

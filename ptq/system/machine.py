@@ -1,4 +1,4 @@
-"""The process and its cores."""
+"""The process's cores, and how XLA uses them."""
 
 import contextlib
 import os
