@@ -24,6 +24,7 @@ from .adapters.recent_payoffs import RecentPayoffs as RecentPayoffs
 from .adapters.reward_regimes import RewardRegimes as RewardRegimes
 from .adapters.things import Things as Things
 from .agents.base import AbstractAgent as AbstractAgent
+from .agents.contextual import ContextualAgent as ContextualAgent
 from .agents.dqn import DQN as DQN
 from .agents.nec import NEC as NEC
 from .agents.perceiving import Perceiving as Perceiving
@@ -33,6 +34,7 @@ from .agents.pqn import PQN as PQN
 from .agents.pt_dqn import PTDQN as PTDQN
 from .agents.stream_q import StreamQ as StreamQ
 from .agents.wrapper import AbstractAgentWrapper as AbstractAgentWrapper
+from .catalog.contextual import continual_agent as continual_agent
 from .cli.load import load as load
 from .consolidation.base import (
     AbstractConsolidation as AbstractConsolidation,
@@ -42,7 +44,12 @@ from .consolidation.base import (
 from .consolidation.boundary import BoundaryConsolidation as BoundaryConsolidation
 from .consolidation.periodic import DecayOnly as DecayOnly
 from .consolidation.returns import ReturnConsolidation as ReturnConsolidation
+from .context.base import AbstractContext as AbstractContext
+from .context.inferred import InferredContext as InferredContext
+from .context.model import OutcomeModel as OutcomeModel
+from .context.observed import ObservedContext as ObservedContext
 from .features.images import EncoderTokens as EncoderTokens, PixelTokens as PixelTokens
+from .features.moments import GridMoments as GridMoments
 from .features.patches import PatchTokens as PatchTokens
 from .features.perception import AbstractPerception as AbstractPerception, Symmetry as Symmetry
 from .features.tiles import TileTokens as TileTokens
@@ -59,6 +66,7 @@ from .features.vectors import (
 from .gem.actor_critic import ActorCritic as ActorCritic
 from .gem.continuous import TD3 as TD3, ContinuousGEM as ContinuousGEM
 from .gem.discrete import DiscreteGEM as DiscreteGEM
+from .gem.learner import ActorCriticLearner as ActorCriticLearner
 from .gem.planning import (
     Planner as Planner,
     planned_returns as planned_returns,
@@ -86,6 +94,7 @@ from .permanent.base import (
     AbstractRecurrentPermanent as AbstractRecurrentPermanent,
 )
 from .permanent.componet import CompoNet as CompoNet
+from .permanent.contextual import Contextual as Contextual
 from .permanent.conv import PermanentConv as PermanentConv
 from .permanent.duelling import Duelling as Duelling
 from .permanent.linear import LinearPermanent as LinearPermanent
@@ -98,6 +107,7 @@ from .permanent.network import (
 from .permanent.norm import (
     AbstractNorm as AbstractNorm,
     BatchRenorm as BatchRenorm,
+    CumulativeNorm as CumulativeNorm,
     RunningNorm as RunningNorm,
 )
 from .permanent.recurrent import PermanentGRU as PermanentGRU, PermanentRTU as PermanentRTU
@@ -113,7 +123,12 @@ from .rules.exploration import (
     GaussianNoise as GaussianNoise,
     Softmax as Softmax,
 )
+from .rules.learners import (
+    AbstractSequenceLearner as AbstractSequenceLearner,
+    QLambdaLearner as QLambdaLearner,
+)
 from .rules.novelty import Novelty as Novelty
+from .rules.recency import RecencySampler as RecencySampler
 from .rules.rehearsal import Rehearsal as Rehearsal
 from .rules.replay import Replay as Replay, ReplayBatch as ReplayBatch, Sequences as Sequences
 from .rules.rewards import (

@@ -15,6 +15,7 @@ _PARTS = (
     "transient",
     "permanent",
     "consolidation",
+    "context",
     "agents",
     "gem",
     "rules",

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace, scale_trainable
 from ptq.agents.base import AbstractAgent
+from ptq.agents.contextual import ContextualAgent
 from ptq.agents.frozen import Frozen
 from ptq.agents.perceiving import Perceiving
 from ptq.agents.permanent_transient import PTQ
@@ -97,7 +98,7 @@ def for_evaluation(
         wrapped = replace(agent, agent=inner)
         return wrapped if agent.learns_in_evaluation else _FixedWrapper(wrapped)
 
-    if mode == "cleared" and isinstance(agent, PTQ | PTDQN):
+    if mode == "cleared" and isinstance(agent, PTQ | PTDQN | ContextualAgent):
         agent = without_transient(agent, built=None) or agent
     elif mode == "transient" and isinstance(agent, PTQ):
         if act == "preferences":
@@ -128,6 +129,8 @@ def without_transient(agent: AbstractAgent, built: Any) -> AbstractAgent | None:
         if agent.is_transient:
             return replace(built, agent=agent.agent if inner is None else inner)
         return None if inner is None else replace(agent, agent=inner)
+    if isinstance(agent, ContextualAgent) and agent.context is not None:
+        return replace(agent, context_weight=jnp.zeros_like(agent.context_weight))
     if isinstance(agent, PTDQN):
         zeros = scale_trainable(agent.transient.permanent, 0.0)
         return replace(agent, transient=replace(agent.transient, permanent=zeros))
@@ -153,6 +156,8 @@ def value_parts(
         return {name: agent.outer_values(obs, values) for name, values in parts.items()}
     if isinstance(agent, Frozen):
         return value_parts(agent.agent, obs, view if agent.exploration is None else None)
+    if isinstance(agent, ContextualAgent):
+        return _contextual_parts(agent, obs, view)
     if agent.continuous:
         return {"action": agent.preferences(obs)}
     if isinstance(agent, PPO):
@@ -164,6 +169,20 @@ def value_parts(
         transient = agent.transient.get(agent.transient.address(obs))
         return {"permanent": permanent, "transient": transient}
     return {"total": agent.values(obs)}
+
+
+def _contextual_parts(
+    agent: ContextualAgent, obs: Shaped[ArrayLike, "..."], view: Any
+) -> dict[str, Array]:
+    view = agent.observe_first(jnp.asarray(obs)[None]) if view is None else view
+    inputs = agent.inputs(view)[0]
+    if agent.continuous:
+        return {"action": agent.learner.preferences(inputs)}
+    cleared = without_transient(agent, built=None)
+    if cleared is None:
+        return {"total": agent.learner.values(inputs)}
+    permanent = cleared.values(view.obs[0])
+    return {"permanent": permanent, "transient": agent.learner.values(inputs) - permanent}
 
 
 def _random_share(agent: AbstractAgent, epsilon: ArrayLike) -> AbstractExploration:

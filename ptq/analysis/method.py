@@ -28,6 +28,12 @@ _PTQ_AGENTS = {
     "LinearTransient": "PTQ with a linear transient",
     "ZeroTransient": "Q-learning without a transient",
 }
+_SEQUENCE_LEARNERS = {"QLambdaLearner": "Q(λ)", "ActorCriticLearner": "TD3(λ)"}
+_CONTEXTS = {
+    "InferredContext": "with an inferred context as its transient",
+    "ObservedContext": "told its context",
+    "None": "without a transient",
+}
 _ADDED_CLASSES = {
     "EgocentricView": "hand-made features",
     "Survey": "hand-made features",
@@ -68,6 +74,8 @@ _ADDED_FIELDS = {
 
 def method_in_words(parts: Mapping[str, str]) -> str:
     """The learner's name, and what has been added to it."""
+    if parts[_learner_path(parts)] == "ContextualAgent":
+        return _contextual_in_words(parts)
     name = _learner_name(parts)
     added = additions(parts)
     if is_ablated(parts):
@@ -116,6 +124,15 @@ def is_ablated(parts: Mapping[str, str]) -> bool:
     pattern = re.escape(learner) + r"(\.transient)+\.optimizer\.lr\.(start|end)"
     rates = [text for path, text in parts.items() if re.fullmatch(pattern, path)]
     return set(rates) == {"0.0"}
+
+
+def _contextual_in_words(parts: Mapping[str, str]) -> str:
+    path = _learner_path(parts)
+    learner = _SEQUENCE_LEARNERS.get(parts[f"{path}.learner"], parts[f"{path}.learner"])
+    context = parts.get(f"{path}.context", "None")
+    name = f"{learner} from replay, {_CONTEXTS.get(context, f'with the context {context}')}"
+    added = additions(parts)
+    return f"{name}. It also has {_listed(added)}" if added else name
 
 
 def _users_own(parts: Mapping[str, str], learner: str) -> list[str]:

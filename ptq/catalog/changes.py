@@ -33,6 +33,10 @@ class ChangeFlags(DriftFlags, SwitchingConfig):
         4, needs=("change", lambda c: c.values is None)
     )
     """The number of regimes, all different. None gives every phase a new one."""
+    kept_actions: tuple[Annotated[int, Bounds(0, 2**20)], ...] | None = option(
+        None, needs=lambda c: "actions" in c.kinds
+    )
+    """Actions, or axes of a continuous action, that keep their meaning, such as 0,1."""
     offset_scale: Rate = option(1.0, needs=lambda c: "offset" in c.kinds)
     """The standard deviation of the observation's offset."""
     joint_strength: Fraction = option(0.3, needs=lambda c: "joint" in c.kinds)
@@ -142,11 +146,19 @@ def make_changing_environment(
     )
 
 
+def told_values(c: ChangeFlags, layout: ptq.envs.Layout) -> int:
+    """How many values `--told-regime` has added to the end of an observation."""
+    if not c.told_regime:
+        return 0
+    num_fields = 2 if c.change and c.drift else 1
+    return sum(field.size for field in layout.extras[-num_fields:])
+
+
 def _make_change(
     c: ChangeFlags, kind: str, env: ptq.envs.AbstractEnvironment
 ) -> ptq.envs.AbstractChange:
     if kind == "actions":
-        return ptq.envs.ShuffledActions()
+        return ptq.envs.ShuffledActions(c.kept_actions or ())
     if kind == "joint":
         return ptq.envs.WeakenedJoint(c.joint_strength)
     if kind == "offset":

@@ -23,6 +23,7 @@ class Task:
         tile: If the observation is an image made of square tiles, their side in pixels.
         embedding: If the grid's cells are a `Mosaic`'s patches, the units of a code for each.
         continuous: An action is a vector in [−1, 1].
+        told: How many values at the end of an observation show the regime, for an oracle.
     """
 
     layout: ptq.envs.Layout
@@ -32,6 +33,7 @@ class Task:
     tile: int | None = None
     embedding: int | None = None
     continuous: bool = False
+    told: int = 0
 
 
 def task_of(

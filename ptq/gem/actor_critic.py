@@ -90,6 +90,21 @@ class ActorCritic(eqx.Module):
                 f"policy_delay ({self.policy_delay}) must divide minibatches ({minibatches})"
             )
 
+    def restarted(
+        self, actor: AbstractPermanent, critics: Sequence[AbstractPermanent]
+    ) -> "ActorCritic":
+        """As if built with these networks: the targets and the optimisers start afresh."""
+        pairs = zip(self.critic_optimizers, critics, strict=True)
+        return replace(
+            self,
+            actor=actor,
+            critics=tuple(critics),
+            target_actor=actor,
+            target_critics=tuple(critics),
+            actor_optimizer=self.actor_optimizer.init(actor),
+            critic_optimizers=tuple(optimizer.init(critic) for optimizer, critic in pairs),
+        )
+
     def policy(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " axes"]:
         """The actor's action, in [−1, 1]."""
         return jnp.tanh(self.actor.values(obs))

@@ -45,18 +45,18 @@ class Duelling(AbstractPermanent):
         self.scale = _Scale(as_rate("scale", scale))
 
     def values(self, obs: Shaped[ArrayLike, "..."]) -> Float[Array, " actions"]:
-        return self._join(self.network.values(obs))
+        return self.join(self.network.values(obs))
 
     def training_values(
         self, obs: Shaped[ArrayLike, "batch ..."]
     ) -> tuple["Duelling", Float[Array, "batch actions"]]:
         network, outputs = self.network.training_values(obs)
-        return replace(self, network=network), self._join(outputs)
+        return replace(self, network=network), self.join(outputs)
 
     def report(self) -> dict[str, Float[Array, ""]]:
         return self.network.report()
 
-    def _join(self, outputs: Float[Array, "*batch outputs"]) -> Float[Array, "*batch actions"]:
+    def join(self, outputs: Float[Array, "*batch outputs"]) -> Float[Array, "*batch actions"]:
         state_value = outputs[..., -1:]
         advantages = outputs[..., :-1]
         centred = advantages - advantages.mean(axis=-1, keepdims=True)

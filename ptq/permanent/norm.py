@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from ptq._core.checks import Size, as_rate, as_size, check_shape
+from ptq._core.counter import Counter
 from ptq._core.errors import ConfigError
 from ptq._core.trees import NonTrainable, replace
 
@@ -182,6 +183,45 @@ class RunningNorm(AbstractNorm):
         variance = jnp.square(x - self.moments.mean).mean(axis=0)
         moments = self.moments.advance(mean=x.mean(axis=0), variance=variance)
         return replace(self, moments=moments), normalised
+
+
+class CumulativeNorm(AbstractNorm, NonTrainable):
+    """Standardises by the mean and variance of all inputs so far, and clips the result.
+
+    Unlike `RunningNorm`, it is right from the first minibatch and for inputs of any scale.
+
+    Args:
+        size: Length of an input.
+        clip: The most standard deviations that an output may be from 0.
+    """
+
+    mean: Float[Array, " size"]
+    variance: Float[Array, " size"]
+    count: Counter
+    clip: float = eqx.field(static=True)
+
+    def __init__(self, size: Size, clip: float = 10.0) -> None:
+        self.mean = jnp.zeros(as_size("size", size), jnp.float32)
+        self.variance = jnp.ones_like(self.mean)
+        self.count = Counter()
+        self.clip = clip
+
+    def __call__(self, x: Float[ArrayLike, " size"]) -> Float[Array, " size"]:
+        check_shape("x", x, self.mean.shape)
+        normalised = (jnp.asarray(x) - self.mean) * jax.lax.rsqrt(self.variance + 1e-8)
+        return jnp.clip(normalised, -self.clip, self.clip)
+
+    def train(
+        self, x: Float[ArrayLike, "batch size"]
+    ) -> tuple["CumulativeNorm", Float[Array, "batch size"]]:
+        x = jnp.asarray(x)
+        count = self.count.add(len(x))
+        share = len(x) / count.to_float()
+        shift = x.mean(axis=0) - self.mean
+        within = (1 - share) * self.variance + share * x.var(axis=0)
+        between = share * (1 - share) * jnp.square(shift)
+        norm = replace(self, mean=self.mean + share * shift, variance=within + between, count=count)
+        return norm, jax.vmap(norm)(x)
 
 
 _NORMS: dict[str, Callable[[int], AbstractNorm]] = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import ptq
 from ptq._core.deferred import PRNGKeyArray, jax
 from ptq.catalog.baselines import COMPONET
-from ptq.catalog.changes import ChangeFlags, make_changing_environment
+from ptq.catalog.changes import ChangeFlags, make_changing_environment, told_values
+from ptq.catalog.contextual import CONTEXTUAL
 from ptq.catalog.gem_continuous import ActorFlags
 from ptq.catalog.off_policy import ACTOR, EPSILON, off_policy_agents
 from ptq.catalog.spec import Task, task_of
@@ -23,11 +25,16 @@ __all__ = ["Config", "build", "main"]
 @dataclass(frozen=True, kw_only=True)
 class Config(gymnax_online.Config, ChangeFlags, ActorFlags):
     """Learn the environment named by --env while it changes as --change, --then or --drift says.
-    gem and the td3 agents keep continuous actions continuous, and the others discretise them."""
+    contextual, gem and the td3 agents keep continuous actions continuous, and the others discretise
+    them."""
 
     presets = continual.PRESETS
     agent_defaults = continual.AGENT_DEFAULTS
-    extra_agents = (COMPONET, *off_policy_agents(gem_continuous.build_gem, gem_discrete.build_gem))
+    extra_agents = (
+        CONTEXTUAL,
+        COMPONET,
+        *off_policy_agents(gem_continuous.build_gem, gem_discrete.build_gem),
+    )
     announces_switches = True
 
     env: str = "CartPole-v1"
@@ -44,7 +51,7 @@ class Config(gymnax_online.Config, ChangeFlags, ActorFlags):
 
     @property
     def keeps_actions_continuous(self) -> bool:
-        return self.agent_uses("noise")
+        return self.agent == CONTEXTUAL.name or self.agent_uses("noise")
 
     def unused(self) -> set[str]:
         by_kind_of_action = {*ACTOR, *EPSILON} if self.agent == "gem" else set()
@@ -58,6 +65,8 @@ class Config(gymnax_online.Config, ChangeFlags, ActorFlags):
         super().check()
         if self.journal and self.keeps_actions_continuous:
             raise ptq.ConfigError(f"--journal is not for {self.agent}: choose another --agent")
+        if self.last_step and self.told_regime and self.agent == CONTEXTUAL.name:
+            raise ptq.ConfigError("with this agent, give --last-step or --told-regime, not both")
 
 
 def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.AbstractEnvironment]:
@@ -66,7 +75,8 @@ def build(c: Config, key: PRNGKeyArray) -> tuple[ptq.AbstractAgent, ptq.envs.Abs
     action_levels = None if c.keeps_actions_continuous else c.action_levels
     env = make_changing_environment(c, action_levels, change_key)
     if not c.last_step:
-        return gymnax_online.build_for(c, task_of(env), agent_key), env
+        task = dataclasses.replace(task_of(env), told=told_values(c, env.layout))
+        return gymnax_online.build_for(c, task, agent_key), env
     inputs = ptq.LastStep(env.layout, env.num_actions)
     task = Task(layout=inputs.layout, num_actions=env.num_actions, continuous=env.continuous)
     return ptq.Perceiving(inputs, gymnax_online.build_for(c, task, agent_key)), env

@@ -149,6 +149,10 @@ class Replay(NonTrainable):
         self.extras = jax.tree.map(column, dict(extras)) if extras else None
 
     @property
+    def obs_size(self) -> int:
+        return self.obs.shape[1] * self.frames
+
+    @property
     def last(self) -> Bool[Array, " places"]:
         """No stored step continues this one: it ended its episode, or is the newest."""
         return self._is_last(jnp.arange(len(self.filled)))
@@ -163,7 +167,7 @@ class Replay(NonTrainable):
         num_envs = len(self.cursors)
         if num_envs != len(truncated):
             raise ConfigError(f"the Replay was built for num_envs={num_envs}, not {len(truncated)}")
-        check_shape("obs", steps.obs, (num_envs, self.obs.shape[1] * self.frames))
+        check_shape("obs", steps.obs, (num_envs, self.obs_size))
         check_shape("action", steps.action, (num_envs, *self.actions.shape[1:]))
         self._check_extras(steps.extras)
         steps, truncated = replicated((steps, truncated))

@@ -173,3 +173,29 @@ class TerminalCost(AbstractRewardTransform):
 
     def transform(self, steps: RewardedSteps) -> Float[Array, "time streams"]:
         return steps.reward - jnp.where(steps.terminated, self.cost, 0.0)
+
+
+class RewardScale(eqx.Module):
+    """Divides rewards by the root mean square of all those so far that were not 0.
+
+    Leaving out the zeros keeps a sparse reward of 1 as it is.
+    """
+
+    mean_square: Float[Array, ""]
+    count: Float[Array, ""]
+
+    def __init__(self) -> None:
+        self.mean_square = jnp.ones((), jnp.float32)
+        self.count = jnp.zeros((), jnp.float32)
+
+    def add(self, rewards: Float[Array, " batch"]) -> "RewardScale":
+        """The scale with these new rewards counted."""
+        added = jnp.count_nonzero(rewards).astype(jnp.float32)
+        count = self.count + added
+        share = added / jnp.maximum(count, 1)
+        own_mean_square = jnp.square(rewards).sum() / jnp.maximum(added, 1)
+        mean_square = (1 - share) * self.mean_square + share * own_mean_square
+        return replace(self, mean_square=mean_square, count=count)
+
+    def __call__(self, rewards: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+        return rewards / jnp.sqrt(self.mean_square + jnp.finfo(jnp.float32).tiny)

@@ -1,7 +1,7 @@
 """Starting an agent from the weights of a stored run."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,13 @@ from ptq._core.arrays import named_arrays
 from ptq._core.errors import ConfigError
 from ptq._core.trees import replace
 from ptq.agents.base import AbstractAgent
+from ptq.agents.contextual import ContextualAgent
 from ptq.gem.continuous import TD3, ContinuousGEM
 from ptq.gem.discrete import DiscreteGEM
 from ptq.gem.tabular import QLearning, TabularGEM
 from ptq.store.stored import StoredRun
 
-# `read(like, path)` gives a part with the arrays that the run has at that path of its learner.
-_Read = Callable[[Any, str], Any]
-_WITHOUT_PERMANENT = (TD3, ContinuousGEM, DiscreteGEM, QLearning, TabularGEM)
+_WITHOUT_PERMANENT = (TD3, ContinuousGEM, DiscreteGEM, QLearning, TabularGEM, ContextualAgent)
 
 
 def with_weights(agents: Sequence[Any], source: str | Path, seed: int = 0) -> list[AbstractAgent]:
@@ -55,7 +54,11 @@ def _with_stored(agent: Any, path: str, run: StoredRun, seed: int) -> Any:
         return run.fill(like, f"{path}.{field}", seed)
 
     if isinstance(agent, TD3 | ContinuousGEM):
-        return replace(agent, networks=_actor_and_critics(agent.networks, read))
+        actor = read(agent.networks.actor, "networks.actor")
+        critics = read(agent.networks.critics, "networks.critics")
+        return replace(agent, networks=agent.networks.restarted(actor, critics))
+    if isinstance(agent, ContextualAgent):
+        return agent.with_networks(read)
     if isinstance(agent, DiscreteGEM):
         twins = read(agent.twins, "twins")
         optimizers = _started_for(twins, agent.optimizers)
@@ -64,20 +67,6 @@ def _with_stored(agent: Any, path: str, run: StoredRun, seed: int) -> Any:
         values = read(agent.tables, "tables").values  # The counts, and so the rates, start afresh.
         return replace(agent, tables=replace(agent.tables, values=values))
     return agent.with_permanent(read(agent.permanent, "permanent"))
-
-
-def _actor_and_critics(networks: Any, read: _Read) -> Any:
-    actor = read(networks.actor, "networks.actor")
-    critics = read(networks.critics, "networks.critics")
-    return replace(
-        networks,
-        actor=actor,
-        critics=critics,
-        target_actor=actor,
-        target_critics=critics,
-        actor_optimizer=networks.actor_optimizer.init(actor),
-        critic_optimizers=_started_for(critics, networks.critic_optimizers),
-    )
 
 
 def _started_for(networks: Sequence[Any], optimizers: Sequence[Any]) -> tuple[Any, ...]:

@@ -24,6 +24,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         {"steps": 400_000, "epsilon_start": 0.1, "epsilon_end": None},
         agents={"ptq-memory": _REPLAY, "ptq-iht": _REPLAY},
     ),
+    "general": Preset(
+        "The general continual agent, which infers a context for any task and any change.",
+        {"steps": 400_000, "agent": "contextual"},
+    ),
 }
 AGENT_DEFAULTS: dict[str, dict[str, Any]] = gymnax.AGENT_DEFAULTS | {
     "gem": _OFF_POLICY | {"max_horizon": 5},

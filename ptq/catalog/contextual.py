@@ -1,0 +1,225 @@
+"""The general continual agent: its builder, and its row of the table."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import ptq
+from ptq._core.deferred import PRNGKeyArray, jax, optax
+from ptq.catalog.replay import fits_bytes
+from ptq.catalog.spec import AgentSpec, Task, task_of
+
+DEFAULTS: dict[str, Any] = {
+    "gamma": 0.98,
+    "lr": 1.5e-3,
+    "width": 128,
+    "period": 16,
+    "replay_capacity": 262_144,
+}
+_CONTEXT_SIZE = 8
+_MOST_REPLAY_BYTES = 2**30
+_LARGEST_DENSE_GRID = 16  # Cells along a side. A larger grid gets strided convolutions.
+
+
+def continual_agent(
+    env: ptq.envs.AbstractEnvironment,
+    *,
+    key: PRNGKeyArray,
+    transient: bool = True,
+    num_envs: int = 1,
+    told: int = 0,
+    **hyperparameters: Any,
+) -> ptq.AbstractAgent:
+    """A permanent-transient agent for any environment and any kind of change.
+
+    It reads only the environment's layout and action space. It is a `ContextualAgent` with an
+    `InferredContext`, which learns by Q(λ) if actions are discrete and by TD3 if not.
+
+    Args:
+        env: The environment.
+        key: Draws the weights.
+        transient: If false, the same learner without a context: the ablation.
+        num_envs: As it will be given to `train`.
+        told: For an oracle: the last `told` values of an observation are its context.
+        hyperparameters: Any of `gamma` (0.98), `lr` (0.0015), `width` (128), `period` (16) and
+            `replay_capacity` (262,144 steps, or fewer if they would take over 1 GiB).
+
+    Example:
+        ```python
+        env = ptq.envs.make_continuous("Pendulum-v1")
+        agent = ptq.continual_agent(env, key=jax.random.key(0))
+        result = ptq.train(agent, env, steps=20_000)
+        ```
+    """
+    for name in sorted(hyperparameters.keys() - DEFAULTS.keys()):
+        raise ptq.ConfigError(f"unknown hyperparameter {name}; choose from {', '.join(DEFAULTS)}")
+    settings = DEFAULTS | hyperparameters
+    return _build(task_of(env), key, transient=transient, num_envs=num_envs, told=told, **settings)
+
+
+def _build(
+    task: Task,
+    key: PRNGKeyArray,
+    *,
+    transient: bool,
+    num_envs: int,
+    told: int,
+    gamma: float,
+    lr: float,
+    width: int,
+    period: int,
+    replay_capacity: int,
+) -> ptq.AbstractAgent:
+    learner_key, context_key = jax.random.split(key)
+    if not 0 <= told <= task.layout.size - math.prod(task.layout.grid_shape):
+        raise ptq.ConfigError(f"told must count values that come after the grid, got {told}")
+    preprocessors = _preprocessors(task)
+    layout = preprocessors[-1].layout if preprocessors else task.layout
+
+    context = None
+    if transient and told:
+        context = ptq.ObservedContext(_last_values(told, task.layout, preprocessors))
+    elif transient:
+        model = ptq.OutcomeModel(layout, task.num_actions, _CONTEXT_SIZE, key=context_key)
+        context = ptq.InferredContext(model)
+    context_size = 0 if context is None else context.size
+
+    make_learner = _actor_critic if task.continuous else _q_lambda
+    learner = make_learner(layout, task.num_actions, context_size, gamma, lr, width, learner_key)
+    if task.continuous:
+        exploration = ptq.GaussianNoise(0.3, random_steps=1000.0)
+    else:
+        exploration = ptq.Softmax(temperature=0.05, epsilon=0.02)
+
+    # Categories need no scaling, and an action mask must not have any.
+    is_scaled = bool(layout.cell or layout.action_mask) or fits_bytes(layout)
+    agent = ptq.ContextualAgent(
+        learner,
+        context,
+        _replay(layout, task, replay_capacity, num_envs),
+        exploration,
+        input_norm=None if is_scaled else ptq.CumulativeNorm(layout.size),
+        period=period,
+        minibatches=math.ceil(period * num_envs / DEFAULTS["period"]),
+        sequences=64 if task.continuous else 16,
+        sequence_length=4 if task.continuous else 8,
+    )
+    for preprocessor in reversed(preprocessors):
+        agent = ptq.Perceiving(preprocessor, agent)
+    return agent
+
+
+def _is_categorical_grid(layout: ptq.envs.Layout) -> bool:
+    return bool(layout.cell) and all(isinstance(field, ptq.envs.OneHot) for field in layout.cell)
+
+
+def _preprocessors(task: Task) -> list[ptq.Recentred | ptq.Journal]:
+    """For a grid of categories: centre it on the player, and add a summary of the episode."""
+    if task.continuous or not _is_categorical_grid(task.layout):
+        return []
+    if not ptq.Recentred.suits(task.layout):
+        return [ptq.Journal(task.layout, task.num_actions)]
+    recentred = ptq.Recentred(task.layout, task.num_actions)
+    return [recentred, ptq.Journal(recentred.layout, task.num_actions)]
+
+
+def _last_values(
+    count: int, layout: ptq.envs.Layout, preprocessors: list[ptq.Recentred | ptq.Journal]
+) -> list[list[int]]:
+    """Where the learner finds each of the last values of an observation."""
+    journal = preprocessors[-1] if preprocessors else None
+    if not isinstance(journal, ptq.Journal):
+        return [[index] for index in range(layout.size - count, layout.size)]
+    bins = [journal.bin(number) for number in range(journal.bins)]
+    return [[indices[place] for indices in bins] for place in range(-count, 0)]
+
+
+def _q_lambda(
+    layout: ptq.envs.Layout,
+    num_actions: int,
+    context_size: int,
+    gamma: float,
+    lr: float,
+    width: int,
+    key: PRNGKeyArray,
+) -> ptq.QLambdaLearner:
+    network = ptq.Duelling(_network(layout, num_actions + 1, width, key), scale=0.2)
+    if context_size:
+        network = ptq.Contextual(network, context_size)
+    optimizer = ptq.Optimizer(optax.adam(1.0), lr, weight_decay=0.1)
+    return ptq.QLambdaLearner(network, optimizer, gamma=gamma)
+
+
+def _actor_critic(
+    layout: ptq.envs.Layout,
+    axes: int,
+    context_size: int,
+    gamma: float,
+    lr: float,
+    width: int,
+    key: PRNGKeyArray,
+) -> ptq.ActorCriticLearner:
+    def make(action_inputs: int, outputs: int, key: PRNGKeyArray) -> ptq.AbstractPermanent:
+        action = [ptq.envs.Scalar(f"action {axis}", 3, low=-1) for axis in range(action_inputs)]
+        inputs = dataclasses.replace(layout, extras=(*layout.extras, *action))
+        network = _network(inputs, outputs, width, key)
+        # A large first output would saturate the actor's tanh.
+        network = ptq.replace(network, head=jax.tree.map(lambda x: 0.01 * x, network.head))
+        return ptq.Contextual(network, context_size, action_inputs) if context_size else network
+
+    actor_key, *critic_keys = jax.random.split(key, 3)
+    networks = ptq.ActorCritic(
+        actor=make(action_inputs=0, outputs=axes, key=actor_key),
+        critics=[make(action_inputs=axes, outputs=1, key=key) for key in critic_keys],
+        optimizer=ptq.Optimizer(optax.adam(1.0), lr, weight_decay=0.01),
+    )
+    return ptq.ActorCriticLearner(networks, gamma=gamma)
+
+
+def _network(
+    layout: ptq.envs.Layout, outputs: int, width: int, key: PRNGKeyArray
+) -> ptq.AbstractNetwork:
+    """Two hidden layers with LayerNorm, after whatever suits the grid."""
+    if _is_categorical_grid(layout):
+        return ptq.PermanentWindows(layout, outputs, windows=32, width=width, key=key)
+    if min(layout.rows, layout.columns) <= _LARGEST_DENSE_GRID:
+        return ptq.PermanentMLP(layout.size, outputs, width, depth=2, input_norm="none", key=key)
+    return ptq.PermanentConv(
+        layout, outputs, filters=(16, 32), width=width, kernel=4, stride=(4, 2), key=key
+    )
+
+
+def _replay(layout: ptq.envs.Layout, task: Task, capacity: int, num_envs: int) -> ptq.Replay:
+    as_bytes = fits_bytes(layout)
+    most_steps = _MOST_REPLAY_BYTES // (layout.size * (1 if as_bytes else 4))
+    return ptq.Replay(
+        obs_size=layout.size,
+        capacity=min(capacity, most_steps) if capacity == DEFAULTS["replay_capacity"] else capacity,
+        num_envs=num_envs,
+        action_size=task.num_actions if task.continuous else None,
+        as_bytes=as_bytes,
+    )
+
+
+def _build_from_flags(c: Any, task: Task, key: PRNGKeyArray) -> ptq.AbstractAgent:
+    return _build(
+        task,
+        key,
+        transient=not c.ablate,
+        num_envs=c.num_envs,
+        told=task.told,
+        **{name: getattr(c, name) for name in DEFAULTS},
+    )
+
+
+CONTEXTUAL = AgentSpec(
+    name="contextual",
+    summary="The general continual agent, whose transient is an inferred context",
+    permanent="A network, or an actor and twin critics",
+    transient="A context, and heads that are linear in it",
+    settings=("width", "lr", "replay_capacity", "ablate"),
+    defaults=DEFAULTS,
+    build=_build_from_flags,
+)

@@ -1,0 +1,44 @@
+"""A short summary of an observation of any size."""
+
+import math
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Shaped
+
+from ptq._core.checks import check_shape
+from ptq.features.layout import Layout
+
+
+class GridMoments(eqx.Module):
+    """Replaces a grid by three spatial moments of each channel. Values after the grid are kept.
+
+    The moments are Σ x, Σ x · row and Σ x · column, with rows and columns scaled to [−1, 1]. They
+    say how much of a channel there is, and where. The map is linear.
+
+    Attributes:
+        layout: Of the observations.
+    """
+
+    layout: Layout = eqx.field(static=True)
+
+    @property
+    def num_moments(self) -> int:
+        """How many values of a summary come from the grid. They are the first."""
+        return 3 * self.layout.grid_shape[2]
+
+    @property
+    def size(self) -> int:
+        return self.num_moments + self.layout.size - math.prod(self.layout.grid_shape)
+
+    def __call__(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " summary"]:
+        check_shape("obs", obs, (self.layout.size,))
+        rows, columns, channels = self.layout.grid_shape
+        grid, extras = jnp.split(jnp.asarray(obs, jnp.float32), [rows * columns * channels])
+        by_row, by_column = np.meshgrid(
+            np.linspace(-1, 1, rows), np.linspace(-1, 1, columns), indexing="ij"
+        )
+        weights = np.stack([np.ones((rows, columns)), by_row, by_column]).astype(np.float32)
+        moments = weights.reshape(3, rows * columns) @ grid.reshape(rows * columns, channels)
+        return jnp.concatenate([moments.ravel(), extras])
