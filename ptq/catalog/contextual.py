@@ -12,8 +12,8 @@ from ptq.catalog.replay import fits_bytes
 from ptq.catalog.spec import AgentSpec, Task, task_of
 
 DEFAULTS: dict[str, Any] = {
-    "gamma": 0.98,
-    "lr": 1.5e-3,
+    "gamma": 0.97,
+    "lr": 1e-3,
     "width": 128,
     "period": 16,
     "replay_capacity": 262_144,
@@ -43,7 +43,7 @@ def continual_agent(
         transient: If false, the same learner without a context: the ablation.
         num_envs: As it will be given to `train`.
         told: For an oracle: the last `told` values of an observation are its context.
-        hyperparameters: Any of `gamma` (0.98), `lr` (0.0015), `width` (128), `period` (16) and
+        hyperparameters: Any of `gamma` (0.97), `lr` (0.001), `width` (128), `period` (16) and
             `replay_capacity` (262,144 steps, or fewer if they would take over 1 GiB).
 
     Example:
@@ -91,7 +91,7 @@ def _build(
     if task.continuous:
         exploration = ptq.GaussianNoise(0.3, random_steps=1000.0)
     else:
-        exploration = ptq.Softmax(temperature=0.05, epsilon=0.02)
+        exploration = ptq.Softmax(temperature=0.04, epsilon=0.02)
 
     # Categories need no scaling, and an action mask must not have any.
     is_scaled = bool(layout.cell or layout.action_mask) or fits_bytes(layout)

@@ -38,7 +38,7 @@ class ActorCriticLearner(AbstractSequenceLearner):
         self,
         networks: ActorCritic,
         *,
-        gamma: ArrayLike = 0.98,
+        gamma: ArrayLike = 0.97,
         lambda_: ArrayLike = 0.8,
         tau: ArrayLike = 0.06,
     ) -> None:

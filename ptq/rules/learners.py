@@ -84,9 +84,9 @@ class QLambdaLearner(AbstractSequenceLearner):
         network: AbstractPermanent,
         optimizer: Optimizer | optax.GradientTransformation,
         *,
-        gamma: ArrayLike = 0.98,
+        gamma: ArrayLike = 0.97,
         lambda_: ArrayLike = 0.6,
-        gap: ArrayLike = 0.85,
+        gap: ArrayLike = 0.8,
     ) -> None:
         refuse_recurrent(network, "QLambdaLearner")
         self.network = network
