@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
 from ptq._core.checks import Size, as_size, check_shape
 from ptq._core.counter import Counter
+from ptq._core.errors import ArgumentError
 from ptq._core.mesh import spread
 from ptq._core.trees import replace, scan
 from ptq.agents.base import AbstractAgent, refuse_mask
@@ -94,8 +95,14 @@ class ContextualAgent(AbstractAgent):
         self.input_norm = NoNorm() if input_norm is None else input_norm
         self.reward_scale = RewardScale()
         self.steps = Counter()
+        self.period = as_size("period", period)
         # A rollout must still be in the replay at its end, and a step can take two rows.
-        self.period = as_size("period", period, high=(replay.rows - replay.frames) // 2)
+        least = 2 * self.period * len(replay.cursors)
+        if replay.rows - replay.frames < 2 * self.period:
+            raise ArgumentError(
+                f"`replay_capacity` must be at least {least}, which is two rollouts",
+                replay_capacity="--replay-capacity",
+            )
         self.minibatches = as_size("minibatches", minibatches)
         self.sequences = as_size("sequences", sequences)
         self.sequence_length = as_size("sequence_length", sequence_length, high=replay.rows)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
-from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.checks import Size, as_size
 from ptq._core.trees import replace
 from ptq.context.base import AbstractContext
 from ptq.context.kalman import Belief, Evidence
@@ -19,7 +20,7 @@ from ptq.rules.replay import Replay, ReplayBatch
 Rows = TypeVar("Rows", int, Array)
 
 _BLOCK = 16  # Rows of the replay that share a label.
-_LAG = 6  # Blocks between a step that trains the model and the label that it is given.
+_LAG = 2  # Blocks between a step that trains the model and the label that it is given.
 _STATISTICS_RATE = 0.02  # Of the labels' running mean and spread, per rollout.
 _LEAST_SPREAD = 0.03
 _RADIUS = 2.0  # The longest that a standardised context may be.
@@ -42,7 +43,7 @@ class InferredContext(AbstractContext):
     1. The filter takes in the rollout's evidence, which gives the context to act in.
     2. A second filter moves on through the replay, and labels its steps with the present model. So
        a change that was overlooked at the time is labelled once the model has learned it.
-    3. The model takes a gradient step on stored steps. Each has the label from about 100 steps
+    3. The model takes a gradient step on stored steps. Each has the label from about 40 steps
        earlier, so the context helps only by holding something that lasts.
 
     The learner's context is scaled down unless it is relevant to some output of the model. In a
@@ -50,7 +51,9 @@ class InferredContext(AbstractContext):
 
     Args:
         model: The model, whose `size` is the context's.
-        timescale: The prior's correlation time, in steps of one environment.
+        timescales: The prior's shortest and longest correlation times, in steps of one environment.
+            The context's values have times between them, in geometric progression. Fast values can
+            find frequent changes, and slow ones can find changes of which evidence is rare.
         relabel_ratio: Stored steps that are labelled again, for each new step.
         replay_ratio: Stored steps that the model learns from, for each new step.
 
@@ -62,7 +65,7 @@ class InferredContext(AbstractContext):
     """
 
     model: OutcomeModel
-    timescale: Float[Array, ""]
+    timescales: Float[Array, " size"]
     latest: Float[Array, " size"]  # The first environment's mean.
     centre: Float[Array, " size"]
     spread: Float[Array, ""]  # The labels' mean squared distance from the centre.
@@ -76,12 +79,13 @@ class InferredContext(AbstractContext):
         self,
         model: OutcomeModel,
         *,
-        timescale: ArrayLike = 4000.0,
+        timescales: tuple[Size, Size] = (100, 4000),
         relabel_ratio: Size = 4,
         replay_ratio: Size = 4,
     ) -> None:
         self.model = model
-        self.timescale = jnp.maximum(as_rate("timescale", timescale), 1.0)
+        shortest, longest = (as_size("timescales", steps) for steps in timescales)
+        self.timescales = jnp.asarray(np.geomspace(shortest, longest, model.size), jnp.float32)
         self.latest = jnp.zeros(model.size, jnp.float32)
         self.centre = jnp.zeros(model.size, jnp.float32)
         self.spread = jnp.ones((), jnp.float32)
@@ -188,7 +192,7 @@ class InferredContext(AbstractContext):
         return replace(self, model=model, centre=centre, spread=spread)
 
     def _filter(self, belief: Belief, evidence: Evidence, steps: int) -> Belief:
-        persistence = jnp.exp(-steps / self.timescale)
+        persistence = jnp.exp(-steps / self.timescales)
         return jax.vmap(Belief.update, in_axes=(0, 0, None))(belief, evidence, persistence)
 
     def _state(self, belief: Belief) -> ContextState:

@@ -35,16 +35,17 @@ class Belief(eqx.Module):
         identity = jnp.eye(size, dtype=jnp.float32)
         return Belief(mean, jnp.broadcast_to(identity, (*mean.shape, size)))
 
-    def update(self, evidence: Evidence, persistence: Float[Array, ""]) -> "Belief":
+    def update(self, evidence: Evidence, persistence: Float[Array, " size"]) -> "Belief":
         """One belief after some time has passed, and has brought this evidence.
 
         Args:
             evidence: Of the steps in that time.
-            persistence: The prior's correlation between the context before and after.
+            persistence: The prior's correlation of each value between before and after.
         """
         identity = jnp.eye(len(self.mean), dtype=jnp.float32)
         mean = persistence * self.mean
-        covariance = persistence**2 * self.covariance + (1 - persistence**2) * identity
+        covariance = jnp.outer(persistence, persistence) * self.covariance
+        covariance = covariance + jnp.diag(1 - persistence**2)
 
         # (P⁻¹ + J)⁻¹, without inverting P, which strong evidence makes nearly singular.
         covariance = jnp.linalg.solve(identity + covariance @ evidence.precision, covariance)

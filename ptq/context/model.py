@@ -23,7 +23,7 @@ _GRID_WEIGHT = 0.2  # A grid has many moments, which would otherwise drown the v
 _AVERAGING = 0.05  # Evidence comes from a Polyak average, which has less of the optimiser's noise.
 _ERROR_RATE = 0.002  # Of the running means of squared errors, per gradient step.
 
-# Outcomes are scaled to [−1, 1], and these variances are in those units.
+# Outcomes are scaled to about ±1, and these variances are in those units.
 _NOISE_FLOOR = 0.02  # Keeps the first occurrence of a rare event from swamping the evidence.
 _RELEVANCE_FLOOR = 1e-3
 
@@ -67,9 +67,9 @@ class OutcomeModel(eqx.Module):
 
         y ≈ f(s, a) + F(s, a) · z
 
-    y holds the change of the observation's `GridMoments`, the reward and the termination, each
-    divided by the largest size that it has had. Since z enters linearly, a step gives Gaussian
-    evidence about z in closed form.
+    y holds the change of the observation's `GridMoments`, the reward and the termination. Each
+    is centred, and divided by the largest size that it has had. Since z enters linearly, a step
+    gives Gaussian evidence about z in closed form.
 
     A second prediction is made without z. An output's *relevance* is the share of that prediction's
     squared error that z removes. Evidence is weighted by relevance, so the few outputs that differ
@@ -89,6 +89,7 @@ class OutcomeModel(eqx.Module):
     network: OutcomeNetwork
     average: OutcomeNetwork
     optimizer: Optimizer
+    outcome_moments: CumulativeNorm
     largest: Float[Array, " outputs"]
     errors: Float[Array, " outputs"]
     blind_errors: Float[Array, " outputs"]  # Of the prediction without a context.
@@ -119,6 +120,7 @@ class OutcomeModel(eqx.Module):
         )
         self.average = self.network
         self.optimizer = Optimizer(optax.adam(1.0), as_rate("lr", lr)).init(self.network)
+        self.outcome_moments = CumulativeNorm(outputs)
         self.largest = jnp.full(outputs, 1e-6, jnp.float32)
         self.errors = jnp.zeros(outputs, jnp.float32)
         self.blind_errors = jnp.zeros(outputs, jnp.float32)
@@ -135,7 +137,8 @@ class OutcomeModel(eqx.Module):
         summaries, outcomes = self._summarise(steps)
         input_norm, _ = self.input_norm.train(summaries)
         largest = jnp.maximum(self.largest, jnp.abs(outcomes).max(axis=0))
-        return replace(self, input_norm=input_norm, largest=largest)
+        moments, _ = self.outcome_moments.train(outcomes)
+        return replace(self, input_norm=input_norm, outcome_moments=moments, largest=largest)
 
     def evidence(self, steps: ReplayBatch, counted: Bool[Array, "groups length"]) -> Evidence:
         """The evidence of each group of consecutive steps of a batch, from those that count."""
@@ -208,4 +211,5 @@ class OutcomeModel(eqx.Module):
         if actions.ndim == 1:
             num_actions = self.network.action_weights.shape[1]
             actions = jax.nn.one_hot(actions, num_actions, dtype=jnp.float32)
-        return inputs, actions, outcomes / self.largest
+        # Centred, or the context would seem relevant to a constant merely by helping to learn it.
+        return inputs, actions, (outcomes - self.outcome_moments.mean) / self.largest

@@ -28,6 +28,7 @@ DRIFT = "--drift gravity --drift-range 5,20 --drift-steps 40"
 IMAGES = f"image_mdp {SMALL} {SLOTS} --data images.npz --pool 4 --switch-every 24"
 CHANGING = f"craftax_continual {SMALL} {SEQUENCES} --shortest-phase 20 --longest-phase 30"
 GENERAL = f"--preset general {SMALL} {SLOTS} {SEQUENCES} --windows 2 --landmarks 0.5"
+CONTEXTUAL = "continual --preset general --width 4 --replay-capacity 64 --switch-every 24"
 COMMANDS = {
     "gru": f"{ONLINE} {SLOTS} --recurrent gru --q-lambda 0.5 --unroll-length 4 {DRIFT}",
     "rtu": f"{ONLINE} --agent replay-q --recurrent rtu {SEQUENCES} {DRIFT} --drift-path ramp",
@@ -52,6 +53,9 @@ COMMANDS = {
     "--agent td3 --width 4 --period 16 --minibatches 2 --batch-size 4 --replay-capacity 64 "
     "--learn-after 16 --env-options time_limit=20",
     "continual-shifted": f"continual {SMALL} --env shifted-cartpole --agent pqn",
+    "contextual": f"{CONTEXTUAL} --env CartPole-v1 --change actions --num-regimes 2",
+    "contextual-told": f"{CONTEXTUAL} --env Pendulum-v1 --change g --values 10,5 --told-regime "
+    "--env-options time_limit=20",
     "craftax-patches": f"craftax_online --agent tm-only --period 16 {SLOTS} --num-envs 1 "
     "--env craftax-classic-pixels",
 }
