@@ -11,6 +11,9 @@ A page marks each with a comment that holds a TOML table, and `<!-- end -->` aft
 show, and `statistic`, which is `iqm` or `mean`. A table may have `digits`, and a `reference`
 method, whose paired difference in the first column's figure it then adds.
 
+`<!-- gaps: studies = {Pendulum = "suite/pendulum"}, methods = [LOW, AGENT, HIGH] -->` has a row of
+mean lifetime returns for each study, with the share of the gap from LOW to HIGH that AGENT closes.
+
 `<!-- include: file = "recipes/examples/paper.py" -->` copies a file in, and `<!-- names: -->`
 lists the names that a page of the reference documents.
 """
@@ -35,7 +38,9 @@ import ptq
 ROOT = Path(__file__).parents[2]
 PAGES = ("README.md", "docs/**/*.md")
 
-_BLOCK = re.compile(r"(<!-- (table|plot|include|names):(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
+_BLOCK = re.compile(
+    r"(<!-- (table|gaps|plot|include|names):(.*?) -->\n).*?(<!-- end -->)", re.DOTALL
+)
 _DRAWN_FROM = "Drawn from"  # The entry of a PNG's text that holds the digest of its data.
 
 
@@ -69,6 +74,8 @@ def redrawn(page: Path) -> str:
         options = _options(match[3])
         if match[2] == "table":
             body = _table(options)
+        elif match[2] == "gaps":
+            body = _gaps(options)
         elif match[2] == "include":
             body = _listing(options["file"])
         elif match[2] == "names":
@@ -164,6 +171,26 @@ def _table(options: dict[str, Any]) -> str:
         elif reference:
             cells.insert(2, "")
         lines.append(cells)
+    return _markdown(lines)
+
+
+def _gaps(options: dict[str, Any]) -> str:
+    methods = options["methods"]
+    header = ["Task", *methods, "Gain, paired by seed", "Gap closed"]
+    lines = [header, ["---"] * len(header)]
+    for task, study in options["studies"].items():
+        seeds = _read({"study": study}, "seeds")
+        returns = seeds.pivot(index="seed", columns="label", values="lifetime_return")[methods]
+        low, agent, high = (returns[method] for method in methods)
+        digits = max(0, 2 - int(np.log10(max(abs(agent.mean()), 1))))
+        gain = ptq.analysis.difference_interval(agent, low, "mean", paired=True)
+        means = [ptq.analysis.aggregate_interval(runs, "mean") for runs in (low, agent, high)]
+        share = (agent - low).mean() / (high - low).mean()
+        lines.append([task, *(_cell(each, digits, "") for each in (*means, gain)), f"{share:.0%}"])
+    return _markdown(lines)
+
+
+def _markdown(lines: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 

@@ -17,7 +17,7 @@ from ptq.agents.base import AbstractAgent, refuse_mask
 from ptq.context.base import AbstractContext
 from ptq.envs.base import Transition
 from ptq.features.layout import Layout
-from ptq.permanent.norm import AbstractNorm, NoNorm
+from ptq.permanent.norm import AbstractNorm, CumulativeNorm, NoNorm
 from ptq.rules.exploration import AbstractExploration
 from ptq.rules.learners import AbstractSequenceLearner
 from ptq.rules.recency import RecencySampler
@@ -188,7 +188,8 @@ class ContextualAgent(AbstractAgent):
     def with_action_mask(self, layout: Layout) -> "ContextualAgent":
         if not self.exploration.respects_masks:
             refuse_mask(f"{type(self.exploration).__name__} does not set `respects_masks`")
-        if not isinstance(self.input_norm, NoNorm):
+        kept = self.input_norm.kept if isinstance(self.input_norm, CumulativeNorm) else ()
+        if not (isinstance(self.input_norm, NoNorm) or set(layout.action_mask) <= set(kept)):
             refuse_mask("this agent's input_norm would rescale it")
         return replace(self, learner=self.learner.with_mask_at(layout.action_mask))
 

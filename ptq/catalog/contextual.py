@@ -73,16 +73,19 @@ def _build(
     replay_capacity: int,
 ) -> ptq.AbstractAgent:
     learner_key, context_key = jax.random.split(key)
-    if not 0 <= told <= task.layout.size - math.prod(task.layout.grid_shape):
-        raise ptq.ConfigError(f"told must count values that come after the grid, got {told}")
     preprocessors = _preprocessors(task)
     layout = preprocessors[-1].layout if preprocessors else task.layout
+    own_values = _own_values(task.layout, preprocessors)
+    if not 0 <= told <= len(own_values):
+        raise ptq.ConfigError(f"told must count values that come after the grid, got {told}")
 
     context = None
     if transient and told:
-        context = ptq.ObservedContext(_last_values(told, task.layout, preprocessors))
+        context = ptq.ObservedContext(own_values[-told:])
     elif transient:
-        model = ptq.OutcomeModel(layout, task.num_actions, _CONTEXT_SIZE, key=context_key)
+        # The model gets the environment's own values, which a journal's many entries would drown.
+        moments = ptq.GridMoments(layout, own_values if preprocessors else None)
+        model = ptq.OutcomeModel(moments, task.num_actions, _CONTEXT_SIZE, key=context_key)
         context = ptq.InferredContext(model)
     context_size = 0 if context is None else context.size
 
@@ -93,14 +96,12 @@ def _build(
     else:
         exploration = ptq.Softmax(temperature=0.04, epsilon=0.02)
 
-    # Categories need no scaling, and an action mask must not have any.
-    is_scaled = bool(layout.cell or layout.action_mask) or fits_bytes(layout)
     agent = ptq.ContextualAgent(
         learner,
         context,
         _replay(layout, task, replay_capacity, num_envs),
         exploration,
-        input_norm=None if is_scaled else ptq.CumulativeNorm(layout.size),
+        input_norm=_input_norm(layout),
         period=period,
         minibatches=math.ceil(period * num_envs / DEFAULTS["period"]),
         sequences=64 if task.continuous else 16,
@@ -119,21 +120,22 @@ def _preprocessors(task: Task) -> list[ptq.Recentred | ptq.Journal]:
     """For a grid of categories: centre it on the player, and add a summary of the episode."""
     if task.continuous or not _is_categorical_grid(task.layout):
         return []
+    # Bins of a category would only be copies of it.
+    bins = 1 if all(isinstance(field, ptq.envs.OneHot) for field in task.layout.extras) else 10
     if not ptq.Recentred.suits(task.layout):
-        return [ptq.Journal(task.layout, task.num_actions)]
+        return [ptq.Journal(task.layout, task.num_actions, bins)]
     recentred = ptq.Recentred(task.layout, task.num_actions)
-    return [recentred, ptq.Journal(recentred.layout, task.num_actions)]
+    return [recentred, ptq.Journal(recentred.layout, task.num_actions, bins)]
 
 
-def _last_values(
-    count: int, layout: ptq.envs.Layout, preprocessors: list[ptq.Recentred | ptq.Journal]
-) -> list[list[int]]:
-    """Where the learner finds each of the last values of an observation."""
+def _own_values(
+    layout: ptq.envs.Layout, preprocessors: list[ptq.Recentred | ptq.Journal]
+) -> tuple[tuple[int, ...], ...]:
+    """For each of the environment's values after the grid, the features whose mean it is."""
     journal = preprocessors[-1] if preprocessors else None
-    if not isinstance(journal, ptq.Journal):
-        return [[index] for index in range(layout.size - count, layout.size)]
-    bins = [journal.bin(number) for number in range(journal.bins)]
-    return [[indices[place] for indices in bins] for place in range(-count, 0)]
+    if isinstance(journal, ptq.Journal):
+        return tuple(zip(*(journal.bin(number) for number in range(journal.bins)), strict=True))
+    return tuple((index,) for index in range(math.prod(layout.grid_shape), layout.size))
 
 
 def _q_lambda(
@@ -189,6 +191,15 @@ def _network(
     return ptq.PermanentConv(
         layout, outputs, filters=(16, 32), width=width, kernel=4, stride=(4, 2), key=key
     )
+
+
+def _input_norm(layout: ptq.envs.Layout) -> ptq.CumulativeNorm | None:
+    """For the real values of a vector. Grids and categories lie in [0, 1] already."""
+    if layout.cell or fits_bytes(layout):
+        return None
+    fields = [field for field in layout.extras for _ in range(field.size)]
+    kept = [index for index, field in enumerate(fields) if isinstance(field, ptq.envs.OneHot)]
+    return ptq.CumulativeNorm(layout.size, kept=kept)
 
 
 def _replay(layout: ptq.envs.Layout, task: Task, capacity: int, num_envs: int) -> ptq.Replay:

@@ -76,7 +76,7 @@ class OutcomeModel(eqx.Module):
     between regimes are not lost among the many that are only noisy.
 
     Args:
-        layout: Of the observations.
+        layout: Of the observations, or the `GridMoments` that summarise them.
         num_actions: The number of actions, or the length of a continuous one.
         size: Length of a context.
         width: Units in each of two hidden layers.
@@ -98,7 +98,7 @@ class OutcomeModel(eqx.Module):
 
     def __init__(
         self,
-        layout: Layout,
+        layout: Layout | GridMoments,
         num_actions: Size,
         size: Size = 8,
         width: Size = 64,
@@ -107,7 +107,7 @@ class OutcomeModel(eqx.Module):
         key: PRNGKeyArray,
     ) -> None:
         self.size = as_size("size", size)
-        self.moments = GridMoments(layout)
+        self.moments = layout if isinstance(layout, GridMoments) else GridMoments(layout)
         self.input_norm = CumulativeNorm(self.moments.size, clip=3.0)
         outputs = self.moments.size + 2
         self.network = OutcomeNetwork(
@@ -206,7 +206,7 @@ class OutcomeModel(eqx.Module):
         summaries, outcomes = self._summarise(steps)
         is_moment = np.arange(self.moments.size) < self.moments.num_moments
         weights = np.where(is_moment, _GRID_WEIGHT, 1.0).astype(np.float32)
-        inputs = weights * jax.vmap(self.input_norm)(summaries)
+        inputs = jax.vmap(self.input_norm)(summaries) * weights
         actions = steps.action
         if actions.ndim == 1:
             num_actions = self.network.action_weights.shape[1]

@@ -13,7 +13,9 @@ from ptq.rules.replay import Replay
 
 
 class ObservedContext(AbstractContext):
-    """The oracle: the context is read from values of the observation, scaled from [0, 1] to ±1.
+    """The oracle: the context is read from values of the observation, which lie in [0, 1].
+
+    They are doubled and roughly centred, which gives them the scale of an inferred context.
 
     Args:
         indices: For each value of the context, the indices of the observation whose mean it is.
@@ -36,8 +38,9 @@ class ObservedContext(AbstractContext):
         return self
 
     def current(self, state: None, obs: Shaped[Array, "envs obs"]) -> Float[Array, "envs size"]:
+        centre = 1 / (self.size + 1)  # Half for one real value, and near the mean of a one-hot.
         values = [obs[:, np.array(group)].mean(axis=1) for group in self.indices]
-        return 2 * jnp.stack(values, axis=1).astype(jnp.float32) - 1
+        return 2 * (jnp.stack(values, axis=1).astype(jnp.float32) - centre)
 
     def recall(self, replay: Replay, places: Int[Array, " batch"]) -> Float[Array, "batch size"]:
         return self.current(None, replay.get(places).obs)

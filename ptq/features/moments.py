@@ -19,9 +19,12 @@ class GridMoments(eqx.Module):
 
     Attributes:
         layout: Of the observations.
+        groups: If given, the values after the grid are replaced by one mean for each of these
+            equally long lists of indices into the observation.
     """
 
     layout: Layout = eqx.field(static=True)
+    groups: tuple[tuple[int, ...], ...] | None = eqx.field(static=True, default=None)
 
     @property
     def num_moments(self) -> int:
@@ -30,12 +33,17 @@ class GridMoments(eqx.Module):
 
     @property
     def size(self) -> int:
+        if self.groups is not None:
+            return self.num_moments + len(self.groups)
         return self.num_moments + self.layout.size - math.prod(self.layout.grid_shape)
 
     def __call__(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " summary"]:
         check_shape("obs", obs, (self.layout.size,))
         rows, columns, channels = self.layout.grid_shape
-        grid, extras = jnp.split(jnp.asarray(obs, jnp.float32), [rows * columns * channels])
+        obs = jnp.asarray(obs, jnp.float32)
+        grid, extras = jnp.split(obs, [rows * columns * channels])
+        if self.groups is not None:
+            extras = obs[np.array(self.groups)].mean(axis=1) if self.groups else extras[:0]
         by_row, by_column = np.meshgrid(
             np.linspace(-1, 1, rows), np.linspace(-1, 1, columns), indexing="ij"
         )

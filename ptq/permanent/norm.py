@@ -1,12 +1,13 @@
 """Input normalisation."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from ptq._core.checks import Size, as_rate, as_size, check_shape
@@ -193,23 +194,27 @@ class CumulativeNorm(AbstractNorm, NonTrainable):
     Args:
         size: Length of an input.
         clip: The most standard deviations that an output may be from 0.
+        kept: Indices of values to leave as they are, such as categories and action masks.
     """
 
     mean: Float[Array, " size"]
     variance: Float[Array, " size"]
     count: Counter
     clip: float = eqx.field(static=True)
+    kept: tuple[int, ...] = eqx.field(static=True)
 
-    def __init__(self, size: Size, clip: float = 10.0) -> None:
+    def __init__(self, size: Size, clip: float = 10.0, kept: Sequence[Size] = ()) -> None:
         self.mean = jnp.zeros(as_size("size", size), jnp.float32)
         self.variance = jnp.ones_like(self.mean)
         self.count = Counter()
         self.clip = clip
+        self.kept = tuple(as_size("kept", index, low=0, high=size - 1) for index in kept)
 
     def __call__(self, x: Float[ArrayLike, " size"]) -> Float[Array, " size"]:
         check_shape("x", x, self.mean.shape)
         normalised = (jnp.asarray(x) - self.mean) * jax.lax.rsqrt(self.variance + 1e-8)
-        return jnp.clip(normalised, -self.clip, self.clip)
+        is_kept = np.isin(np.arange(len(self.mean)), self.kept)
+        return jnp.where(is_kept, x, jnp.clip(normalised, -self.clip, self.clip))
 
     def train(
         self, x: Float[ArrayLike, "batch size"]

@@ -13,6 +13,7 @@ from ptq._core.errors import ConfigError
 from ptq._core.integers import ceil_div
 from ptq._core.trees import replace, split_trainable
 from ptq.agents.base import AbstractAgent
+from ptq.agents.contextual import ContextualAgent
 from ptq.agents.evaluated import value_parts
 from ptq.agents.inside import as_shown, learner_of
 from ptq.agents.permanent_transient import PTQ
@@ -20,8 +21,11 @@ from ptq.envs.base import AbstractEnvironment
 from ptq.envs.statistics import evaluating
 from ptq.gem.continuous import TD3, ContinuousGEM
 from ptq.gem.discrete import DiscreteGEM
+from ptq.gem.learner import ActorCriticLearner
+from ptq.permanent.contextual import Contextual
 from ptq.permanent.duelling import Duelling
 from ptq.permanent.network import AbstractNetwork
+from ptq.rules.learners import QLambdaLearner
 
 _PLAYERS = 4  # Environments that play at random on each task.
 
@@ -137,9 +141,14 @@ def _measure(agent: AbstractAgent, previous: AbstractAgent, probes: Any) -> dict
     squares = [jnp.square(leaf).sum() for leaf in jax.tree.leaves(weights)]
     if squares:
         measured["permanent_norm"] = jnp.sqrt(sum(squares))
-    layers = network.network if isinstance(network, Duelling) else network
+    layers = network.permanent if isinstance(network, Contextual) else network
+    layers = layers.network if isinstance(layers, Duelling) else layers
     if isinstance(layers, AbstractNetwork):
-        measured["features"] = jax.vmap(lambda obs: layers.features(as_shown(agent, obs)))(probes)
+        inputs = jax.vmap(lambda obs: as_shown(agent, obs))(probes)
+        learner = learner_of(agent)
+        if isinstance(learner, ContextualAgent):
+            inputs = jax.vmap(learner.input_norm)(inputs)
+        measured["features"] = jax.vmap(lambda obs: layers.features(obs))(inputs)
     return measured
 
 
@@ -159,7 +168,11 @@ def _parts(agent: AbstractAgent, observations: Any) -> dict[str, Array]:
 def _network_of(agent: AbstractAgent) -> Any:
     """The permanent part, or else the actor or the first twin. `None` if there is no such thing."""
     learner = learner_of(agent)
-    if isinstance(learner, TD3 | ContinuousGEM):
+    if isinstance(learner, ContextualAgent):
+        learner = learner.learner
+    if isinstance(learner, QLambdaLearner):
+        return learner.network
+    if isinstance(learner, TD3 | ContinuousGEM | ActorCriticLearner):
         return learner.networks.actor
     if isinstance(learner, DiscreteGEM):
         return learner.twins[0]

@@ -123,6 +123,8 @@ def test_the_recipe_resumes_exactly_evaluates_and_starts_from_its_weights(tmp_pa
     scores = ptq.evaluate(agent, env, episodes=3, task=1)
     assert len(scores.episodes["return"]) == 3
 
+    assert 1 < ptq.Plasticity(32)(256, agent, env, fresh)["effective_rank"] <= 8
+
     (started,) = with_weights([fresh], tmp_path / "whole")
     np.testing.assert_array_equal(
         started.learner.network.heads.bias, agent.learner.network.heads.bias
@@ -138,7 +140,7 @@ def test_the_oracle_reads_the_regime_behind_its_preprocessors():
     agent, env, _ = ptq.recipes.start(config, continual.build)
     _, obs = eqx.filter_jit(env.held_task(2).reset)(KEY)
     context = learner_of(agent).context.current(None, as_shown(agent, obs)[None])
-    assert context.tolist() == [[-1, -1, 1]]
+    assert context.tolist() == [[-0.5, -0.5, 1.5]]
 
 
 class Shaped(Guess):

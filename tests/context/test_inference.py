@@ -41,6 +41,7 @@ def test_grid_moments_are_each_channels_total_and_first_moments():
     summary = ptq.GridMoments(layout)(np.append(grid.ravel(), np.float32(7)))
     assert summary.tolist() == [2, 1, -1, 1, 2, -1, 7]
     assert ptq.GridMoments(LINE)(jnp.array([5.0])).tolist() == [5]
+    assert ptq.GridMoments(layout, ((2, 12),))(np.arange(13.0))[6:].tolist() == [7]
 
 
 def steps_with(signs, key):
@@ -112,6 +113,7 @@ def test_old_steps_are_labelled_by_the_present_model(model, total):
 
 def test_an_observed_context_averages_its_indices_and_refuses_others():
     context = ptq.ObservedContext([[0], [1, 2]])
-    assert context.current(None, jnp.array([[1.0, 0.5, 0.0]])).tolist() == [[1, -0.5]]
+    shown = context.current(None, jnp.array([[1.0, 0.5, 0.0]]))
+    np.testing.assert_allclose(shown, [[4 / 3, -1 / 6]], rtol=1e-6)
     with pytest.raises(ptq.ConfigError, match="indices"):
         context.init(ptq.Replay(2, 40))

@@ -37,6 +37,7 @@ def test_the_cumulative_norm_has_the_moments_of_all_its_inputs():
     expected = (inputs[0] - inputs.mean(axis=0)) / inputs.std(axis=0)
     np.testing.assert_allclose(norm(inputs[0]), expected, atol=1e-3)
     assert norm(jnp.array([0.0, 5.0])).tolist() == [-3, 3]
+    assert ptq.CumulativeNorm(2, 3.0, kept=[1])(jnp.array([5.0, 5.0])).tolist() == [3, 5]
 
 
 def test_the_reward_scale_leaves_out_zeros():
