@@ -19,10 +19,10 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
 import ptq
-from ptq.catalog.contextual import CONTEXTUAL
 from ptq.envs import Transition
 from ptq.recipes import Task, continual, launch
 
+CONTEXTUAL = continual.Config.agent_spec("contextual")
 UNITS = 64
 BURN_IN = 8  # Steps before a sequence, through which the gradient also passes.
 

@@ -69,7 +69,9 @@ class StoredRun:
     def fill(self, like: T, name: str, seed: int) -> T:
         """`like` with the arrays stored under the dotted path `name`, which must match its own."""
         arrays = self.arrays(seed)
-        stored = {path: array for path, array in arrays.items() if path.startswith(f"{name}.")}
+        # `like` may itself be one array, whose path is then `name`.
+        prefix = f"{name}."
+        stored = {path: array for path, array in arrays.items() if f"{path}.".startswith(prefix)}
         wanted = named_arrays({name: like})
         difference = first_difference(theirs=signatures(stored), ours=signatures(wanted))
         if difference:
