@@ -55,8 +55,10 @@ class LearnerConfig(RolloutFlags):
 
     @classmethod
     def defaults(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        settings = field_defaults(cls) | dict(chosen)
         values = super().defaults(chosen)
+        settings = field_defaults(cls) | dict(chosen)
+        if "agent" not in chosen:  # A preset may name the agent, whose defaults then apply.
+            settings["agent"] = values.get("agent", settings["agent"])
         values |= cls.agent_spec(settings["agent"]).defaults
         values |= cls.agent_defaults.get(settings["agent"], {})
         preset = cls.presets[settings["preset"]]

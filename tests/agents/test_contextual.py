@@ -14,6 +14,7 @@ from ptq.agents.inside import as_shown, learner_of
 from ptq.envs import AbstractEnvironment, ChangingRules, Layout, Outcome, Scalar, ShuffledActions
 from ptq.features.layout import OneHot, image_layout
 from ptq.recipes import continual
+from ptq.store.description import describe
 from ptq.store.weights import with_weights
 from tests.toys import refusal, rows
 
@@ -141,6 +142,15 @@ def test_the_oracle_reads_the_regime_behind_its_preprocessors():
     _, obs = eqx.filter_jit(env.held_task(2).reset)(KEY)
     context = learner_of(agent).context.current(None, as_shown(agent, obs)[None])
     assert context.tolist() == [[-0.5, -0.5, 1.5]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", ["--preset general", "--agent contextual"])
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
+def test_the_recipe_builds_the_agent_of_the_function(flags, name):
+    config = ptq.recipes.parse(continual.Config, [*flags.split(), "--env", name])
+    agent, env, _ = ptq.recipes.start(config, continual.build)
+    assert describe("agent", agent) == describe("agent", ptq.continual_agent(env, key=KEY))
 
 
 class Shaped(Guess):
