@@ -9,6 +9,7 @@ starts from its stored state, as in R2D2 (Kapturowski et al., 2019).
 """
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -214,8 +215,8 @@ class Config(continual.Config):
 build = continual.build
 
 
-def main() -> None:
-    launch("recurrent_agent", Config, build)
+def main(args: Sequence[str] | None = None) -> None:
+    launch("recurrent_agent", Config, build, args)
 
 
 if __name__ == "__main__":

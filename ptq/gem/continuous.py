@@ -128,11 +128,11 @@ class TD3(_AbstractActorCriticAgent):
         self, networks: ActorCritic, places: Int[Array, "rounds delay batch"], key: PRNGKeyArray
     ) -> tuple[ActorCritic, dict[str, Float[Array, " rounds"]]]:
         def one_round(
-            networks: ActorCritic, inputs: tuple[Array, Array]
+            networks: ActorCritic, inputs: tuple[Array, tuple[Array, ...], Array]
         ) -> tuple[ActorCritic, _Metrics]:
-            places, noise_key = inputs
+            places, (rewards, discounts, final), noise_key = inputs
             # The target copies stand still within a round, so all its targets are made at once.
-            look_ahead = self.replay.look_ahead(places.ravel(), self.max_horizon, self.gamma)
+            look_ahead = (rewards, discounts, self.replay.get(final).reached_obs)
             rewards, discounts, final_obs = spread(look_ahead, axis=0)
             targets = rewards + discounts * networks.bootstrap(final_obs, noise_key)
 
@@ -147,7 +147,8 @@ class TD3(_AbstractActorCriticAgent):
             return networks.polyak_update(self.tau), metrics
 
         noise_keys = jax.random.split(key, len(places))
-        return scan(one_round, networks, (places, noise_keys))
+        n_step = self.replay.n_step(places.reshape(len(places), -1), self.max_horizon, self.gamma)
+        return scan(one_round, networks, (places, n_step, noise_keys))
 
 
 class ContinuousGEM(_AbstractActorCriticAgent):

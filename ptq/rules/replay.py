@@ -14,6 +14,7 @@ from ptq._core.errors import ConfigError
 from ptq._core.mesh import replicated, spread
 from ptq._core.room import require_room
 from ptq._core.trees import NonTrainable, replace
+from ptq.rules.spans import spans_by_doubling, spans_by_summing
 
 _CHUNK = 256  # Observations that `map_reached` gives its function at a time.
 
@@ -246,19 +247,25 @@ class Replay(NonTrainable):
         self, places: Int[Array, " batch"], horizon: int, gamma: Real[ArrayLike, ""]
     ) -> tuple[Float[Array, " batch"], Float[Array, " batch"], Float[Array, "batch obs"]]:
         """R, D and s such that R + D · V(s) is the n-step return. It is cut short where `last`."""
-        offsets = jnp.arange(min(horizon, self.rows))
-        ahead = self._shift(places[:, None], offsets)
-        stops = self._is_last(ahead).at[:, -1].set(True)
-        final_offset = jnp.argmax(stops, axis=1)
-        final = self._shift(places, final_offset)
+        rewards, discounts, final = self.n_step(places, horizon, gamma)
+        return rewards, discounts, self.get(final).reached_obs
 
+    def n_step(
+        self, places: Int[Array, "*batch"], horizon: int, gamma: Real[ArrayLike, ""]
+    ) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"], Int[Array, "*batch"]]:
+        """`look_ahead`, with the place of the final step instead of the observation it reached.
+
+        With a long horizon, one call for many minibatches costs far less than a call for each.
+        """
+        horizon = min(horizon, self.rows)
         gamma = jnp.asarray(gamma, jnp.float32)
-        counted = offsets <= final_offset[:, None]
-        weights = jnp.where(counted, gamma ** offsets.astype(jnp.float32), 0.0)
-        rewards = (weights * self.rewards[ahead]).sum(axis=1)
-        discounts = gamma ** (final_offset + 1).astype(jnp.float32)
-        discounts = jnp.where(self.terminated[final], 0.0, discounts)
-        return rewards, discounts, self._observe(self._shift(final, 1))
+        if places.size * horizon <= len(self.filled) * horizon.bit_length():
+            ahead = self._shift(places[..., None], jnp.arange(horizon))
+            spans = spans_by_summing(self.rewards[ahead], self._is_last(ahead), gamma)
+        else:
+            spans = spans_by_doubling(self.rewards, self.last, gamma, places, horizon, self._shift)
+        final = self._shift(places, spans.length - 1)
+        return spans.reward, jnp.where(self.terminated[final], 0.0, spans.discount), final
 
     def map_reached(
         self, function: Callable[[Array, PRNGKeyArray], Array], key: PRNGKeyArray

@@ -65,6 +65,24 @@ def test_it_holds_plans_and_samples_the_newest_true_steps(frames):
     assert {*drawn} == {*held.action[filled]} and max(drawn.values()) < 1.15 * min(drawn.values())
 
 
+@pytest.mark.parametrize("horizon", [1, 6, 13, 1000])
+def test_n_step_returns_do_not_depend_on_how_many_are_asked_for(horizon):
+    """One place is summed step by step, and many are found by doubling."""
+    random, replay = np.random.default_rng(0), ptq.Replay(1, 60, 2)
+    obs = jnp.zeros((2, 1))
+    for _ in range(70):
+        terminated, truncated = jnp.asarray(random.random((2, 2)) < 0.04)
+        rewards = jnp.asarray(random.normal(size=2), jnp.float32)
+        steps = ReplayBatch(obs, jnp.zeros(2, int), rewards, terminated, obs)
+        replay = add(replay, steps, truncated & ~terminated)
+
+    places = jnp.tile(jnp.flatnonzero(replay.filled), 2)
+    together = replay.n_step(places, horizon, 0.9)
+    one_by_one = jax.vmap(lambda place: replay.n_step(place, horizon, 0.9))(places)
+    for found, expected in zip(together, one_by_one, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
 def test_networks_run_only_on_the_chunks_in_use():
     replay, obs = ptq.Replay(1, 3000, 300), jnp.arange(1.0, 301)[:, None]
     no = jnp.zeros(300, bool)
