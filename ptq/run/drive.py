@@ -64,7 +64,7 @@ def drive(
             rollouts_per_call = _next_call_size(program, rollouts, time.monotonic() - began)
             hooks.before_logging(state, traces, ledger.step + rollouts * program.rollout_steps)
             ledger.record(traces)
-            hooks.after_logging(state)
+            hooks.after_logging(state, signals)
 
             now = time.monotonic()
             ledger.seconds["training"] += now - last_call_at - (hooks.seconds - hook_seconds_before)

@@ -1,13 +1,12 @@
 """Evaluations of the agent on every task while it trains, which go to `evaluations.csv`."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from ptq._core.checks import as_size
 from ptq._core.errors import ArgumentError
@@ -20,8 +19,8 @@ from ptq.envs.base import AbstractEnvironment
 from ptq.envs.holding import still_drifts
 from ptq.envs.statistics import evaluating
 from ptq.run.evaluate import as_played, evaluation_key
+from ptq.run.first_episodes import first_episodes
 from ptq.run.logs import cells_of
-from ptq.run.loop import initial_state, rollout
 from ptq.run.options import Options
 from ptq.run.program import Program, Start
 from ptq.store.format import NO_TASK
@@ -30,14 +29,6 @@ _STEPS_IF_EPISODIC = 100_000  # The longest episode of Craftax, and more than an
 _STEPS_IF_ENDLESS = 1000
 
 _without_transient = eqx.filter_jit(without_transient)
-
-
-class _Episodes(NamedTuple):
-    """The first episode of each environment, as far as it has come."""
-
-    returns: Float[Array, " envs"]
-    lengths: Int[Array, " envs"]
-    ended: Bool[Array, " envs"]
 
 
 class Evaluator:
@@ -116,9 +107,17 @@ class Evaluator:
         return self.next_step(step - self._rollout_steps) == step
 
     def rows(
-        self, agents: Sequence[AbstractAgent], step: int, tasks: Sequence[Sequence[int]]
+        self,
+        agents: Sequence[AbstractAgent],
+        step: int,
+        tasks: Sequence[Sequence[int]],
+        should_stop: Callable[[], bool] = lambda: False,
     ) -> Iterator[list[Any]]:
-        """A row for each seed and task. `tasks` holds each seed's task in training, if logged."""
+        """A row for each seed and task. `tasks` holds each seed's task in training, if logged.
+
+        Raises:
+            Abandoned: `should_stop` has returned true.
+        """
         for seed, agent, start, logged in zip(
             self._seeds, agents, self._starts, tasks, strict=True
         ):
@@ -128,9 +127,9 @@ class Evaluator:
             held = start.env.held_tasks()
             for number in self._numbers:
                 key = jax.random.fold_in(evaluation_key(seed), number)
-                figures = self._test(whole, held[number], key, step)
+                figures = self._test(whole, held[number], key, step, should_stop)
                 if alone is not None:
-                    figures.append(self._test(alone, held[number], key, step)[0])
+                    figures.append(self._test(alone, held[number], key, step, should_stop)[0])
                 yield [seed, step, training, number, *cells_of(np.array(figures))]
 
     def _as_played(self, agent: AbstractAgent) -> AbstractAgent:
@@ -148,48 +147,19 @@ class Evaluator:
         return played
 
     def _test(
-        self, agent: AbstractAgent, env: AbstractEnvironment, key: PRNGKeyArray, step: int
+        self,
+        agent: AbstractAgent,
+        env: AbstractEnvironment,
+        key: PRNGKeyArray,
+        step: int,
+        should_stop: Callable[[], bool],
     ) -> list[float]:
         """The mean return, or reward if the task never ends, the mean length, and the share cut."""
         # At step 0, training has gathered no statistics yet, and that is no fault.
         with evaluating(env, untrained=step == 0):
-            played = jax.device_get(_play(agent, env, key, self._episodes, self._steps))
+            played = first_episodes(
+                agent, env, key, episodes=self._episodes, steps=self._steps, should_stop=should_stop
+            )
         scores = played.returns if env.episodic else played.returns / played.lengths
         columns = (scores, played.lengths, ~played.ended)
         return [float(np.mean(column, dtype=np.float64)) for column in columns]
-
-
-@eqx.filter_jit
-def _play(
-    agent: AbstractAgent, env: AbstractEnvironment, key: PRNGKeyArray, episodes: int, steps: int
-) -> _Episodes:
-    """So many episodes side by side, each until it ends or has taken `steps`."""
-    arrays, static = eqx.partition(initial_state(agent, env, episodes, key), eqx.is_array)
-
-    def goes_on(carry: tuple[Any, _Episodes]) -> Bool[Array, ""]:
-        _, played = carry
-        return (~played.ended & (played.lengths < steps)).any()
-
-    def play_on(carry: tuple[Any, _Episodes]) -> tuple[Any, _Episodes]:
-        arrays, played = carry
-        state, trace = rollout(eqx.combine(arrays, static), env)
-        done = trace["done"]  # [period, envs]
-        ended_before = played.ended | (done.cumsum(axis=0) > done)
-        within_limit = played.lengths + jnp.arange(len(done))[:, None] < steps
-        counted = within_limit & ~ended_before
-        count = counted.sum(axis=0, dtype=jnp.int32)
-        latest_returns = trace["returns"][count - 1, jnp.arange(episodes)]
-        played = _Episodes(
-            returns=jnp.where(count > 0, latest_returns, played.returns),
-            lengths=played.lengths + count,
-            ended=played.ended | (done & counted).any(axis=0),
-        )
-        return eqx.filter(state, eqx.is_array), played
-
-    nothing = _Episodes(
-        returns=jnp.zeros(episodes, jnp.float32),
-        lengths=jnp.zeros(episodes, jnp.int32),
-        ended=jnp.zeros(episodes, bool),
-    )
-    _, played = jax.lax.while_loop(goes_on, play_on, (arrays, nothing))
-    return played

@@ -9,6 +9,7 @@ from ptq._core.arrays import Arrays
 from ptq._core.errors import RunError
 from ptq.agents.base import AbstractAgent
 from ptq.run.callbacks import Callbacks
+from ptq.run.first_episodes import Abandoned
 from ptq.run.ledger import Ledger
 from ptq.run.loop import Trace
 from ptq.run.plan import Plan
@@ -54,7 +55,9 @@ class Hooks:
             return
         if not hosts.lead(lambda: ledger.logs.has_evaluations):
             hosts.lead(lambda: ledger.begin_evaluations(evaluator.header))
-        if hosts.lead(ledger.logs.last_evaluation) is None:
+        last = hosts.lead(ledger.logs.last_evaluation)
+        was_abandoned = last != ledger.step and evaluator.is_due(ledger.step)
+        if last is None or was_abandoned:
             self._evaluate(state)
 
     def before_call(self, state: Arrays) -> None:
@@ -77,10 +80,11 @@ class Hooks:
             with self._timed():
                 self._call(callbacks, state, step)
 
-    def after_logging(self, state: Arrays) -> None:
+    def after_logging(self, state: Arrays, signals: Sequence[int]) -> None:
+        """Evaluate if it is due. A signal in `signals` leaves that to the resumed run."""
         if self._plan.evaluator is not None and self._plan.evaluator.is_due(self._ledger.step):
             with self._timed():
-                self._evaluate(state)
+                self._evaluate(state, signals)
 
     def end(self, state: Arrays) -> None:
         """The last evaluation. Like the last row of metrics, it is in no checkpoint."""
@@ -112,11 +116,15 @@ class Hooks:
 
         self._ledger.stopped = hosts.lead(call)
 
-    def _evaluate(self, state: Arrays) -> None:
+    def _evaluate(self, state: Arrays, signals: Sequence[int] = ()) -> None:
         evaluator = self._plan.evaluator
         assert evaluator is not None
         agents = self._plan.program.agents(state)
         logs = self._ledger.logs
-        hosts.lead(
-            lambda: logs.append_evaluations(evaluator.rows(agents, self._ledger.step, logs.tasks))
-        )
+
+        def evaluate() -> None:
+            rows = evaluator.rows(agents, self._ledger.step, logs.tasks, lambda: bool(signals))
+            with contextlib.suppress(Abandoned):
+                logs.append_evaluations(rows)
+
+        hosts.lead(evaluate)

@@ -49,8 +49,7 @@ class _StepOutput(NamedTuple):
     info: dict[str, Shaped[Array, "*period envs"]]
 
 
-@eqx.filter_jit
-def initial_state(
+def make_initial_state(
     agent: AbstractAgent, env: AbstractEnvironment, num_envs: int, key: PRNGKeyArray
 ) -> RunState:
     """The state before the first step: fresh environments, and an agent that has seen them."""
@@ -71,6 +70,9 @@ def initial_state(
         key=key,
     )
     return strongly_typed(state)
+
+
+initial_state = eqx.filter_jit(make_initial_state)
 
 
 def rollout(

@@ -1,15 +1,18 @@
 """Tests on every task during training, and callbacks."""
 
 import json
+import signal
 import types
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import ptq
-from ptq.agents.evaluated import without_transient
+from ptq.agents.evaluated import for_evaluation, without_transient
+from ptq.run import first_episodes
 from ptq.run.evaluations import Evaluator
 from ptq.run.probes import effective_rank
 from ptq.run.program import Program, Start
@@ -60,6 +63,35 @@ def test_a_run_in_pieces_has_the_same_logs(watched, tmp_path):
     for steps in (112, 200, 480):
         train(tmp_path, steps, eval_every=80, callbacks=[transient_total], resume=True)
     assert logs(tmp_path) == logs(watched.out)
+
+
+@pytest.mark.parametrize("when", [160, 480])
+def test_a_signal_gives_up_an_evaluation_and_the_resumed_run_repeats_it(when, watched, tmp_path):
+    def terminate(step, agent):
+        if step == when:
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(SystemExit, match="143"):
+        train(tmp_path, eval_every=80, callbacks=[transient_total, terminate])
+    assert rows(tmp_path / "evaluations.csv")[-1]["step"] == when - 80
+    train(tmp_path, eval_every=80, callbacks=[transient_total], resume=True)
+    assert logs(tmp_path) == logs(watched.out)
+
+
+def test_long_episodes_take_many_calls_which_do_not_copy_the_replay():
+    env = Probe([[0, 0], [0, 0]], jnp.ones((2, 2)), 5000)
+    agent = for_evaluation(ptq.continual_agent(env, key=KEY, replay_capacity=5000), "frozen", None)
+    calls = []
+    played = first_episodes.first_episodes(
+        agent, env, KEY, episodes=2, steps=4000, should_stop=lambda: calls.append(1) or False
+    )
+    assert len(calls) > 2 and played.returns.tolist() == [4000, 4000] and not played.ended.any()
+
+    started = first_episodes._start(agent, env, 2, KEY)
+    later, _ = first_episodes._play_on(
+        ptq.replace(started, agent=eqx.combine(started.agent, agent)), played, env, 4000
+    )
+    assert max(array.size for array in jax.tree.leaves((started, later))) < 5000
 
 
 def test_every_task_is_tested_at_steps_that_do_not_drift(tmp_path):
