@@ -44,9 +44,20 @@ class GridMoments(eqx.Module):
         grid, extras = jnp.split(obs, [rows * columns * channels])
         if self.groups is not None:
             extras = obs[np.array(self.groups)].mean(axis=1) if self.groups else extras[:0]
-        by_row, by_column = np.meshgrid(
-            np.linspace(-1, 1, rows), np.linspace(-1, 1, columns), indexing="ij"
-        )
-        weights = np.stack([np.ones((rows, columns)), by_row, by_column]).astype(np.float32)
-        moments = weights.reshape(3, rows * columns) @ grid.reshape(rows * columns, channels)
-        return jnp.concatenate([moments.ravel(), extras])
+        # The rows are added one by one, which XLA fuses into a single pass. For a matrix product or
+        # a reduction over them, it would transpose a batch of whole grids.
+        totals = row_moments = jnp.zeros(columns * channels, jnp.float32)
+        for coordinate, row in zip(
+            _coordinates(rows), grid.reshape(rows, columns * channels), strict=True
+        ):
+            totals = totals + row
+            row_moments = row_moments + coordinate * row
+        totals = totals.reshape(columns, channels)
+        row_moments = row_moments.reshape(columns, channels)
+        ones = np.ones(columns, np.float32)
+        moments = (ones @ totals, ones @ row_moments, _coordinates(columns) @ totals)
+        return jnp.concatenate([*moments, extras])
+
+
+def _coordinates(cells: int) -> Float[np.ndarray, " cells"]:
+    return np.linspace(-1, 1, cells, dtype=np.float32)
