@@ -139,6 +139,25 @@ def bare(config: Config) -> Runner:
     return repeated(rollout, env.reset_batch(config.num_envs, jax.random.key(0)))
 
 
+def memory_bound(config: Config) -> Runner:
+    """Only the memory traffic that a rollout of PTQ-Memory needs, as the simplest passes.
+
+    Acting reads the weights once for each step of the batch. A gradient step reads them in its
+    forward and backward passes, and then reads and writes them and RAdam's two moments.
+    """
+    agent, _ = build(config, jax.random.key(0))
+    assert isinstance(agent, ptq.PTQ)
+    weights = sum(array.size for array in jax.tree.leaves(agent.permanent))
+    traffic = weights * (config.period + 8 * config.minibatches)
+    # An array as large as the weights and their moments, so that the caches help as much.
+    passes = max(1, round(traffic / (2 * 3 * weights)))
+
+    def rollout(array: jax.Array, _: jax.Array) -> jax.Array:
+        return jax.lax.fori_loop(0, passes, lambda _, array: array + 1, array)
+
+    return repeated(rollout, jnp.zeros(traffic // (2 * passes), jnp.float32))
+
+
 def own_step(config: Config) -> Runner:
     """ptq's step of one environment."""
     env = ptq.envs.make(config.env)

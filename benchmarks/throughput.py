@@ -18,6 +18,7 @@ from contenders import (
     bare,
     literal,
     measure,
+    memory_bound,
     ours,
     own_step,
     package_step,
@@ -30,6 +31,7 @@ from ptq.recipes.craftax_online import Config
 RATIOS = {
     "small_vs_literal": Ratio("memory", "literal", target=25),
     "paper_vs_literal": Ratio("memory_paper", "literal_paper", target=7),
+    "paper_vs_bound": Ratio("memory_paper", "bound_paper", target=0.7),
     "memory_vs_pqn": Ratio("memory", "pqn", target=0.85),
     "large_vs_small_table": Ratio("memory_65536_bins", "memory", target=0.8),
     "pqn_vs_peer": Ratio("pqn", "rejax_pqn", target=2),
@@ -71,6 +73,7 @@ def main(flags: Flags) -> None:
         "literal": Contender(literal, small),
         "memory_paper": Contender(ours, paper),
         "literal_paper": Contender(literal, paper),
+        "bound_paper": Contender(memory_bound, paper),
     }
     if importlib.util.find_spec("rejax"):
         contenders["rejax_pqn"] = Contender(rejax_pqn, small)
