@@ -16,8 +16,15 @@ import tyro
 MOST_WINDOWS = 150
 
 
-def collect(study: Path, runs: Path, /) -> None:
-    """Write the results of the STUDY file, whose runs are in the folder RUNS."""
+def collect(study: Path, runs: Path, /, add: bool = False) -> None:
+    """Write the results of the STUDY file, whose runs are in the folder RUNS.
+
+    Args:
+        study: The study's file.
+        runs: The study's folder.
+        add: Keep the rows of the methods and seeds that RUNS lacks, as when a study is shared
+            between machines.
+    """
     # The study's report has them, or else the one run of an experiment that compares its methods.
     (found,) = [*runs.glob("report/seeds.csv")] or [*runs.glob("*/seed-*/seeds.csv")]
     seeds = pd.read_csv(found)
@@ -25,6 +32,9 @@ def collect(study: Path, runs: Path, /) -> None:
 
     for name, table in (("seeds", seeds.dropna(axis=1, how="all")), ("curves", _wide(curves))):
         path = study.with_suffix(f".{name}.csv")
+        if add and path.exists():
+            together = pd.concat([pd.read_csv(path), table])
+            table = together.drop_duplicates(["label", "seed"], keep="last")
         table.to_csv(path, index=False, float_format="%.5g", lineterminator="\n")
         print(path)
 

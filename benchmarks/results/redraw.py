@@ -13,6 +13,7 @@ method, whose paired difference in the first column's figure it then adds.
 
 `<!-- gaps: studies = {Pendulum = "suite/pendulum"}, methods = [LOW, AGENT, HIGH] -->` has a row of
 mean lifetime returns for each study, with the share of the gap from LOW to HIGH that AGENT closes.
+`<!-- leads: studies = {...}, columns = {Title = [AGENT, RIVAL]} -->` has their paired differences.
 
 `<!-- include: file = "recipes/examples/paper.py" -->` copies a file in, and `<!-- names: -->`
 lists the names that a page of the reference documents.
@@ -39,7 +40,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = ("README.md", "docs/**/*.md")
 
 _BLOCK = re.compile(
-    r"(<!-- (table|gaps|plot|include|names):(.*?) -->\n).*?(<!-- end -->)", re.DOTALL
+    r"(<!-- (table|gaps|leads|plot|include|names):(.*?) -->\n).*?(<!-- end -->)", re.DOTALL
 )
 _DRAWN_FROM = "Drawn from"  # The entry of a PNG's text that holds the digest of its data.
 
@@ -76,6 +77,8 @@ def redrawn(page: Path) -> str:
             body = _table(options)
         elif match[2] == "gaps":
             body = _gaps(options)
+        elif match[2] == "leads":
+            body = _leads(options)
         elif match[2] == "include":
             body = _listing(options["file"])
         elif match[2] == "names":
@@ -179,15 +182,39 @@ def _gaps(options: dict[str, Any]) -> str:
     header = ["Task", *methods, "Gain, paired by seed", "Gap closed"]
     lines = [header, ["---"] * len(header)]
     for task, study in options["studies"].items():
-        seeds = _read({"study": study}, "seeds")
-        returns = seeds.pivot(index="seed", columns="label", values="lifetime_return")[methods]
+        returns, digits = _lifetime_returns(study)
         low, agent, high = (returns[method] for method in methods)
-        digits = max(0, 2 - int(np.log10(max(abs(agent.mean()), 1))))
         gain = ptq.analysis.difference_interval(agent, low, "mean", paired=True)
         means = [ptq.analysis.aggregate_interval(runs, "mean") for runs in (low, agent, high)]
         share = (agent - low).mean() / (high - low).mean()
         lines.append([task, *(_cell(each, digits, "") for each in (*means, gain)), f"{share:.0%}"])
     return _markdown(lines)
+
+
+def _leads(options: dict[str, Any]) -> str:
+    header = ["Task", *options["columns"]]
+    lines = [header, ["---"] * len(header)]
+    for task, study in options["studies"].items():
+        returns, digits = _lifetime_returns(study)
+        cells = [task]
+        for agent, rival in options["columns"].values():
+            if rival not in returns:
+                cells.append("not run")
+                continue
+            lead = ptq.analysis.difference_interval(
+                returns[agent], returns[rival], "mean", paired=True
+            )
+            cells.append(_cell(lead, digits, ""))
+        lines.append(cells)
+    return _markdown(lines)
+
+
+def _lifetime_returns(study: str) -> tuple[Any, int]:
+    """A row for each seed and a column for each method, and the decimals that suit them."""
+    seeds = _read({"study": study}, "seeds")
+    size = max(seeds["lifetime_return"].abs().mean(), 1)
+    returns = seeds.pivot(index="seed", columns="label", values="lifetime_return")
+    return returns, max(0, 2 - int(np.log10(size)))
 
 
 def _markdown(lines: list[list[str]]) -> str:

@@ -32,3 +32,21 @@ def test_a_change_of_the_data_shows(tmp_path, monkeypatch):
     assert plot.is_current
     (folder / "a.curves.csv").write_text("label,seed,step 5,step 15\nA,0,1,3\n")
     assert not plot.is_current
+
+
+def test_gaps_and_leads_by_hand(tmp_path, monkeypatch):
+    monkeypatch.setattr(redraw, "ROOT", tmp_path)
+    folder = tmp_path / "recipes/studies"
+    folder.mkdir(parents=True)
+    returns = {"Low": (0, 1, 2), "Agent": (1, 3, 5), "High": (8, 9, 10)}
+    lines = [f"{name},{seed},{x}" for name, row in returns.items() for seed, x in enumerate(row)]
+    (folder / "a.seeds.csv").write_text("\n".join(["label,seed,lifetime_return", *lines]))
+    page = tmp_path / "README.md"
+    page.write_text(
+        '<!-- gaps: studies = {A = "a"}, methods = ["Low", "Agent", "High"] -->\n<!-- end -->\n'
+        '<!-- leads: studies = {A = "a"}, columns = {X = ["Agent", "Low"], Y = ["Agent", "B"]} -->'
+        "\n<!-- end -->\n"
+    )
+    text = redraw.redrawn(page)
+    assert "| 2.00 (−0.48 to 4.48) | 25% |" in text
+    assert "| A | 2.00 (−0.48 to 4.48) | not run |" in text
