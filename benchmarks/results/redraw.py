@@ -186,8 +186,9 @@ def _gaps(options: dict[str, Any]) -> str:
         low, agent, high = (returns[method] for method in methods)
         gain = ptq.analysis.difference_interval(agent, low, "mean", paired=True)
         means = [ptq.analysis.aggregate_interval(runs, "mean") for runs in (low, agent, high)]
-        share = (agent - low).mean() / (high - low).mean()
-        lines.append([task, *(_cell(each, digits, "") for each in (*means, gain)), f"{share:.0%}"])
+        gap = (high - low).mean()
+        share = f"{gain.mean / gap:.0%}" if gap > 0 else "no gap"
+        lines.append([task, *(_cell(each, digits, "") for each in (*means, gain)), share])
     return _markdown(lines)
 
 
