@@ -43,7 +43,8 @@ def test_every_agent_takes_a_task_with_continuous_actions(agent):
     change = "--change g,offset,actions --values 10,5 --told-regime"
     capacity = "--replay-capacity 256 --consolidate-every 64"
     learner, env = built(f"--env Pendulum-v1 {change} --agent {agent} {TINY} {capacity}")
-    assert learner.continuous == env.continuous == (agent in ("gem", "td3", "n-step-td3"))
+    is_actor_critic = agent in ("contextual", "gem", "td3", "n-step-td3")
+    assert learner.continuous == env.continuous == is_actor_critic
     assert traces(learner, env)
 
 
