@@ -225,16 +225,17 @@ def _require_unit_rate(transformation: optax.GradientTransformation, parameters:
         return
     gradient = 1 / math.sqrt(num_arrays)
 
-    @jax.jit
-    def first_step_size() -> Array:
-        tiny = jax.tree.map(lambda leaf: jnp.ones((1,) * leaf.ndim, leaf.dtype), parameters)
+    @eqx.filter_jit
+    def first_step_size(state: optax.OptState, tiny: Any) -> Array:
         gradients = jax.tree.map(lambda leaf: gradient * leaf, tiny)
-        updates, _ = transformation.update(gradients, transformation.init(tiny), tiny)
+        updates, _ = transformation.update(gradients, state, tiny)
         return jnp.stack([jnp.abs(update).max() for update in jax.tree.leaves(updates)]).max()
 
-    # The answer is needed now, even if the agent is being built under `jit` or `vmap`.
+    # The answer is needed now, even if the agent is being built under `jit` or `vmap`. Only
+    # what depends on an argument is then compiled as a whole, and not one operation at a time.
     with jax.ensure_compile_time_eval():
-        size = first_step_size()
+        tiny = jax.tree.map(lambda leaf: jnp.ones((1,) * leaf.ndim, leaf.dtype), parameters)
+        size = first_step_size(transformation.init(tiny), tiny)
     # If it is traced all the same, then the transformation holds a rate that is being swept.
     if _is_traced(size) or size.item() < 0.9 * gradient:
         raise ConfigError(

@@ -16,6 +16,7 @@ from ptq._core.kernel import one_kernel
 from ptq._core.trees import strongly_typed
 from ptq._core.unroll import unrolled
 from ptq.envs.base import AbstractEnvironment, Outcome
+from ptq.envs.craftax.importing import drawing_postponed
 from ptq.envs.craftax.layouts import CLASSIC_LAYOUT, FULL_LAYOUT
 from ptq.envs.craftax.shortcuts import step_with_shortcuts
 from ptq.features.layout import Layout
@@ -147,7 +148,7 @@ class Craftax(_AbstractCraftax):
 def _load(package: str) -> Any:
     name = "Craftax-Symbolic-v1" if package == "craftax" else "Craftax-Classic-Symbolic-v1"
     # Importing Craftax is slow and builds arrays, which must not become tracers of a caller's jit.
-    with jax.ensure_compile_time_eval():
+    with jax.ensure_compile_time_eval(), drawing_postponed():
         from craftax.craftax_env import make_craftax_env_from_name
 
         return make_craftax_env_from_name(name, auto_reset=False)
