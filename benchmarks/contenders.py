@@ -155,7 +155,9 @@ def memory_bound(config: Config) -> Runner:
     def rollout(array: jax.Array, _: jax.Array) -> jax.Array:
         return jax.lax.fori_loop(0, passes, lambda _, array: array + 1, array)
 
-    return repeated(rollout, jnp.zeros(traffic // (2 * passes), jnp.float32))
+    # XLA's pass over a flat array of an odd length is several times slower than memory.
+    rows = traffic // (2 * passes * config.width)
+    return repeated(rollout, jnp.zeros((rows, config.width), jnp.float32))
 
 
 def own_step(config: Config) -> Runner:
