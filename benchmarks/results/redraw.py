@@ -14,6 +14,8 @@ method, whose paired difference in the first column's figure it then adds.
 `<!-- gaps: studies = {Pendulum = "suite/pendulum"}, methods = [LOW, AGENT, HIGH] -->` has a row of
 mean lifetime returns for each study, with the share of the gap from LOW to HIGH that AGENT closes.
 `<!-- leads: studies = {...}, columns = {Title = [AGENT, RIVAL]} -->` has their paired differences.
+`<!-- records: methods = [LOW, AGENT], studies = {Title = [STUDY, FIGURE, PUBLISHED]} -->` has the
+means of each study's own figure, beside a published value.
 
 `<!-- include: file = "recipes/examples/paper.py" -->` copies a file in, and `<!-- names: -->`
 lists the names that a page of the reference documents.
@@ -40,7 +42,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = ("README.md", "docs/**/*.md")
 
 _BLOCK = re.compile(
-    r"(<!-- (table|gaps|leads|plot|include|names):(.*?) -->\n).*?(<!-- end -->)", re.DOTALL
+    r"(<!-- (table|gaps|leads|records|plot|include|names):(.*?) -->\n).*?(<!-- end -->)", re.DOTALL
 )
 _DRAWN_FROM = "Drawn from"  # The entry of a PNG's text that holds the digest of its data.
 
@@ -79,6 +81,8 @@ def redrawn(page: Path) -> str:
             body = _gaps(options)
         elif match[2] == "leads":
             body = _leads(options)
+        elif match[2] == "records":
+            body = _records(options)
         elif match[2] == "include":
             body = _listing(options["file"])
         elif match[2] == "names":
@@ -182,7 +186,7 @@ def _gaps(options: dict[str, Any]) -> str:
     header = ["Task", *methods, "Gain, paired by seed", "Gap closed"]
     lines = [header, ["---"] * len(header)]
     for task, study in options["studies"].items():
-        returns, digits = _lifetime_returns(study)
+        returns, digits = _by_seed(study, "lifetime_return")
         low, agent, high = (returns[method] for method in methods)
         gain = ptq.analysis.difference_interval(agent, low, "mean", paired=True)
         means = [ptq.analysis.aggregate_interval(runs, "mean") for runs in (low, agent, high)]
@@ -196,7 +200,7 @@ def _leads(options: dict[str, Any]) -> str:
     header = ["Task", *options["columns"]]
     lines = [header, ["---"] * len(header)]
     for task, study in options["studies"].items():
-        returns, digits = _lifetime_returns(study)
+        returns, digits = _by_seed(study, "lifetime_return")
         cells = [task]
         for agent, rival in options["columns"].values():
             if rival not in returns:
@@ -210,12 +214,25 @@ def _leads(options: dict[str, Any]) -> str:
     return _markdown(lines)
 
 
-def _lifetime_returns(study: str) -> tuple[Any, int]:
+def _records(options: dict[str, Any]) -> str:
+    methods = options["methods"]
+    header = ["Benchmark", "Best published", *methods, "Gain, paired by seed"]
+    lines = [header, ["---"] * len(header)]
+    for benchmark, (study, figure, published) in options["studies"].items():
+        scores, digits = _by_seed(study, figure)
+        low, agent = (scores[method] for method in methods)
+        gain = ptq.analysis.difference_interval(agent, low, "mean", paired=True)
+        means = [ptq.analysis.aggregate_interval(runs, "mean") for runs in (low, agent)]
+        lines.append([benchmark, published, *(_cell(each, digits, "") for each in (*means, gain))])
+    return _markdown(lines)
+
+
+def _by_seed(study: str, figure: str) -> tuple[Any, int]:
     """A row for each seed and a column for each method, and the decimals that suit them."""
     seeds = _read({"study": study}, "seeds")
-    size = max(seeds["lifetime_return"].abs().mean(), 1)
-    returns = seeds.pivot(index="seed", columns="label", values="lifetime_return")
-    return returns, max(0, 2 - int(np.log10(size)))
+    size = max(seeds[figure].abs().mean(), 1)
+    values = seeds.pivot(index="seed", columns="label", values=figure)
+    return values, max(0, 2 - int(np.log10(size)))
 
 
 def _markdown(lines: list[list[str]]) -> str:

@@ -50,3 +50,19 @@ def test_gaps_and_leads_by_hand(tmp_path, monkeypatch):
     text = redraw.redrawn(page)
     assert "| 2.00 (−0.48 to 4.48) | 25% |" in text
     assert "| A | 2.00 (−0.48 to 4.48) | not run |" in text
+
+
+def test_records_use_each_studys_own_figure(tmp_path, monkeypatch):
+    monkeypatch.setattr(redraw, "ROOT", tmp_path)
+    folder = tmp_path / "recipes/studies"
+    folder.mkdir(parents=True)
+    scores = {"Low": (0, 1, 2), "Agent": (1, 3, 5)}
+    lines = [f"{name},{seed},9,{x}" for name, row in scores.items() for seed, x in enumerate(row)]
+    (folder / "a.seeds.csv").write_text("\n".join(["label,seed,lifetime_return,own", *lines]))
+    page = tmp_path / "README.md"
+    page.write_text(
+        '<!-- records: methods = ["Low", "Agent"], studies = {A = ["a", "own", "about 4"]} -->\n'
+        "<!-- end -->\n"
+    )
+    row = "| A | about 4 | 1.00 (−1.48 to 3.48) | 3.00 (−1.97 to 7.97) | 2.00 (−0.48 to 4.48) |"
+    assert row in redraw.redrawn(page)
