@@ -188,11 +188,9 @@ def _gaps(options: dict[str, Any]) -> str:
     for task, study in options["studies"].items():
         returns, digits = _by_seed(study, "lifetime_return")
         low, agent, high = (returns[method] for method in methods)
-        gain = ptq.analysis.difference_interval(agent, low, "mean", paired=True)
-        means = [ptq.analysis.aggregate_interval(runs, "mean") for runs in (low, agent, high)]
         gap = (high - low).mean()
-        share = f"{gain.mean / gap:.0%}" if gap > 0 else "no gap"
-        lines.append([task, *(_cell(each, digits, "") for each in (*means, gain)), share])
+        share = f"{(agent - low).mean() / gap:.0%}" if gap > 0 else "no gap"
+        lines.append([task, *_means_and_gain(returns, methods, digits), share])
     return _markdown(lines)
 
 
@@ -220,11 +218,16 @@ def _records(options: dict[str, Any]) -> str:
     lines = [header, ["---"] * len(header)]
     for benchmark, (study, figure, published) in options["studies"].items():
         scores, digits = _by_seed(study, figure)
-        low, agent = (scores[method] for method in methods)
-        gain = ptq.analysis.difference_interval(agent, low, "mean", paired=True)
-        means = [ptq.analysis.aggregate_interval(runs, "mean") for runs in (low, agent)]
-        lines.append([benchmark, published, *(_cell(each, digits, "") for each in (*means, gain))])
+        lines.append([benchmark, published, *_means_and_gain(scores, methods, digits)])
     return _markdown(lines)
+
+
+def _means_and_gain(scores: Any, methods: list[str], digits: int) -> list[str]:
+    """A cell for each method's mean, and one for the second's paired gain over the first."""
+    runs = [scores[method] for method in methods]
+    means = [ptq.analysis.aggregate_interval(each, "mean") for each in runs]
+    gain = ptq.analysis.difference_interval(runs[1], runs[0], "mean", paired=True)
+    return [_cell(each, digits, "") for each in (*means, gain)]
 
 
 def _by_seed(study: str, figure: str) -> tuple[Any, int]:

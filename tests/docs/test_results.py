@@ -7,6 +7,15 @@ from benchmarks.results import redraw
 REMEDY = "run python benchmarks/results/redraw.py"
 
 
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The empty folder of studies of a project in `tmp_path`, which `redraw` then reads."""
+    monkeypatch.setattr(redraw, "ROOT", tmp_path)
+    studies = tmp_path / "recipes/studies"
+    studies.mkdir(parents=True)
+    return studies
+
+
 @pytest.mark.parametrize(
     "page", redraw.pages(), ids=lambda page: str(page.relative_to(redraw.ROOT))
 )
@@ -15,10 +24,7 @@ def test_a_page_agrees_with_the_data(page):
     assert [plot.path for plot in redraw.plots(page) if not plot.is_current] == [], REMEDY
 
 
-def test_a_change_of_the_data_shows(tmp_path, monkeypatch):
-    monkeypatch.setattr(redraw, "ROOT", tmp_path)
-    folder = tmp_path / "recipes/studies"
-    folder.mkdir(parents=True)
+def test_a_change_of_the_data_shows(tmp_path, folder):
     (folder / "a.seeds.csv").write_text("label,seed,score\nA,0,1\nA,1,2\nA,2,3\n")
     (folder / "a.curves.csv").write_text("label,seed,step 5,step 15\nA,0,1,2\n")
     page = tmp_path / "README.md"
@@ -34,10 +40,7 @@ def test_a_change_of_the_data_shows(tmp_path, monkeypatch):
     assert not plot.is_current
 
 
-def test_gaps_and_leads_by_hand(tmp_path, monkeypatch):
-    monkeypatch.setattr(redraw, "ROOT", tmp_path)
-    folder = tmp_path / "recipes/studies"
-    folder.mkdir(parents=True)
+def test_gaps_and_leads_by_hand(tmp_path, folder):
     returns = {"Low": (0, 1, 2), "Agent": (1, 3, 5), "High": (8, 9, 10)}
     lines = [f"{name},{seed},{x}" for name, row in returns.items() for seed, x in enumerate(row)]
     (folder / "a.seeds.csv").write_text("\n".join(["label,seed,lifetime_return", *lines]))
@@ -52,10 +55,7 @@ def test_gaps_and_leads_by_hand(tmp_path, monkeypatch):
     assert "| A | 2.00 (−0.48 to 4.48) | not run |" in text
 
 
-def test_records_use_each_studys_own_figure(tmp_path, monkeypatch):
-    monkeypatch.setattr(redraw, "ROOT", tmp_path)
-    folder = tmp_path / "recipes/studies"
-    folder.mkdir(parents=True)
+def test_records_use_each_studys_own_figure(tmp_path, folder):
     scores = {"Low": (0, 1, 2), "Agent": (1, 3, 5)}
     lines = [f"{name},{seed},9,{x}" for name, row in scores.items() for seed, x in enumerate(row)]
     (folder / "a.seeds.csv").write_text("\n".join(["label,seed,lifetime_return,own", *lines]))
