@@ -110,6 +110,7 @@ from .permanent.norm import (
     CumulativeNorm as CumulativeNorm,
     RunningNorm as RunningNorm,
 )
+from .permanent.predictive import Predictive as Predictive
 from .permanent.recurrent import PermanentGRU as PermanentGRU, PermanentRTU as PermanentRTU
 from .permanent.zero import ZeroPermanent as ZeroPermanent
 from .rules.augmentation import (

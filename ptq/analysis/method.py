@@ -56,6 +56,7 @@ _ADDED_CLASSES = {
     "PermanentRTU": "a recurrent network",
     "PermanentWindows": "learned pooling windows",
     "Duelling": "a duelling network",
+    "Predictive": "an auxiliary loss",
     "Softmax": "softmax exploration",
     "Curious": "directed exploration",
     "Restless": "directed exploration",

@@ -46,8 +46,12 @@ class AgentConfig(BaselineFlags, LearnerConfig):
         if self.ablate and not self.agent_uses("ablate"):
             users = [name for name, spec in self.agent_specs().items() if spec.uses("ablate")]
             raise ConfigError(f"--ablate is for {', '.join(users)}, not {self.agent}")
-        if self.duelling is not None and self.regularizer not in PENALTIES:
-            raise ConfigError(f"--duelling cannot be used with {self.regularizer}")
+        for flag, value in (
+            ("--duelling", self.duelling),
+            ("--auxiliary-weight", self.auxiliary_weight),
+        ):
+            if value is not None and self.regularizer not in PENALTIES:
+                raise ConfigError(f"{flag} cannot be used with {self.regularizer}")
         if self.optimizer == "muon" and self.replaces_units:
             raise ConfigError("continual-backprop cannot reset the state of --optimizer muon")
         if self.needs_boundaries and not self.announces_switches:

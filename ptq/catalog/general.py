@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import ptq
 from ptq._core.deferred import PRNGKeyArray
 from ptq.catalog.bonuses import BonusFlags, make_landmarks, make_novelty, make_rarity
@@ -39,7 +41,7 @@ def build_general(
     )
 
     # The bonuses and the landmarks act on the values after the grid, if there are any.
-    extensions = {}
+    extensions: dict[str, Any] = {"watched": journal.bins_by_value}
     if is_image or given.layout.extras:
         extensions["bonuses"] = make_rarity(c, journal.milestones)
         extensions["landmarks"] = make_landmarks(c, journal.milestones)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
@@ -30,7 +31,15 @@ from ptq.cli.numbers import Bounds, Count, Fraction, Rate
 
 Q_NETWORK = (*EXPLORATION, *LAYERS, *OPTIMIZER, "duelling", "regularizer")
 _RETURNS = ("q_lambda", "epochs", "cost_weight", "gain_weight", "terminal_cost", "averaging")
-REPLAY_Q = (*Q_NETWORK, *_RETURNS, "gap", "recurrent", "stretches", "replay_capacity")
+REPLAY_Q = (
+    *Q_NETWORK,
+    *_RETURNS,
+    "gap",
+    "recurrent",
+    "auxiliary_weight",
+    "stretches",
+    "replay_capacity",
+)
 _TRANSIENT = ("transient_lr", "decay", "trace_lambda")
 
 
@@ -55,6 +64,11 @@ class PTQFlags(ReplayFlags, TransientFlags, ExplorationFlags):
     )
     """Polyak averaging: the permanent moves this fraction of the way to a trained copy after each
     rollout."""
+    auxiliary_weight: Rate | None = option(
+        None, enables=True, requires="q_lambda", excludes=("recurrent",)
+    )
+    """The weight of an auxiliary loss: the network also predicts which values after the grid its
+    action will raise or lower."""
     cost_weight: Fraction | None = option(None, enables=True, requires="q_lambda")
     """Reward shaping: the weight of each whole unit of a negative reward."""
     gain_weight: Fraction | None = option(None, needs="q_lambda", advanced=True)
@@ -71,6 +85,7 @@ def build_ptq(
     transient: ptq.AbstractTransient | None = None,
     novelty: ptq.Novelty | None = None,
     bonuses: Sequence[ptq.AbstractBonus] = (),
+    watched: Sequence[int | Sequence[int]] | None = None,
     **replay_extensions: Any,
 ) -> ptq.PTQ:
     """The paper's agent, or with `--q-lambda` one that consolidates toward λ-returns.
@@ -79,6 +94,8 @@ def build_ptq(
     """
     network_key, transient_key, regularizer_key = jax.random.split(key, 3)
     permanent = make_permanent(c, task, network_key)
+    if c.auxiliary_weight is not None and c.q_lambda is not None:
+        permanent = _with_auxiliary_loss(permanent, task, watched, c.auxiliary_weight, network_key)
     transient_lr = c.transient_rate
     if transient is None:
         transient, transient_lr = _make_transient(c, task, transient_key)
@@ -114,6 +131,21 @@ def build_ptq(
         exploration=make_exploration(c),
         gap=c.gap,
     )
+
+
+def _with_auxiliary_loss(
+    permanent: Any,
+    task: Task,
+    watched: Sequence[int | Sequence[int]] | None,
+    weight: float,
+    network_key: PRNGKeyArray,
+) -> ptq.Predictive:
+    """By default every value after the grid is watched."""
+    if watched is None:
+        watched = range(math.prod(task.layout.grid_shape), task.layout.size)
+    # No network has split its key this many ways.
+    key = jax.random.fold_in(network_key, 2**16)
+    return ptq.Predictive(permanent, watched, weight, key=key)
 
 
 def _make_transient(

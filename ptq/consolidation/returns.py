@@ -16,9 +16,10 @@ from ptq.consolidation.base import AbstractConsolidation, NotTeaching, Visits, d
 from ptq.consolidation.periodic import DecayOnly
 from ptq.optim.optimizer import Optimizer, as_optimizer, shuffled_minibatches
 from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent
+from ptq.permanent.predictive import Predictive
 from ptq.rules.augmentation import Mirror
 from ptq.rules.bonuses import AbstractBonus
-from ptq.rules.examples import Examples, as_sequences, as_steps, sequence_loss
+from ptq.rules.examples import Examples, as_sequences, as_steps, predictive_loss, sequence_loss
 from ptq.rules.novelty import Novelty
 from ptq.rules.rehearsal import Rehearsal
 from ptq.rules.replay import ReplayBatch, Sequences
@@ -43,6 +44,7 @@ class ReturnConsolidation(AbstractConsolidation):
     knowledge reaches the permanent. They take γ and the gap from the agent, and are then frozen.
 
     A recurrent permanent learns whole sequences, each from the carry that it had while acting.
+    A `Predictive` permanent also learns its auxiliary loss, from the same steps.
 
     Args:
         optimizer: An optax optimiser or a `ptq.Optimizer`.
@@ -188,6 +190,13 @@ class ReturnConsolidation(AbstractConsolidation):
             counted=jnp.ones(rollout.action.shape, bool),
         )
         recurrent = isinstance(permanent, AbstractRecurrentPermanent)
+        loss = sequence_loss if recurrent else regression_loss
+        if isinstance(permanent, Predictive):
+            loss = predictive_loss
+            events = permanent.events(
+                fresh.obs, outcome.reached_obs, outcome.reward, outcome.terminated
+            )
+            fresh = fresh._replace(events=events)
         groups = [self._in_sequences(fresh, rollout) if recurrent else fresh]
 
         rehearsal = self.rehearsal
@@ -214,7 +223,7 @@ class ReturnConsolidation(AbstractConsolidation):
 
         optimizer, taught, fit = self.optimizer.fit(
             permanent if self.learner is None else self.learner,
-            sequence_loss if recurrent else regression_loss,
+            loss,
             self._minibatches(groups, recurrent, order_key),
             steps,
             rollout.task_ended.any(),

@@ -83,6 +83,11 @@ class Journal(AbstractSameActions):
         return range(start, start + self._num_values)
 
     @property
+    def bins_by_value(self) -> tuple[tuple[int, ...], ...]:
+        """For each value after the grid, the features whose mean it is."""
+        return tuple(zip(*(self.bin(number) for number in range(self.bins)), strict=True))
+
+    @property
     def milestones(self) -> range:
         """The entries that say which values after the grid have been above 0."""
         end = self._entries_start + self._num_entries

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from ptq.permanent.predictive import Predictive
 from ptq.rules.targets import squared_error, taken
 
 
@@ -19,6 +20,7 @@ class Examples(NamedTuple):
         counted: The row holds a step.
         first: An episode starts here. `None` unless the permanent is recurrent.
         carry: Each stream's, from before its first row. `None` unless the permanent is recurrent.
+        events: What each step changed. `None` unless the permanent is `Predictive`.
     """
 
     obs: Float[Array, "time streams obs"]
@@ -27,11 +29,14 @@ class Examples(NamedTuple):
     counted: Bool[Array, "time streams"]
     first: Bool[Array, "time streams"] | None = None
     carry: Any = None
+    events: Bool[Array, "time streams events"] | None = None
 
 
 def as_steps(examples: Examples) -> tuple[Array, ...]:
-    """One row for each step, as `regression_loss` takes them."""
-    columns = examples.obs, examples.actions, examples.targets, examples.counted
+    """One row for each step, as `regression_loss` or `predictive_loss` takes them."""
+    columns = [examples.obs, examples.actions, examples.targets, examples.counted]
+    if examples.events is not None:
+        columns.append(examples.events)
     return tuple(jax.lax.collapse(column, 0, 2) for column in columns)
 
 
@@ -49,6 +54,17 @@ def sequence_loss(
     chosen = taken(values, examples.actions)
     targets = jnp.where(examples.counted, examples.targets, chosen)
     return squared_error(network, chosen.ravel(), targets.ravel())
+
+
+def predictive_loss(
+    network: Predictive, minibatch: tuple[Array, ...]
+) -> tuple[Float[Array, ""], tuple[Predictive, dict[str, Float[Array, ""]]]]:
+    """½ (Q(s, a) − target)² plus the auxiliary loss. The metrics are those of the first term."""
+    obs, actions, targets, counted, events = minibatch
+    network, values, auxiliary = network.training_outputs(obs, actions, events)
+    chosen = taken(values, actions)
+    loss, results = squared_error(network, chosen, jnp.where(counted, targets, chosen))
+    return loss + jnp.where(counted, auxiliary, 0.0).mean(), results
 
 
 def _swap_time_and_streams(examples: Examples) -> Examples:

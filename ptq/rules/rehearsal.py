@@ -12,6 +12,7 @@ from ptq._core.errors import ConfigError
 from ptq._core.trees import replace, scan
 from ptq.features.perception import Symmetry
 from ptq.permanent.base import AbstractPermanent, AbstractRecurrentPermanent, repeated
+from ptq.permanent.predictive import Predictive
 from ptq.rules.augmentation import AbstractSequenceTransform, Mirror
 from ptq.rules.examples import Examples
 from ptq.rules.masks import VERY_LOW, only_legal
@@ -114,6 +115,7 @@ class Rehearsal(eqx.Module):
         starts = self.sampler.sample(self.replay, self.stretches, self.stretch_length, key)
         drawn = self.replay.sequences(starts.places, self.stretch_length, starts.offsets)
         drawn = self._transformed(drawn, key, relabelling=True)
+        task_rewards = drawn.rewards
         drawn = drawn._replace(rewards=rewards(drawn))
         drawn = self._transformed(drawn, key, relabelling=False)
 
@@ -147,6 +149,9 @@ class Rehearsal(eqx.Module):
             first=first,
             carry=carry,
         )
+        if isinstance(permanent, Predictive):
+            events = permanent.events(examples.obs, drawn.obs[1:], task_rewards, drawn.terminated)
+            examples = examples._replace(events=events)
         return replace(self, sampler=self.sampler.reweighted(starts, largest_errors)), examples
 
     def _transformed(self, sequences: Sequences, key: PRNGKeyArray, relabelling: bool) -> Sequences:

@@ -25,6 +25,7 @@ from ptq.gem.learner import ActorCriticLearner
 from ptq.permanent.contextual import Contextual
 from ptq.permanent.duelling import Duelling
 from ptq.permanent.network import AbstractNetwork
+from ptq.permanent.predictive import Predictive
 from ptq.rules.learners import QLambdaLearner
 
 _PLAYERS = 4  # Environments that play at random on each task.
@@ -141,7 +142,7 @@ def _measure(agent: AbstractAgent, previous: AbstractAgent, probes: Any) -> dict
     squares = [jnp.square(leaf).sum() for leaf in jax.tree.leaves(weights)]
     if squares:
         measured["permanent_norm"] = jnp.sqrt(sum(squares))
-    layers = network.permanent if isinstance(network, Contextual) else network
+    layers = network.permanent if isinstance(network, Contextual | Predictive) else network
     layers = layers.network if isinstance(layers, Duelling) else layers
     if isinstance(layers, AbstractNetwork):
         inputs = jax.vmap(lambda obs: as_shown(agent, obs))(probes)

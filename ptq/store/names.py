@@ -85,6 +85,8 @@ _UNMOVED = (
     "ptq.permanent.norm:NoNorm",
     "ptq.permanent.norm:RunningNorm",
     "ptq.permanent.norm:_Moments",
+    "ptq.permanent.predictive:Predictive",
+    "ptq.permanent.predictive:_Weight",
     "ptq.permanent.recurrent:PermanentGRU",
     "ptq.permanent.recurrent:PermanentRTU",
     "ptq.permanent.zero:ZeroPermanent",

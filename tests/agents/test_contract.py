@@ -41,6 +41,7 @@ OPTIONS = {
 MORE = {
     "gru": ("discrete/ptq-iht", RETURNS | {"recurrent": "gru", "regularizer": "ewc"}),
     "rtu": ("discrete/ptq-iht", {"recurrent": "rtu", "q_lambda": 0.5, "unroll_length": 4}),
+    "auxiliary": ("discrete/ptq-iht", RETURNS | {"auxiliary_weight": 0.1, "regularizer": "ewc"}),
     "pqn-lambda": ("discrete/pqn", {"q_lambda": 0.5, "input_norm": "batch-renorm"}),
 }
 # Compositions that no flag gives: a user's transient, a linear one, and a count-based bonus.

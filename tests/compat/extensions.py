@@ -56,6 +56,7 @@ COMMANDS = {
     "contextual": f"{CONTEXTUAL} --env CartPole-v1 --change actions --num-regimes 2",
     "contextual-told": f"{CONTEXTUAL} --env Pendulum-v1 --change g --values 10,5 --told-regime "
     "--env-options time_limit=20",
+    "predictive": f"{ONLINE} --agent replay-q {SEQUENCES} --auxiliary-weight 0.5",
     "craftax-patches": f"craftax_online --agent tm-only --period 16 {SLOTS} --num-envs 1 "
     "--env craftax-classic-pixels",
 }
