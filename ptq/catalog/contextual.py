@@ -20,7 +20,7 @@ DEFAULTS: dict[str, Any] = {
 }
 _CONTEXT_SIZE = 8
 _MOST_REPLAY_BYTES = 2**30
-_LARGEST_DENSE_GRID = 16  # Cells along a side. A larger grid gets strided convolutions.
+_LARGEST_SMALL_GRID = 16  # Cells along a side. A larger grid gets strided convolutions.
 
 
 def continual_agent(
@@ -134,7 +134,7 @@ def _own_values(
     """For each of the environment's values after the grid, the features whose mean it is."""
     journal = preprocessors[-1] if preprocessors else None
     if isinstance(journal, ptq.Journal):
-        return tuple(zip(*(journal.bin(number) for number in range(journal.bins)), strict=True))
+        return journal.bins_by_value
     return tuple((index,) for index in range(math.prod(layout.grid_shape), layout.size))
 
 
@@ -186,8 +186,11 @@ def _network(
     """Two hidden layers with LayerNorm, after whatever suits the grid."""
     if _is_categorical_grid(layout):
         return ptq.PermanentWindows(layout, outputs, windows=32, width=width, key=key)
-    if min(layout.rows, layout.columns) <= _LARGEST_DENSE_GRID:
+    if not layout.cell:
         return ptq.PermanentMLP(layout.size, outputs, width, depth=2, input_norm="none", key=key)
+    if min(layout.rows, layout.columns) <= _LARGEST_SMALL_GRID:
+        # All cells share one code, so a colour that was learned in one place is known in the rest.
+        return ptq.PermanentConv(layout, outputs, filters=(8,), width=width, kernel=1, key=key)
     return ptq.PermanentConv(
         layout, outputs, filters=(16, 32), width=width, kernel=4, stride=(4, 2), key=key
     )

@@ -173,6 +173,12 @@ def test_any_layout_gets_an_agent_with_a_bounded_replay(layout, continuous):
     assert preferences.shape == (1 if continuous else 2,)
 
 
+def test_the_cells_of_a_small_image_share_their_first_weights():
+    env = Shaped(False, image_layout(5, 5, 3))
+    agent = eqx.filter_eval_shape(ptq.continual_agent, env, key=KEY, transient=False)
+    assert agent.learner.network.network.layers[0].weight.shape == (3, 8)
+
+
 def test_an_action_mask_is_respected():
     layout = Guess.layout.with_action_mask(2)
     agent = ptq.continual_agent(Shaped(False, layout), key=KEY, **SMALL).with_action_mask(layout)
