@@ -40,8 +40,11 @@ def build_general(
         embedding=_EMBEDDING if is_image else None,
     )
 
+    # Brightness rises or falls at nearly every step, and that noise would drown the auxiliary loss.
+    watched = journal.milestones if is_image else journal.bins_by_value
+    extensions: dict[str, Any] = {"watched": watched}
+
     # The bonuses and the landmarks act on the values after the grid, if there are any.
-    extensions: dict[str, Any] = {"watched": journal.bins_by_value}
     if is_image or given.layout.extras:
         extensions["bonuses"] = make_rarity(c, journal.milestones)
         extensions["landmarks"] = make_landmarks(c, journal.milestones)

@@ -2,6 +2,7 @@ import dataclasses
 
 import equinox as eqx
 import jax
+import numpy as np
 import pytest
 
 import ptq
@@ -24,15 +25,16 @@ def nameless(fields):
 
 
 def test_the_agent_is_the_same_in_both_recipes_and_reads_no_name(monkeypatch):
-    agent, game = built(craftax_online, "--width 8")
+    agent, game = built(craftax_online, "--width 8 --novelty 0.1")
     cell = nameless(game.layout.cell)
     layout = dataclasses.replace(game.layout, cell=cell, extras=nameless(game.layout.extras))
     monkeypatch.setattr(
         gymnax_online, "make_environment", lambda *_: Blank(layout, game.num_actions)
     )
-    other, _ = built(gymnax_online, "--width 8")
+    other, _ = built(gymnax_online, "--width 8 --novelty 0.1")
     assert eqx.tree_equal(agent.agent, other.agent)
     assert isinstance(agent.agent.permanent.network, ptq.PermanentWindows)
+    assert np.shape(agent.agent.permanent.watched) == (22, 10)  # Each value's bins.
     _, both = agent.agent.consolidation.rewards.transforms
     novelty, others = both.transforms
     assert [type(bonus) for bonus in (novelty, *others.transforms)] == [ptq.Novelty, ptq.Rarity]
