@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from ptq.permanent.predictive import Predictive
 from ptq.rules.targets import squared_error, taken
 
 
@@ -57,9 +56,9 @@ def sequence_loss(
 
 
 def predictive_loss(
-    network: Predictive, minibatch: tuple[Array, ...]
-) -> tuple[Float[Array, ""], tuple[Predictive, dict[str, Float[Array, ""]]]]:
-    """½ (Q(s, a) − target)² plus the auxiliary loss. The metrics are those of the first term."""
+    network: Any, minibatch: tuple[Array, ...]
+) -> tuple[Float[Array, ""], tuple[Any, dict[str, Float[Array, ""]]]]:
+    """½ (Q(s, a) − target)² plus the auxiliary loss of a `Predictive`, which the metrics omit."""
     obs, actions, targets, counted, events = minibatch
     network, values, auxiliary = network.training_outputs(obs, actions, events)
     chosen = taken(values, actions)
