@@ -27,7 +27,7 @@ OTHER |= {"terminal_cost": 0.5, "averaging": 0.5, "gain_weight": 0.5}
 # Refused with an agent that does not use them, or only with another flag.
 CHECKED = {"agent", "gap", "duelling", "weight_decay", "q_lambda", "epochs", "stretches"}
 CHECKED |= {"regularizer", "temperature_end", "recurrent", "trace_lambda", "crelu", "huber"}
-CHECKED |= {"cost_weight", "ablate"}
+CHECKED |= {"cost_weight", "auxiliary_weight", "ablate"}
 
 
 class Grid(Walk):
