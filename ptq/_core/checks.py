@@ -3,7 +3,7 @@
 import functools
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import jax
@@ -47,6 +47,16 @@ def as_size(name: str, value: Any, low: int = 1, high: float | int = math.inf) -
         span = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
         raise ConfigError(f"{name} must be a whole number {span}, got {value!r}")
     return int(value)  # pyright: ignore[reportArgumentType]
+
+
+def as_index_groups(
+    name: str, entries: Sequence[Size | Sequence[Size]], size: int
+) -> tuple[tuple[int, ...], ...]:
+    """Lists of indices into `size` values. A single index stands for a list of one."""
+    groups = [entry if isinstance(entry, Sequence) else [entry] for entry in entries]
+    return tuple(
+        tuple(as_size(name, index, low=0, high=size - 1) for index in group) for group in groups
+    )
 
 
 def optional_size(name: str, value: Any, low: int = 1, high: float | int = math.inf) -> int | None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped, UInt32
 
-from ptq._core.checks import Size, as_size, check_shape, one_observation
+from ptq._core.checks import Size, as_index_groups, as_size, check_shape, one_observation
 from ptq._core.errors import ConfigError
 from ptq.features.layout import Layout, OneHot, Scalar
 
@@ -135,14 +135,9 @@ class ChosenTokens(AbstractTokenizer):
 
     def __init__(self, obs_size: Size, choices: Sequence[Size | Sequence[Size]]) -> None:
         self.obs_size = as_size("obs_size", obs_size)
-        groups = [choice if isinstance(choice, Sequence) else [choice] for choice in choices]
-        if not groups or not all(groups):
+        self.choices = as_index_groups("choices", choices, self.obs_size)
+        if not self.choices or not all(self.choices):
             raise ConfigError("choices, and each list in it, must name at least one value")
-        last = self.obs_size - 1
-        self.choices = tuple(
-            tuple(as_size("choices", index, low=0, high=last) for index in group)
-            for group in groups
-        )
 
     @one_observation
     def __call__(

@@ -1,7 +1,6 @@
 """A permanent network that also learns a one-step model, as an auxiliary task."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
-from ptq._core.checks import Size, as_rate, as_size
+from ptq._core.checks import Size, as_index_groups, as_rate
 from ptq._core.errors import ConfigError
 from ptq._core.trees import NonTrainable, replace
 from ptq.permanent.base import AbstractPermanent
@@ -68,7 +67,10 @@ class Predictive(AbstractPermanent):
     ) -> None:
         self.permanent = permanent
         self.weight = _Weight(as_rate("weight", weight))
-        self.watched = _as_groups(watched, self.network.obs_size)
+        self.watched = as_index_groups("a watched index", watched, self.network.obs_size)
+        lengths = {len(group) for group in self.watched}
+        if len(lengths) > 1 or 0 in lengths:
+            raise ConfigError(f"the lists in watched must have one length, got {sorted(lengths)}")
 
         units, outputs = self.network.head.weight.shape
         num_actions = outputs - 1 if isinstance(permanent, Duelling) else outputs
@@ -137,15 +139,3 @@ class Predictive(AbstractPermanent):
         if not self.watched:
             return jnp.zeros((*obs.shape[:-1], 0), jnp.float32)
         return obs[..., np.array(self.watched)].astype(jnp.float32).mean(axis=-1)
-
-
-def _as_groups(watched: Sequence[Any], obs_size: int) -> tuple[tuple[int, ...], ...]:
-    groups = []
-    for entry in watched:
-        indices = entry if isinstance(entry, Sequence) else [entry]
-        checked = [as_size("a watched index", each, low=0, high=obs_size - 1) for each in indices]
-        groups.append(tuple(checked))
-    lengths = {len(group) for group in groups}
-    if len(lengths) > 1 or 0 in lengths:
-        raise ConfigError(f"the lists in watched must have one length, got {sorted(lengths)}")
-    return tuple(groups)
