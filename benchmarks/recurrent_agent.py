@@ -25,7 +25,6 @@ from ptq.recipes import Task, continual, launch
 
 CONTEXTUAL = continual.Config.agent_spec("contextual")
 UNITS = 64
-BURN_IN = 8  # Steps before a sequence, through which the gradient also passes.
 
 
 class View(NamedTuple):
@@ -57,13 +56,20 @@ class RecurrentAgent(ptq.AbstractAgent):
     moments: ptq.GridMoments
     moments_norm: ptq.CumulativeNorm
     num_actions: int = eqx.field(static=True)
+    burn_in: int = eqx.field(static=True)
 
     def __init__(
-        self, base: ptq.ContextualAgent, num_actions: int, lr: float, key: PRNGKeyArray
+        self,
+        base: ptq.ContextualAgent,
+        num_actions: int,
+        lr: float,
+        burn_in: int,
+        key: PRNGKeyArray,
     ) -> None:
         assert isinstance(base.context, ptq.InferredContext)
         cell_key, readout_key = jax.random.split(key)
         self.num_actions = num_actions
+        self.burn_in = burn_in
         self.moments = base.context.model.moments
         self.moments_norm = ptq.CumulativeNorm(2 * self.moments.size, clip=3.0)
         cell = eqx.nn.GRUCell(2 * self.moments.size + num_actions + 2, UNITS, key=cell_key)
@@ -142,7 +148,8 @@ class RecurrentAgent(ptq.AbstractAgent):
     def _sequences_around(self, memory: Memory, places: Int[Array, " batch"]) -> ptq.Sequences:
         """Stored sequences, with the contexts that this memory gives them."""
         length = self.base.sequence_length
-        drawn = self.base.replay.sequences(places, BURN_IN + length, -BURN_IN - length // 2)
+        burn_in = self.burn_in
+        drawn = self.base.replay.sequences(places, burn_in + length, -burn_in - length // 2)
         steps = ptq.ReplayBatch(
             drawn.obs[:-1], drawn.actions, drawn.rewards, drawn.terminated, drawn.obs[1:]
         )
@@ -155,8 +162,8 @@ class RecurrentAgent(ptq.AbstractAgent):
         assert drawn.extras is not None
         rows = (jax.vmap(self._memory_inputs)(steps), drawn.filled)
         _, states = jax.lax.scan(advance, drawn.extras["state"][0], rows)
-        drawn = jax.tree.map(lambda column: column[BURN_IN:], drawn)
-        inputs = self._inputs(memory, drawn.obs, states[BURN_IN - 1 :])
+        drawn = jax.tree.map(lambda column: column[burn_in:], drawn)
+        inputs = self._inputs(memory, drawn.obs, states[burn_in - 1 :])
         return drawn._replace(obs=inputs, rewards=self.base.reward_scale(drawn.rewards))
 
     def _inputs(
@@ -186,7 +193,8 @@ def build_recurrent(c: Any, task: Task, key: PRNGKeyArray) -> ptq.AbstractAgent:
 
     def made_recurrent(agent: Any) -> ptq.AbstractAgent:
         if isinstance(agent, ptq.ContextualAgent):
-            return RecurrentAgent(agent, task.num_actions, c.lr, jax.random.fold_in(key, 2))
+            memory_key = jax.random.fold_in(key, 2)
+            return RecurrentAgent(agent, task.num_actions, c.gru_lr, c.gru_burn_in, memory_key)
         return ptq.replace(agent, agent=made_recurrent(agent.agent))
 
     return made_recurrent(CONTEXTUAL.build(c, task, key))
@@ -196,7 +204,7 @@ RECURRENT = dataclasses.replace(
     CONTEXTUAL,
     name="recurrent",
     summary="The general continual agent, with a GRU in place of its inferred context",
-    settings=("width", "lr", "replay_capacity"),
+    settings=("width", "lr", "replay_capacity", "gru_lr", "gru_burn_in"),
     build=build_recurrent,
 )
 
@@ -206,6 +214,15 @@ class Config(continual.Config):
     extra_agents = (RECURRENT,)
 
     agent: str = RECURRENT.name
+    gru_lr: float = 1e-3
+    """The learning rate of the GRU and its readout."""
+    gru_burn_in: int = 8
+    """Steps before a replayed sequence, through which the gradient also passes."""
+
+    def check(self) -> None:
+        super().check()
+        if self.gru_burn_in < 1:
+            raise ptq.ConfigError(f"--gru-burn-in must be at least 1, got {self.gru_burn_in}")
 
     @property
     def keeps_actions_continuous(self) -> bool:

@@ -69,12 +69,13 @@ class MinHash(eqx.Module):
             return jnp.minimum(signature, smallest), None
 
         # In one piece, XLA's CPU backend writes out all tokens x hashes values: 7 times slower.
-        padding = (0, -len(mixed) % _BLOCK)
-        token_blocks = jnp.pad(mixed, padding).reshape(-1, _BLOCK)
-        mask_blocks = jnp.pad(mask, padding).reshape(-1, _BLOCK)
+        # An accelerator pays for each kernel, and so takes one piece.
+        size = _BLOCK if on_cpu() else max(len(mixed), 1)
+        padding = (0, -len(mixed) % size)
+        token_blocks = jnp.pad(mixed, padding).reshape(-1, size)
+        mask_blocks = jnp.pad(mask, padding).reshape(-1, size)
         empty = jnp.full(self.num_hashes, _LARGEST)
-        unroll = not on_cpu()  # An accelerator pays for each turn of a loop.
-        signature, _ = jax.lax.scan(take_minimum, empty, (token_blocks, mask_blocks), unroll=unroll)
+        signature, _ = jax.lax.scan(take_minimum, empty, (token_blocks, mask_blocks))
         return signature
 
     def tag(

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, Shaped
 from ptq._core.checks import Size, as_size, check_shape
 from ptq._core.trees import replace
 from ptq.permanent.base import AbstractPermanent
-from ptq.permanent.duelling import Duelling
+from ptq.permanent.duelling import Duelling, layers_of, values_from, with_layers
 from ptq.permanent.network import AbstractNetwork, Dense
 
 
@@ -59,9 +59,8 @@ class Contextual(AbstractPermanent):
         self, obs: Shaped[ArrayLike, "batch inputs"]
     ) -> tuple["Contextual", Float[Array, "batch actions"]]:
         own_inputs, contexts = jax.vmap(self._split)(obs)
-        permanent, features = self._network.training_features(own_inputs)
-        if isinstance(self.permanent, Duelling):
-            permanent = replace(self.permanent, network=permanent)
+        layers, features = self._network.training_features(own_inputs)
+        permanent = with_layers(self.permanent, layers)
         return replace(self, permanent=permanent), jax.vmap(self._combine)(features, contexts)
 
     def report(self) -> dict[str, Float[Array, ""]]:
@@ -69,7 +68,7 @@ class Contextual(AbstractPermanent):
 
     @property
     def _network(self) -> AbstractNetwork:
-        return self.permanent.network if isinstance(self.permanent, Duelling) else self.permanent
+        return layers_of(self.permanent)
 
     def _split(
         self, inputs: Shaped[ArrayLike, " inputs"]
@@ -87,4 +86,4 @@ class Contextual(AbstractPermanent):
         # Not a matrix product, which under `vmap` would become a slow batch of tiny ones.
         transient = (context[:, None] * by_head).sum(axis=0)
         outputs = self._network.head(features) + transient
-        return self.permanent.join(outputs) if isinstance(self.permanent, Duelling) else outputs
+        return values_from(self.permanent, outputs)

@@ -61,3 +61,22 @@ class Duelling(AbstractPermanent):
         advantages = outputs[..., :-1]
         centred = advantages - advantages.mean(axis=-1, keepdims=True)
         return state_value + self.scale.value * centred
+
+
+# What a wrapper needs to reach the layers of a network that may be duelling.
+
+
+def layers_of(permanent: AbstractNetwork | Duelling) -> AbstractNetwork:
+    return permanent.network if isinstance(permanent, Duelling) else permanent
+
+
+def with_layers(
+    permanent: AbstractNetwork | Duelling, layers: AbstractNetwork
+) -> AbstractNetwork | Duelling:
+    return replace(permanent, network=layers) if isinstance(permanent, Duelling) else layers
+
+
+def values_from(
+    permanent: AbstractNetwork | Duelling, outputs: Float[Array, "*batch outputs"]
+) -> Float[Array, "*batch actions"]:
+    return permanent.join(outputs) if isinstance(permanent, Duelling) else outputs

@@ -13,7 +13,7 @@ from ptq._core.checks import Size, as_index_groups, as_rate
 from ptq._core.errors import ConfigError
 from ptq._core.trees import NonTrainable, replace
 from ptq.permanent.base import AbstractPermanent
-from ptq.permanent.duelling import Duelling
+from ptq.permanent.duelling import Duelling, layers_of, values_from, with_layers
 from ptq.permanent.network import AbstractNetwork, Dense
 
 _SMALLEST_CHANGE = 1e-4  # Above the rounding of a mean, and below a byte's step in ten bins.
@@ -83,7 +83,7 @@ class Predictive(AbstractPermanent):
     @property
     def network(self) -> AbstractNetwork:
         """The layers that the values and the predictions share."""
-        return self.permanent.network if isinstance(self.permanent, Duelling) else self.permanent
+        return layers_of(self.permanent)
 
     def values(self, obs: Shaped[ArrayLike, " obs"]) -> Float[Array, " actions"]:
         return self.permanent.values(obs)
@@ -120,11 +120,9 @@ class Predictive(AbstractPermanent):
         events: Bool[Array, "batch events"],
     ) -> tuple["Predictive", Float[Array, "batch actions"], Float[Array, " batch"]]:
         """The network with its statistics advanced, the values, and each step's auxiliary loss."""
-        permanent, features = self.network.training_features(obs)
-        values = permanent.head(features)
-        if isinstance(self.permanent, Duelling):
-            permanent = replace(self.permanent, network=permanent)
-            values = permanent.join(values)
+        layers, features = self.network.training_features(obs)
+        permanent = with_layers(self.permanent, layers)
+        values = values_from(permanent, layers.head(features))
 
         # The gradient of a lookup would be a scatter, which is a loop on a CPU.
         gates = jax.nn.one_hot(actions, len(self.gates), dtype=jnp.float32) @ self.gates

@@ -23,7 +23,7 @@ from ptq.gem.continuous import TD3, ContinuousGEM
 from ptq.gem.discrete import DiscreteGEM
 from ptq.gem.learner import ActorCriticLearner
 from ptq.permanent.contextual import Contextual
-from ptq.permanent.duelling import Duelling
+from ptq.permanent.duelling import Duelling, layers_of
 from ptq.permanent.network import AbstractNetwork
 from ptq.permanent.predictive import Predictive
 from ptq.rules.learners import QLambdaLearner
@@ -142,9 +142,9 @@ def _measure(agent: AbstractAgent, previous: AbstractAgent, probes: Any) -> dict
     squares = [jnp.square(leaf).sum() for leaf in jax.tree.leaves(weights)]
     if squares:
         measured["permanent_norm"] = jnp.sqrt(sum(squares))
-    layers = network.permanent if isinstance(network, Contextual | Predictive) else network
-    layers = layers.network if isinstance(layers, Duelling) else layers
-    if isinstance(layers, AbstractNetwork):
+    inner = network.permanent if isinstance(network, Contextual | Predictive) else network
+    if isinstance(inner, AbstractNetwork | Duelling):
+        layers = layers_of(inner)
         inputs = jax.vmap(lambda obs: as_shown(agent, obs))(probes)
         learner = learner_of(agent)
         if isinstance(learner, ContextualAgent):
