@@ -9,9 +9,8 @@ from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from ptq._core.branches import on_cpu
+from ptq._core.compiler import cpu_hints_apply
 
-# The hints below are XLA's own and undocumented, so they are used only where they were tested.
-_TESTED_JAX = ((0, 10), (0, 11), (0, 12))
 _LARGEST_LOOP = 16  # The most rows that `row_by_row` runs one after another.
 
 
@@ -29,7 +28,7 @@ def one_kernel(
     `function` takes and returns pytrees of arrays, and its first output must be used. `branching`,
     if given, computes the same with conditionals. It is used in the kernel, where they skip work.
     """
-    if not _hints_apply():
+    if not cpu_hints_apply():
         return function
 
     @jax.jit
@@ -70,15 +69,6 @@ def row_by_row(function: Callable[..., Any], branching: Callable[..., Any]) -> C
     return alone
 
 
-def compile_for_short_rows(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-    """Keep sums out of the YNNPACK library, which is ten times slower on rows of a few numbers."""
-    if not _hints_apply():
-        return lowered.compile()
-    return lowered.compile(
-        {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-    )
-
-
 def outside_traces() -> contextlib.AbstractContextManager[Any]:
     """While this is open, JAX computes at once, even if a caller is being traced."""
     return jax.core.eval_context()  # pyright: ignore[reportAttributeAccessIssue]
@@ -91,7 +81,3 @@ def _with_batch_axis(tree: Any, is_batched: Any, size: int) -> Any:
         return array if has_axis else jax.lax.broadcast(array, (size,))
 
     return jax.tree.map(broadcast, tree, is_batched)
-
-
-def _hints_apply() -> bool:
-    return on_cpu() and jax.__version_info__[:2] in _TESTED_JAX

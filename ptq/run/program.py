@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from ptq._core.arrays import Arrays, from_named_arrays, named_arrays
+from ptq._core.compiler import compiler_options
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
 from ptq.run.loop import Trace, initial_state, rollout
@@ -153,10 +154,9 @@ class Program:
             return self._loop.lower(self.state, self._env_arrays, _ANY_COUNT)
 
     def _options(self) -> dict[str, str | bool]:
-        if self._deterministic_ops:
-            # This also turns off the choice of kernels by timing, which differs between runs.
-            return {"xla_gpu_deterministic_ops": True}
-        return {}
+        return compiler_options(
+            deterministic=self._deterministic_ops, devices_communicate=self.placement.splits_envs
+        )
 
     def _define(self) -> tuple[_Loop, Arrays]:
         """One seed's loop, and the shapes of its state."""

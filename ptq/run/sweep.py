@@ -13,9 +13,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from ptq._core.checks import as_size, as_table
+from ptq._core.compiler import compiler_options
 from ptq._core.errors import ConfigError, RunError
 from ptq._core.integers import ceil_div
-from ptq._core.kernel import compile_for_short_rows
 from ptq._core.trees import scan
 from ptq.agents.base import AbstractAgent
 from ptq.envs.base import AbstractEnvironment
@@ -117,7 +117,7 @@ def sweep(
     traced = jax.jit(grid).trace(rates, key_groups[0])
     _, record_shapes = traced.out_info
     require_memory({"episodes": [record_shapes] * len(key_groups)}, jax.devices()[0])
-    compiled = compile_for_short_rows(traced.lower())
+    compiled = traced.lower().compile(compiler_options())
 
     began = time.perf_counter()
     with ThreadPoolExecutor(len(key_groups)) as pool:

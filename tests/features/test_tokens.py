@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import ptq
+from ptq._core.branches import on_cpu
 from ptq.envs import Layout, OneHot, Scalar
 from ptq.features.layout import image_layout
 
@@ -85,7 +86,9 @@ def test_encoder_tokens_split_at_medians_and_run_the_encoder_only_on_strangers()
     tokenizer = ptq.EncoderTokens(encoder, examples)
     jax.effects_barrier()
     calls.clear()
-    assert batch(examples).tolist() == [[0, 3], [0, 2], [1, 2]] and not calls
+    assert batch(examples).tolist() == [[0, 3], [0, 2], [1, 2]]
+    jax.effects_barrier()
+    assert bool(calls) != on_cpu()  # An accelerator takes no branch.
     assert batch(examples + np.array([[5], [0], [0]])).tolist() == [[1, 2], [0, 2], [1, 2]]
     jax.effects_barrier()
     assert calls

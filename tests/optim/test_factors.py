@@ -8,6 +8,7 @@ import optax
 import pytest
 
 import ptq
+from ptq._core.branches import on_cpu
 from ptq.optim import factors, rewrites
 from tests.toys import assert_close
 
@@ -38,8 +39,8 @@ def test_a_pass_equals_its_single_steps(transformation, max_grad_norm, examples)
     network = ptq.PermanentMLP(200, 3, 200, 2, key=KEY)  # A square layer could be transposed.
     optimizer = ptq.Optimizer(transformation, 0.01, max_grad_norm).init(network)
     program = str(jax.make_jaxpr(lambda: optimizer.fit(network, loss, inputs, 0))())
-    assert f"f32[{examples},{examples}]" in program  # The norm is taken from the factors.
-    assert "_times_transposed" in program
+    takes_norm_from_factors = f"f32[{examples},{examples}]" in program
+    assert takes_norm_from_factors == ("_times_transposed" in program) == on_cpu()
     fitted = eqx.filter_jit(optimizer.fit)(network, loss, inputs, 0)
 
     @eqx.filter_jit

@@ -17,6 +17,7 @@ from jax.extend.core import jaxprs_in_params
 import ptq
 from ptq._core.arrays import from_named_arrays, named_arrays
 from ptq._core.branches import as_on_accelerator, on_cpu, only_if, seldom
+from ptq._core.compiler import compiler_options
 from ptq._core.unroll import unrolled
 from ptq.cli import device_checks
 from ptq.envs import spares
@@ -202,6 +203,28 @@ def test_products_are_traced_in_float32_only_if_asked():
 
     assert "HIGHEST" in text(float32_matmul=True)
     assert "HIGHEST" not in text()
+
+
+@needs_cpu
+def test_a_cpu_leaves_products_to_its_library_but_not_sums():
+    def uses_library(function):
+        lowered = jax.jit(function).lower(jnp.zeros((4096, 8)))
+        return "ynn" in lowered.compile(compiler_options()).as_text()
+
+    assert uses_library(lambda rows: rows @ rows.T)
+    assert not uses_library(lambda rows: rows.sum(axis=1))
+
+
+def test_kernels_run_concurrently_only_on_gpus_that_do_not_communicate(monkeypatch):
+    concurrent = {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"}
+    lowered = jax.jit(jnp.negative).lower(1.0)
+    assert lowered.compile(concurrent)(1.0) == -1  # XLA refuses an option that it does not know.
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "__version_info__", (0, 11, 2))
+    assert compiler_options() == concurrent
+    assert compiler_options(devices_communicate=True) == {}
+    monkeypatch.setattr(jax, "__version_info__", (9, 0, 0))
+    assert compiler_options(deterministic=True) == {"xla_gpu_deterministic_ops": True}
 
 
 def test_spare_worlds_are_used_only_where_they_change_nothing_that_the_user_chose():

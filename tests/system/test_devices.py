@@ -22,7 +22,8 @@ needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a G
 
 
 def flags(out, line="", steps=640):
-    return f"--out {out} --resume --num-envs 4 --log-every 160 --steps {steps} {line}".split()
+    common = "--resume --num-envs 4 --log-every 160 --float32-matmul"  # So a GPU rounds as a CPU.
+    return f"--out {out} {common} --steps {steps} {line}".split()
 
 
 @pytest.fixture(scope="module")
@@ -68,11 +69,13 @@ def test_seeds_under_vmap_as_on_an_accelerator_learn_as_alone(alone, tmp_path):
 
 
 def test_the_flags_for_a_gpu_are_stored_and_may_change_on_resume(alone, tmp_path):
-    toys.main(flags(tmp_path, "--seed 5 --deterministic-ops --float32-matmul", steps=320))
+    toys.main(flags(tmp_path, "--seed 5 --deterministic-ops", steps=320))
     stored = json.loads((tmp_path / "config.json").read_text())["config"]
     assert stored["deterministic_ops"] is stored["float32_matmul"] is True
-    result = toys.main(flags(tmp_path, "--no-deterministic-ops --no-float32-matmul"))
-    assert_same_learning(result.out, alone, (5,))
+    assert_same_learning(toys.main(flags(tmp_path, "--no-deterministic-ops")).out, alone, (5,))
+    toys.main(f"--out {tmp_path} --resume --steps 800 --no-float32-matmul".split())
+    stored = json.loads((tmp_path / "config.json").read_text())["config"]
+    assert stored["deterministic_ops"] is stored["float32_matmul"] is False
 
 
 def test_seeds_must_be_built_alike(tmp_path):
