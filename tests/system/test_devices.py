@@ -46,6 +46,15 @@ def finish(process):
     return errors
 
 
+def read_until(process, text):
+    lines = []
+    for line in process.stderr:
+        if text in line:
+            return
+        lines.append(line)
+    pytest.fail(f"the process ended without printing {text}:\n{''.join(lines)}")
+
+
 def test_seeds_side_by_side_learn_as_alone_and_resume_exactly(alone, tmp_path):
     result = toys.main(flags(tmp_path / "a", "--seed 5 --num-seeds 2"))
     assert_same_learning(result.out, alone, (5, 6))
@@ -135,8 +144,8 @@ run("endless", f"--steps 1e9 --init-from {root}/envs")
     environment = {"JAX_PLATFORMS": "cpu"}
     leader = launch("-c", script, port, 0, tmp_path, tmp_path, **environment)
     other = launch("-c", script, port, 1, os.devnull, tmp_path, **environment)
-    assert any("Endless" in line for line in leader.stderr)
-    assert any("steps/s" in line for line in leader.stderr)
+    read_until(leader, "Endless")
+    read_until(leader, "steps/s")
     other.send_signal(signal.SIGTERM)
     assert (leader.wait(120), other.wait(120)) == (143, 143)
     assert "already holds a run" in other.stderr.read()
