@@ -233,9 +233,9 @@ def _means_and_gain(scores: Any, methods: list[str], digits: int) -> list[str]:
 def _by_seed(study: str, figure: str) -> tuple[Any, int]:
     """A row for each seed and a column for each method, and the decimals that suit them."""
     seeds = _read({"study": study}, "seeds")
-    size = max(seeds[figure].abs().mean(), 1)
+    size = seeds[figure].abs().mean()
     values = seeds.pivot(index="seed", columns="label", values=figure)
-    return values, max(0, 2 - int(np.log10(size)))
+    return values, int(np.clip(2 - int(np.log10(size)), 0, 3))
 
 
 def _markdown(lines: list[list[str]]) -> str:
