@@ -21,7 +21,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
 import ptq
 from ptq.envs import Transition
-from ptq.recipes import Task, continual, launch
+from ptq.recipes import Count, Rate, Task, continual, launch
 
 CONTEXTUAL = continual.Config.agent_spec("contextual")
 UNITS = 64
@@ -214,15 +214,10 @@ class Config(continual.Config):
     extra_agents = (RECURRENT,)
 
     agent: str = RECURRENT.name
-    gru_lr: float = 1e-3
+    gru_lr: Rate = 1e-3
     """The learning rate of the GRU and its readout."""
-    gru_burn_in: int = 8
+    gru_burn_in: Count = 8
     """Steps before a replayed sequence, through which the gradient also passes."""
-
-    def check(self) -> None:
-        super().check()
-        if self.gru_burn_in < 1:
-            raise ptq.ConfigError(f"--gru-burn-in must be at least 1, got {self.gru_burn_in}")
 
     @property
     def keeps_actions_continuous(self) -> bool:
