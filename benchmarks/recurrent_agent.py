@@ -216,7 +216,7 @@ class Config(continual.Config):
     agent: str = RECURRENT.name
     gru_lr: Rate = 1e-3
     """The learning rate of the GRU and its readout."""
-    gru_burn_in: Count = 8
+    gru_burn_in: Count = 32
     """Steps before a replayed sequence, through which the gradient also passes."""
 
     @property
