@@ -35,7 +35,8 @@ def continual_agent(
     """A permanent-transient agent for any environment and any kind of change.
 
     It reads only the environment's layout and action space. It is a `ContextualAgent` with an
-    `InferredContext`, which learns by Q(λ) if actions are discrete and by TD3 if not.
+    `InferredContext`, which learns by Q(λ) if actions are discrete and by TD3 if not. With discrete
+    actions it is wrapped in `Restless`, and in any preprocessors that its grid needs.
 
     Args:
         env: The environment.
@@ -91,22 +92,31 @@ def _build(
 
     make_learner = _actor_critic if task.continuous else _q_lambda
     learner = make_learner(layout, task.num_actions, context_size, gamma, lr, width, learner_key)
+    replay = _replay(layout, task, replay_capacity, num_envs)
     if task.continuous:
         exploration = ptq.GaussianNoise(0.3, random_steps=1000.0)
+        sampler = ptq.RecencySampler(replay, recent_share=0.25, recent_steps=4096)
     else:
         exploration = ptq.Softmax(temperature=0.04, epsilon=0.02)
+        sampler = ptq.RecencySampler(replay, recent_share=0.5, recent_steps=1024)
 
     agent = ptq.ContextualAgent(
         learner,
         context,
-        _replay(layout, task, replay_capacity, num_envs),
+        replay,
         exploration,
         input_norm=_input_norm(layout),
+        sampler=sampler,
         period=period,
         minibatches=math.ceil(period * num_envs / DEFAULTS["period"]),
         sequences=64 if task.continuous else 16,
         sequence_length=4 if task.continuous else 8,
     )
+    if not task.continuous:
+        runs_key = jax.random.fold_in(key, 5)
+        agent = ptq.Restless(
+            agent, task.num_actions, key=runs_key, any_reward=True, relative_patience=3.0
+        )
     for preprocessor in reversed(preprocessors):
         agent = ptq.Perceiving(preprocessor, agent)
     return agent

@@ -29,6 +29,7 @@ _UNMOVED = (
     "ptq.context.model:OutcomeModel",
     "ptq.context.model:OutcomeNetwork",
     "ptq.context.observed:ObservedContext",
+    "ptq.contrib.restless:UsualWait",
     "ptq.envs.changes:ChangedParameter",
     "ptq.envs.changes:CostlyAchievements",
     "ptq.envs.changes:ObservationOffset",

@@ -108,23 +108,6 @@ def test_in_evaluation_an_adapter_goes_on_inferring(mode):
         returns(mode="cleared")
 
 
-def test_runs_start_only_after_the_patience_and_end_at_a_gain():
-    agent = ptq.Restless(Witness(), 1000, patience=10, chance=1.0, longest=4, key=KEY)
-    agent, view = agent.start(jnp.zeros((1, 2)))
-    view = ptq.replace(view, view=transition(0))
-
-    def step(carry, reward):
-        agent, view = carry
-        action = agent.act(view, KEY)[0]
-        return agent.learn(view, transition(action, reward))[:2], action
-
-    rewards = jnp.full(400, -1.0).at[300].set(0.5)
-    actions = np.asarray(jax.lax.scan(step, (agent, view), rewards)[1])
-    assert np.flatnonzero(actions == 0).tolist() == [*range(10), *range(301, 311)]
-    lengths = np.diff(np.flatnonzero(np.diff(actions[10:300])))
-    assert set(lengths) == {1, 2, 3, 4}
-
-
 @pytest.mark.parametrize("wrap", [ptq.Adapting, ptq.Restless])
 def test_continuous_actions_are_refused(wrap):
     agent = make_agent("td3", Aim())

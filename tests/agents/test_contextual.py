@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ptq
-from ptq.agents.evaluated import value_parts
+from ptq.agents.evaluated import value_parts, without_transient
 from ptq.agents.inside import as_shown, learner_of
 from ptq.envs import AbstractEnvironment, ChangingRules, Layout, Outcome, Scalar, ShuffledActions
 from ptq.features.layout import OneHot, image_layout
@@ -85,7 +85,7 @@ def test_the_context_finds_the_regimes_and_follows_them_in_evaluation(tmp_path):
         return jax.lax.scan(step, (agent.observe_first(obs), states), keys)[1].mean()
 
     assert reward(agent) > 0.75
-    assert reward(ptq.replace(agent, context_weight=jnp.float32(0))) < 0.3
+    assert reward(without_transient(agent, built=agent)) < 0.3
 
 
 @pytest.mark.slow
@@ -127,6 +127,7 @@ def test_the_recipe_resumes_exactly_evaluates_and_starts_from_its_weights(tmp_pa
     assert 1 < ptq.Plasticity(32)(256, agent, env, fresh)["effective_rank"] <= 8
 
     (started,) = with_weights([fresh], tmp_path / "whole")
+    started, agent = learner_of(started), learner_of(agent)
     np.testing.assert_array_equal(
         started.learner.network.heads.bias, agent.learner.network.heads.bias
     )
@@ -176,7 +177,7 @@ def test_any_layout_gets_an_agent_with_a_bounded_replay(layout, continuous):
 def test_the_cells_of_a_small_image_share_their_first_weights():
     env = Shaped(False, image_layout(5, 5, 3))
     agent = eqx.filter_eval_shape(ptq.continual_agent, env, key=KEY, transient=False)
-    assert agent.learner.network.network.layers[0].weight.shape == (3, 8)
+    assert learner_of(agent).learner.network.network.layers[0].weight.shape == (3, 8)
 
 
 def test_an_action_mask_is_respected():
