@@ -30,22 +30,38 @@ def collect(study: Path, runs: Path, /, add: bool = False) -> None:
     seeds = pd.read_csv(found)
     curves = pd.read_csv(found.with_name("seed_curves.csv"))
 
-    for name, table in (("seeds", seeds.dropna(axis=1, how="all")), ("curves", _wide(curves))):
-        path = study.with_suffix(f".{name}.csv")
-        if add and path.exists():
-            together = pd.concat([pd.read_csv(path), table])
-            table = together.drop_duplicates(["label", "seed"], keep="last")
-        table.to_csv(path, index=False, float_format="%.5g", lineterminator="\n")
-        print(path)
+    paths = {name: study.with_suffix(f".{name}.csv") for name in ("seeds", "curves")}
+    kept = {name: pd.read_csv(path) for name, path in paths.items() if add and path.exists()}
+    edges, centres = _windows_of(kept["curves"]) if "curves" in kept else _new_windows(curves)
+    tables = {"seeds": seeds.dropna(axis=1, how="all"), "curves": _wide(curves, edges, centres)}
+
+    for name, table in tables.items():
+        if name in kept:
+            table = pd.concat([kept[name], table]).drop_duplicates(["label", "seed"], keep="last")
+        table.to_csv(paths[name], index=False, float_format="%.5g", lineterminator="\n")
+        print(paths[name])
 
 
-def _wide(curves: Any) -> Any:
+def _new_windows(curves: Any) -> tuple[Any, Any]:
+    """The edges and the centres of equal windows that cover all the curves."""
+    positions = curves[curves.columns[2]]
+    count = min(MOST_WINDOWS, curves.groupby(["label", "seed"]).size().min())
+    edges = np.linspace(0, positions.max() + positions.min() / 2, count + 1)
+    return edges, ((edges[1:] + edges[:-1]) / 2).round().astype(int)
+
+
+def _windows_of(table: Any) -> tuple[Any, Any]:
+    """The same for a table that has been written. The last window has half a width to spare."""
+    centres = np.array([int(column.split()[1]) for column in table.columns[2:]])
+    width = np.diff(centres, prepend=-centres[0])[-1]
+    return np.array([0, *(centres[1:] + centres[:-1]) / 2, centres[-1] + width]), centres
+
+
+def _wide(curves: Any, edges: Any, centres: Any) -> Any:
     """A row for each run. All share one set of windows, whose means the cells hold."""
     axis = curves.columns[2]  # `step` or `episode`.
-    runs = curves.groupby(["label", "seed"], sort=False)
-    count = min(MOST_WINDOWS, runs.size().min())
-    edges = np.linspace(0, curves[axis].max() + curves[axis].min() / 2, count + 1)
-    centres = ((edges[1:] + edges[:-1]) / 2).round().astype(int)
+    if curves[axis].max() > edges[-1]:
+        raise SystemExit("These runs are longer than the stored ones: collect all, without --add")
     windows = centres[np.searchsorted(edges, curves[axis]) - 1]
     means = curves.assign(window=windows).pivot_table(
         index=["label", "seed"], columns="window", values="value", sort=False
