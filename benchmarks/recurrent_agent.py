@@ -204,7 +204,7 @@ RECURRENT = dataclasses.replace(
     CONTEXTUAL,
     name="recurrent",
     summary="The general continual agent, with a GRU in place of its inferred context",
-    settings=("width", "lr", "replay_capacity", "gru_lr", "gru_burn_in"),
+    settings=(*sorted(CONTEXTUAL.flags - {"ablate"}), "gru_lr", "gru_burn_in"),
     build=build_recurrent,
 )
 

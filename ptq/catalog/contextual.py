@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import ptq
 from ptq._core.deferred import PRNGKeyArray, jax, optax
 from ptq.catalog.replay import fits_bytes
 from ptq.catalog.spec import AgentSpec, Task, task_of
+from ptq.cli.fields import option
+from ptq.cli.numbers import Count, Fraction
 
 DEFAULTS: dict[str, Any] = {
     "gamma": 0.97,
@@ -17,10 +20,28 @@ DEFAULTS: dict[str, Any] = {
     "width": 128,
     "period": 16,
     "replay_capacity": 262_144,
+    "recent_share": None,
+    "recent_steps": None,
+    "restless": True,
 }
 _CONTEXT_SIZE = 8
 _MOST_REPLAY_BYTES = 2**30
 _LARGEST_SMALL_GRID = 16  # Cells along a side. A larger grid gets strided convolutions.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContextualFlags:
+    help_title: ClassVar[str] = "contextual"
+
+    # A stored run that lacks one of these flags has the default here. A new run has `DEFAULTS`.
+    recent_share: Fraction | None = option(0.25, advanced=True)
+    """The share of replayed sequences that are recent. None is 0.5 with discrete actions, and 0.25
+    with continuous ones."""
+    recent_steps: Count | None = option(4096, advanced=True)
+    """How many of each environment's newest steps count as recent. None is 1024 with discrete
+    actions, and 4096 with continuous ones."""
+    restless: bool = option(False, advanced=True)
+    """With discrete actions, make runs of one random action when rewards have stopped."""
 
 
 def continual_agent(
@@ -44,8 +65,10 @@ def continual_agent(
         transient: If false, the same learner without a context: the ablation.
         num_envs: As it will be given to `train`.
         told: For an oracle: the last `told` values of an observation are its context.
-        hyperparameters: Any of `gamma` (0.97), `lr` (0.001), `width` (128), `period` (16) and
-            `replay_capacity` (262,144 steps, or fewer if they would take over 1 GiB).
+        hyperparameters: Any of `gamma` (0.97), `lr` (0.001), `width` (128), `period` (16),
+            `replay_capacity` (262,144 steps, or fewer if they would take over 1 GiB), `restless`
+            (true), and the sampler's `recent_share` and `recent_steps` (0.5 and 1,024, or with
+            continuous actions 0.25 and 4,096).
 
     Example:
         ```python
@@ -72,6 +95,9 @@ def _build(
     width: int,
     period: int,
     replay_capacity: int,
+    recent_share: float | None,
+    recent_steps: int | None,
+    restless: bool,
 ) -> ptq.AbstractAgent:
     learner_key, context_key = jax.random.split(key)
     preprocessors = _preprocessors(task)
@@ -92,27 +118,25 @@ def _build(
 
     make_learner = _actor_critic if task.continuous else _q_lambda
     learner = make_learner(layout, task.num_actions, context_size, gamma, lr, width, learner_key)
-    replay = _replay(layout, task, replay_capacity, num_envs)
     if task.continuous:
         exploration = ptq.GaussianNoise(0.3, random_steps=1000.0)
-        sampler = ptq.RecencySampler(replay, recent_share=0.25, recent_steps=4096)
     else:
         exploration = ptq.Softmax(temperature=0.04, epsilon=0.02)
-        sampler = ptq.RecencySampler(replay, recent_share=0.5, recent_steps=1024)
 
+    replay = _replay(layout, task, replay_capacity, num_envs)
     agent = ptq.ContextualAgent(
         learner,
         context,
         replay,
         exploration,
         input_norm=_input_norm(layout),
-        sampler=sampler,
+        sampler=_sampler(replay, task, recent_share, recent_steps),
         period=period,
         minibatches=math.ceil(period * num_envs / DEFAULTS["period"]),
         sequences=64 if task.continuous else 16,
         sequence_length=4 if task.continuous else 8,
     )
-    if not task.continuous:
+    if restless and not task.continuous:
         runs_key = jax.random.fold_in(key, 5)
         agent = ptq.Restless(
             agent, task.num_actions, key=runs_key, any_reward=True, relative_patience=3.0
@@ -227,6 +251,17 @@ def _replay(layout: ptq.envs.Layout, task: Task, capacity: int, num_envs: int) -
     )
 
 
+def _sampler(
+    replay: ptq.Replay, task: Task, share: float | None, steps: int | None
+) -> ptq.RecencySampler:
+    usual_share, usual_steps = (0.25, 4096) if task.continuous else (0.5, 1024)
+    return ptq.RecencySampler(
+        replay,
+        recent_share=usual_share if share is None else share,
+        recent_steps=usual_steps if steps is None else steps,
+    )
+
+
 def _build_from_flags(c: Any, task: Task, key: PRNGKeyArray) -> ptq.AbstractAgent:
     return _build(
         task,
@@ -243,7 +278,7 @@ CONTEXTUAL = AgentSpec(
     summary="The general continual agent, whose transient is an inferred context",
     permanent="A network, or an actor and twin critics",
     transient="A context, and heads that are linear in it",
-    settings=("width", "lr", "replay_capacity", "ablate"),
+    settings=("width", "lr", "replay_capacity", "ablate", ContextualFlags),
     defaults=DEFAULTS,
     build=_build_from_flags,
 )

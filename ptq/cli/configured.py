@@ -181,11 +181,14 @@ def _changed_but_unused(config: R, build: Build[R], built: Start) -> list[str]:
     parts.
     """
     cls = type(config)
-    defaults = field_defaults(cls) | cls.defaults(vars(config))
+    declared = field_defaults(cls)
+    defaults = declared | cls.defaults(vars(config))
     idle = []
     for name in sorted(unused_flags(config)):
         if name not in defaults or getattr(config, name) == defaults[name]:
             continue
+        if config.resume and name in declared and getattr(config, name) == declared[name]:
+            continue  # The run may be older than the flag, and then nobody chose this value.
         with_default = dataclasses.replace(config, **{name: defaults[name]})
         try:
             plain = start_of(with_default, build, config.seed)

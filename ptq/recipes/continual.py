@@ -11,7 +11,7 @@ import ptq
 from ptq._core.deferred import PRNGKeyArray, jax
 from ptq.catalog.baselines import COMPONET
 from ptq.catalog.changes import ChangeFlags, make_changing_environment, told_values
-from ptq.catalog.contextual import CONTEXTUAL
+from ptq.catalog.contextual import CONTEXTUAL, ContextualFlags
 from ptq.catalog.gem_continuous import ActorFlags
 from ptq.catalog.off_policy import ACTOR, EPSILON, off_policy_agents
 from ptq.catalog.spec import Task, task_of
@@ -23,7 +23,7 @@ __all__ = ["Config", "build", "main"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(gymnax_online.Config, ChangeFlags, ActorFlags):
+class Config(gymnax_online.Config, ChangeFlags, ActorFlags, ContextualFlags):
     """Learn the environment named by --env while it changes as --change, --then or --drift says.
     contextual, gem and the td3 agents keep continuous actions continuous, and the others discretise
     them."""
@@ -36,6 +36,7 @@ class Config(gymnax_online.Config, ChangeFlags, ActorFlags):
         *off_policy_agents(gem_continuous.build_gem, gem_discrete.build_gem),
     )
     announces_switches = True
+    task_dependent_flags = (*gymnax_online.Config.task_dependent_flags, "restless")
 
     env: str = "CartPole-v1"
     """Any name that ptq.envs.make takes, such as Hopper-v5, MiniGrid-Empty-5x5-v0 or

@@ -180,6 +180,20 @@ def test_the_cells_of_a_small_image_share_their_first_weights():
     assert learner_of(agent).learner.network.network.layers[0].weight.shape == (3, 8)
 
 
+@pytest.mark.parametrize(
+    ("continuous", "options", "is_restless", "recent_steps"),
+    [
+        (False, {}, True, 1024),
+        (True, {}, False, 4096),
+        (False, {"restless": False, "recent_steps": 7}, False, 7),
+    ],
+)
+def test_runs_and_recency_follow_the_kind_of_action(continuous, options, is_restless, recent_steps):
+    agent = eqx.filter_eval_shape(ptq.continual_agent, Guess(continuous), key=KEY, **options)
+    assert isinstance(agent, ptq.Restless) == is_restless
+    assert learner_of(agent).sampler.recent_steps == recent_steps
+
+
 def test_an_action_mask_is_respected():
     layout = Guess.layout.with_action_mask(2)
     agent = ptq.continual_agent(Shaped(False, layout), key=KEY, **SMALL).with_action_mask(layout)

@@ -54,6 +54,7 @@ COMMANDS = {
     "--learn-after 16 --env-options time_limit=20",
     "continual-shifted": f"continual {SMALL} --env shifted-cartpole --agent pqn",
     "contextual": f"{CONTEXTUAL} --env CartPole-v1 --change actions --num-regimes 2",
+    "contextual-restless": f"{CONTEXTUAL} --env Breakout-MinAtar --change actions --num-regimes 2",
     "contextual-told": f"{CONTEXTUAL} --env Pendulum-v1 --change g --values 10,5 --told-regime "
     "--env-options time_limit=20",
     "predictive": f"{ONLINE} --agent replay-q {SEQUENCES} --auxiliary-weight 0.5",

@@ -64,7 +64,9 @@ def test_a_stored_run_goes_on_as_it_would_have_and_pools_with_a_new_one(name, tm
     values = record.values(ptq.load(run), expected(name)["obs_size"])
     wanted = np.array(expected(name)["resumed"])
     assert not np.allclose(wanted, expected(name)["stored"], rtol=1e-4, atol=1e-5)
-    corrected = "began before a correction" in capsys.readouterr().err
+    notices = capsys.readouterr().err
+    assert "--action-mask" not in notices
+    corrected = "began before a correction" in notices
     assert corrected == (name in ("pt-dqn", "ptq-iht"))
     if name != "pt-dqn":  # Its step was doubled. The other has replaced no unit yet.
         np.testing.assert_allclose(values, wanted, rtol=1e-4, atol=1e-5)
